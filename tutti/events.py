@@ -1,0 +1,158 @@
+"""The events a server sends, and their JSON form. Times are seconds of the source's audio."""
+
+from dataclasses import dataclass, fields
+from functools import cache
+from typing import Any, ClassVar
+
+
+@dataclass(frozen=True)
+class Word:
+    word: str
+    start: float
+    end: float
+    confidence: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ready:
+    """The first event of a connection: the session, the model and the options in force."""
+
+    type: ClassVar[str] = "ready"
+    session: str
+    model: str
+    encoding: str
+    sample_rate: int
+    channels: int
+    partial_ms: int
+    endpoint_ms: int
+    max_segment_s: float
+    split_channels: bool = False
+    language: str | None = None
+    hint: tuple[str, ...] = ()
+    window_bytes: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class SpeechStart:
+    """VAD heard speech begin."""
+
+    type: ClassVar[str] = "speech_start"
+    segment: int
+    time: float
+    channel: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class SpeechEnd:
+    """The segment is over; its final follows."""
+
+    type: ClassVar[str] = "speech_end"
+    segment: int
+    time: float
+    channel: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Partial:
+    """A segment's whole text so far. Later partials keep the prefix `stable`."""
+
+    type: ClassVar[str] = "partial"
+    segment: int
+    text: str
+    stable: str
+    start: float
+    end: float
+    channel: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Final:
+    """A segment's settled text, which may be empty. `reason` says what ended the segment."""
+
+    type: ClassVar[str] = "final"
+    segment: int
+    text: str
+    start: float
+    end: float
+    words: tuple[Word, ...]
+    reason: str
+    channel: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finalized:
+    """Answers one `finalize`, after every final of the audio before it."""
+
+    type: ClassVar[str] = "finalized"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ack:
+    """`bytes` of audio are taken. No final is owed for audio before the time `settled`."""
+
+    type: ClassVar[str] = "ack"
+    bytes: int
+    settled: float = 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Draining:
+    """The server is shutting down, and will end this session at its next pause."""
+
+    type: ClassVar[str] = "draining"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Error:
+    """A fatal error ends the session. One with `segment` stands in for that segment's final."""
+
+    type: ClassVar[str] = "error"
+    code: str
+    message: str
+    fatal: bool
+    segment: int | None = None
+    start: float | None = None
+    end: float | None = None
+    channel: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Done:
+    """The last event of a session that ended well."""
+
+    type: ClassVar[str] = "done"
+
+
+Event = Ready | SpeechStart | SpeechEnd | Partial | Final | Finalized | Ack | Draining | Error | Done
+
+_KINDS: dict[str, type[Event]] = {kind.type: kind for kind in Event.__args__}
+
+
+def to_wire(event: Event) -> dict[str, Any]:
+    """The event as a JSON object. Fields with no value are left out."""
+    wire = {"type": event.type} | {name: value for name, value in vars(event).items() if value is not None}
+    if isinstance(event, Final):
+        wire["words"] = [dict(vars(word)) for word in event.words]
+    return wire
+
+
+def from_wire(wire: dict[str, Any]) -> Event | None:
+    """The event in a JSON object, or None for a type that this version does not know."""
+    kind = _KINDS.get(wire["type"])
+    if kind is None:
+        return None
+    values = _known(kind, wire)
+    if kind is Final:
+        values["words"] = tuple(Word(**_known(Word, word)) for word in values["words"])
+    if kind is Ready:
+        values["hint"] = tuple(values.get("hint", ()))
+    return kind(**values)
+
+
+def _known(kind: type, wire: dict[str, Any]) -> dict[str, Any]:
+    return {name: wire[name] for name in _field_names(kind) if name in wire}
+
+
+@cache
+def _field_names(kind: type) -> tuple[str, ...]:
+    return tuple(field.name for field in fields(kind))

@@ -1,0 +1,1 @@
+"""The Tutti server. Nothing in this package is public API."""

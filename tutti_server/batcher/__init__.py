@@ -1,0 +1,1 @@
+"""Scheduling, ordering, workers and models."""

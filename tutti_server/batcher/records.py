@@ -1,0 +1,107 @@
+"""The records that cross the batcher's boundary, and what it asks of a model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+SAMPLE_RATE = 16_000
+
+Audio = NDArray[np.float32]
+
+
+@dataclass(frozen=True, eq=False)
+class Row:
+    """One model input: mono audio at 16 kHz in [-1, 1], which the model must not write to."""
+
+    audio: Audio
+    language: str | None = None
+    hints: tuple[str, ...] = ()
+
+    @property
+    def seconds(self) -> float:
+        return len(self.audio) / SAMPLE_RATE
+
+
+@dataclass(frozen=True)
+class TimedWord:
+    """A word with its punctuation. Times are seconds from the start of its row."""
+
+    word: str
+    start: float
+    end: float
+    confidence: float
+
+
+@dataclass(frozen=True)
+class Transcript:
+    text: str
+    words: tuple[TimedWord, ...] = ()
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Why one row has no transcript."""
+
+    message: str
+    code: str = "model_error"
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    name: str
+    device: str = "cpu"
+    #: The codes that `Row.language` may hold. A session that asks for another is refused.
+    languages: frozenset[str] = frozenset()
+    takes_hints: bool = False
+    #: Word times are good to a frame or two, and the text is the words joined by spaces. Only then
+    #: may a session put context before a row and cut the transcript by time.
+    exact_times: bool = False
+    max_audio_s: float = 30.0
+
+
+class Model(Protocol):
+    @property
+    def info(self) -> ModelInfo: ...
+
+    def transcribe(self, rows: Sequence[Row]) -> list[Transcript]:
+        """One transcript per row, as if the row were alone. Several threads may call this at once."""
+        ...
+
+
+class ModelError(Exception):
+    """A model cannot be loaded. The message names the cause and the way out."""
+
+
+class Kind(StrEnum):
+    FINAL = "final"
+    #: The final as it will be if the pause that has just begun lasts.
+    SPECULATIVE = "speculative"
+    PARTIAL = "partial"
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """Audio that needs the model.
+
+    A final that carries the very `Row` of its source's last speculative request shares its work.
+    """
+
+    source: str
+    segment: int
+    kind: Kind
+    row: Row
+    #: Where the row's first sample lies on the source's clock; before `start_sample` lies context.
+    origin_sample: int = 0
+    start_sample: int = 0
+    #: No one is waiting live: the source is a file, or runs ahead of real time.
+    bulk: bool = False
+
+
+@dataclass(frozen=True)
+class Result:
+    request: Request
+    outcome: Transcript | Failure

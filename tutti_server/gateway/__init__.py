@@ -1,0 +1,1 @@
+"""All I/O: sockets, HTTP, the page and the command line, and the wiring between them."""
