@@ -1,0 +1,101 @@
+"""A session's options: their defaults, their ranges, and how they are read from a query."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from tutti_server.batcher.records import ModelInfo
+
+MAX_HINTS = 200
+MAX_HINT_CHARS = 100
+
+Encoding = Literal["pcm_s16le", "pcm_f32le", "mulaw", "alaw"]
+
+_SAMPLE_BYTES = {"pcm_s16le": 2, "pcm_f32le": 4, "mulaw": 1, "alaw": 1}
+_RANGES = {
+    "sample_rate": (8000, 192_000),
+    "channels": (1, 8),
+    "partial_ms": (100, 10_000),
+    "endpoint_ms": (100, 10_000),
+    "max_segment_s": (2, 30),
+}
+
+
+class OptionError(ValueError):
+    """An option is unknown, out of range, or more than the model can honour."""
+
+
+class Options(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    encoding: Encoding = "pcm_s16le"
+    sample_rate: int = 16_000
+    channels: int = 1
+    split_channels: bool = False
+    language: str | None = None
+    hint: tuple[str, ...] = ()
+    partial_ms: int = 500
+    endpoint_ms: int = 500
+    max_segment_s: float = 15
+    resumable: bool = False
+
+    @property
+    def frame_bytes(self) -> int:
+        """The size of one sample of every channel."""
+        return _SAMPLE_BYTES[self.encoding] * self.channels
+
+    @property
+    def bytes_per_second(self) -> int:
+        return self.frame_bytes * self.sample_rate
+
+
+def parse_options(query: Iterable[tuple[str, str]], model: ModelInfo) -> Options:
+    """The options in a query's name-value pairs. Raises OptionError."""
+    values: dict[str, object] = {}
+    hints = []
+    for name, value in query:
+        if name not in Options.model_fields:
+            raise OptionError(f"unknown option {_shown(name)}; the options are {', '.join(Options.model_fields)}")
+        if name == "hint":
+            hints.append(" ".join(value.split()))
+        elif values.setdefault(name, value) != value:
+            raise OptionError(f"{name} is given twice, with different values; give it once")
+    values["hint"] = tuple(dict.fromkeys(filter(None, hints)))
+    # Models know languages, not regions: en-US is en.
+    values["language"] = str(values.get("language", "")).replace("_", "-").split("-")[0].lower() or None
+    try:
+        options = Options.model_validate(values)
+    except ValidationError as error:
+        first = error.errors()[0]
+        cause = first["msg"].replace("Input", "it", 1)
+        raise OptionError(f"{first['loc'][0]} {_shown(first['input'])} is not valid: {cause}") from None
+    _check_ranges(options)
+    _check_model(options, model)
+    return options
+
+
+def _check_ranges(options: Options) -> None:
+    for name, (low, high) in _RANGES.items():
+        value = getattr(options, name)
+        if not low <= value <= high and (name, value) != ("partial_ms", 0):
+            raise OptionError(f"{name} {str(value)[:40]} is outside {low}-{high}")
+    if len(options.hint) > MAX_HINTS:
+        raise OptionError(f"{len(options.hint)} hints are more than the limit of {MAX_HINTS}; send fewer")
+    for hint in options.hint:
+        if len(hint) > MAX_HINT_CHARS:
+            raise OptionError(f"hint {_shown(hint)} is longer than {MAX_HINT_CHARS} characters; shorten it")
+
+
+def _check_model(options: Options, model: ModelInfo) -> None:
+    if options.language and options.language not in model.languages:
+        way_out = f"use one of {', '.join(sorted(model.languages))}" if model.languages else "leave it out"
+        raise OptionError(f"{model.name} cannot be held to language {_shown(options.language)}; {way_out}")
+    if options.hint and not model.takes_hints:
+        raise OptionError(f"{model.name} cannot use a hint; leave it out")
+    if options.max_segment_s > model.max_audio_s:
+        raise OptionError(f"max_segment_s is more than the {model.max_audio_s:g} s that {model.name} takes")
+
+
+def _shown(value: object) -> str:
+    return repr(str(value)[:40])

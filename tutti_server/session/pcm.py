@@ -1,0 +1,69 @@
+"""Raw audio bytes, cut anywhere, to float samples."""
+
+import re
+from functools import cache
+
+import av
+import numpy as np
+
+from tutti_server.batcher.records import Audio
+from tutti_server.session.options import Options
+
+_HEADER_BYTES = 12
+_CONTAINERS = {
+    "WAV": rb"(RIFF|RIFX|RF64)....WAVE",
+    "AIFF": rb"FORM....AIF[FC]",
+    "FLAC": rb"fLaC",
+    "Ogg": rb"OggS\x00",
+    "WebM": rb"\x1a\x45\xdf\xa3",
+    "MP4": rb"....ftyp",
+    "MP3": rb"ID3[\x02-\x04]\x00",
+}
+
+
+class AudioError(ValueError):
+    """The bytes are not in the declared encoding."""
+
+
+class PcmDecoder:
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._frame_bytes = options.frame_bytes
+        self._head = b""
+        self._rest = b""
+
+    def decode(self, data: bytes) -> Audio:
+        """The whole samples received so far, as [sample, channel]. Raises AudioError."""
+        if len(self._head) < _HEADER_BYTES:
+            self._head += data[: _HEADER_BYTES - len(self._head)]
+            self._refuse_container()
+        data = self._rest + data
+        whole = len(data) - len(data) % self._frame_bytes
+        self._rest = data[whole:]
+        return self._samples(data[:whole]).reshape(-1, self._options.channels)
+
+    def _samples(self, data: bytes) -> Audio:
+        match self._options.encoding:
+            case "pcm_s16le":
+                return np.multiply(np.frombuffer(data, "<i2"), 1 / 32768, dtype=np.float32)
+            case "pcm_f32le":
+                return np.frombuffer(data, "<f4")
+            case law:
+                return _g711_table(law)[np.frombuffer(data, np.uint8)]
+
+    def _refuse_container(self) -> None:
+        for name, signature in _CONTAINERS.items():
+            if re.match(signature, self._head, re.DOTALL):
+                raise AudioError(
+                    f"the audio begins with a {name} header, but encoding is {self._options.encoding}; "
+                    "send the raw samples alone"
+                )
+
+
+@cache
+def _g711_table(law: str) -> Audio:
+    codec = av.CodecContext.create(f"pcm_{law}", "r")
+    assert isinstance(codec, av.AudioCodecContext)
+    codec.sample_rate, codec.layout = 8000, "mono"
+    [frame] = codec.decode(av.Packet(bytes(range(256))))
+    return np.asarray(frame.to_ndarray()[0] / 32768, np.float32)

@@ -1,0 +1,167 @@
+"""Cuts one source's audio into segments. Every cut depends on the audio alone."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tutti_server.batcher.records import SAMPLE_RATE, Audio
+from tutti_server.session.tape import Tape
+from tutti_server.session.vad import Vad
+
+_MS = SAMPLE_RATE // 1000
+
+PRE_ROLL = 300 * _MS
+TAIL = 190 * _MS
+#: Speech this long opens a segment; a click does not.
+ONSET = 60 * _MS
+#: Past this share of the longest segment, a breath is enough for a cut.
+LONG_SHARE = 0.5
+BREATH = 280 * _MS
+#: A forced cut looks for a quiet stretch longer than the closure inside a "p" or a "t".
+QUIET_STRETCH = 120 * _MS
+_QUIET_STEP = 10 * _MS
+
+
+@dataclass(frozen=True)
+class Opened:
+    segment: int
+    start_sample: int
+    onset_sample: int
+
+
+@dataclass(frozen=True)
+class Paused:
+    """The open segment will be exactly this, unless speech resumes."""
+
+    segment: int
+    start_sample: int
+    end_sample: int
+
+
+@dataclass(frozen=True)
+class Closed:
+    segment: int
+    start_sample: int
+    end_sample: int
+    speech_end_sample: int
+    reason: str
+
+
+Mark = Opened | Paused | Closed
+
+
+class Segmenter:
+    """The audio of every mark stays on `tape` until the next `push`."""
+
+    def __init__(self, vad: Vad, endpoint_ms: int, max_segment_s: float) -> None:
+        self.tape = Tape()
+        self.open: Opened | None = None
+        self.paused: Paused | None = None
+        self.segments_opened = 0
+        self._vad = vad
+        self._endpoint = endpoint_ms * _MS
+        self._tail = min(TAIL, self._endpoint)
+        self._longest = round(max_segment_s * SAMPLE_RATE)
+        self._judged_sample = 0
+        self._run_start_sample = 0
+        self._speech_end_sample = 0
+        self._last_cut_sample = 0
+
+    @property
+    def undecided_sample(self) -> int:
+        """The earliest sample that a segment not yet closed can hold."""
+        if self.open:
+            return self.open.start_sample
+        return max(self._last_cut_sample, self._run_start_sample - PRE_ROLL)
+
+    def push(self, audio: Audio) -> list[Mark]:
+        self.tape.forget_before(min(self.undecided_sample, self._judged_sample))
+        self.tape.append(audio)
+        size = self._vad.frame_samples
+        count = (self.tape.end_sample - self._judged_sample) // size
+        marks: list[Mark] = []
+        if count:
+            frames = self.tape.view(self._judged_sample, self._judged_sample + count * size)
+            for speech in self._vad.is_speech(_tame(frames).reshape(count, size)):
+                self._judged_sample += size
+                marks += self._on_speech() if speech else self._on_silence()
+                if self.open and not self.paused:
+                    marks += self._keep_within_length(self._judged_sample)
+        return marks
+
+    def cut(self, reason: str) -> list[Mark]:
+        """End the open segment with all the audio pushed so far, even part of a frame."""
+        if not self.open:
+            return []
+        if self.paused:
+            return [self._close(self.paused.end_sample, reason)]
+        marks = self._keep_within_length(self.tape.end_sample)
+        return [*marks, self._close(self.tape.end_sample, reason)] if self.open else marks
+
+    def _on_speech(self) -> list[Mark]:
+        now = self._judged_sample
+        marks: list[Mark] = []
+        if self.paused and self._is_time_to_cut(self.paused):
+            marks += [self._close(self.paused.end_sample, "length"), self._open(self._run_start_sample)]
+        elif not self.open and now - self._run_start_sample >= ONSET:
+            marks.append(self._open(self._run_start_sample))
+        self.paused = None
+        self._speech_end_sample = now
+        return marks
+
+    def _is_time_to_cut(self, pause: Paused) -> bool:
+        length = self._judged_sample - pause.start_sample
+        breath = self._run_start_sample - self._speech_end_sample >= BREATH
+        return length >= self._longest or (breath and length >= LONG_SHARE * self._longest)
+
+    def _on_silence(self) -> list[Mark]:
+        self._run_start_sample = max(self._judged_sample, self._last_cut_sample)
+        if not self.open:
+            return []
+        silence = self._judged_sample - self._speech_end_sample
+        end_sample = self._speech_end_sample + self._tail
+        if silence < self._tail or end_sample - self.open.start_sample > self._longest:
+            return []
+        if silence >= self._endpoint:
+            return [self._close(end_sample, "pause")]
+        if self.paused:
+            return []
+        self.paused = Paused(self.open.segment, self.open.start_sample, end_sample)
+        return [self.paused]
+
+    def _keep_within_length(self, now: int) -> list[Mark]:
+        assert self.open
+        limit = self.open.start_sample + self._longest
+        if now <= limit:
+            return []
+        first = limit - self._longest // 2
+        cut_sample = first + _quietest(self.tape.view(first, limit))
+        closed = self._close(cut_sample, "length")
+        return [closed, self._open(cut_sample)] if cut_sample < self._speech_end_sample else [closed]
+
+    def _open(self, onset_sample: int) -> Opened:
+        start_sample = max(self._last_cut_sample, onset_sample - PRE_ROLL)
+        self.open = Opened(self.segments_opened, start_sample, onset_sample)
+        self.segments_opened += 1
+        return self.open
+
+    def _close(self, end_sample: int, reason: str) -> Closed:
+        assert self.open
+        speech_end = min(self._speech_end_sample, end_sample)
+        closed = Closed(self.open.segment, self.open.start_sample, end_sample, speech_end, reason)
+        self.open = self.paused = None
+        self._last_cut_sample = end_sample
+        self._run_start_sample = max(self._run_start_sample, end_sample)
+        return closed
+
+
+def _tame(audio: Audio) -> Audio:
+    """Float input can hold anything, and one NaN would deafen a recurrent VAD for good."""
+    return np.fmax(np.fmin(audio, np.float32(1)), np.float32(-1))
+
+
+def _quietest(audio: Audio) -> int:
+    """The middle of the quietest stretch, as an index."""
+    steps = _tame(audio[: len(audio) // _QUIET_STEP * _QUIET_STEP]).reshape(-1, _QUIET_STEP)
+    energy = np.convolve(steps.var(axis=1), np.ones(QUIET_STRETCH // _QUIET_STEP), "valid")
+    return int(energy.argmin()) * _QUIET_STEP + QUIET_STRETCH // 2

@@ -1,0 +1,120 @@
+"""One client's stream: bytes, controls and results in, requests and events out, in order."""
+
+from collections import deque
+from collections.abc import Callable
+
+from tutti.events import Ack, Done, Event, Finalized
+from tutti_server.batcher.records import SAMPLE_RATE, ModelInfo, Result
+from tutti_server.session.options import Options
+from tutti_server.session.pcm import PcmDecoder
+from tutti_server.session.source import Output, Source
+from tutti_server.session.vad import Vad
+
+#: How long past its due time audio may be before the open segment is cut.
+STALL_S = 1.5
+#: A session may send this much at once and still count as live.
+BURST_S = 10.0
+_CLOCK_TOLERANCE = 1.05
+_ACK_EVERY_S = 0.5
+_ACK_AFTER_QUIET_S = 0.25
+
+
+class Session:
+    """`now` is seconds on any steady clock. It decides ranks, acks and stalls, and nothing else."""
+
+    def __init__(
+        self, name: str, options: Options, model: ModelInfo, make_vad: Callable[[], Vad], *, bulk: bool = False
+    ) -> None:
+        channels = range(options.channels) if options.split_channels else [None]
+        sources = [Source(f"{name}/{each or 0}", each, options, model, make_vad()) for each in channels]
+        self.sources = {source.name: source for source in sources}
+        self.taken_bytes = 0
+        self._options = options
+        self._always_bulk = bulk
+        self._bytes_per_second = options.bytes_per_second
+        self._decoder = PcmDecoder(options)
+        self._acked_bytes = 0
+        self._fed_at = float("-inf")
+        self._credit_s = BURST_S
+        self._burst_s = 0.0
+        self._stall_at = float("inf")
+        self._answers: deque[tuple[list[int], Event]] = deque()
+
+    @property
+    def speaking(self) -> bool:
+        return any(source.speaking for source in self.sources.values())
+
+    @property
+    def awaited_s(self) -> float:
+        """Seconds of audio whose finals are with the batcher."""
+        return sum(source.awaited_samples for source in self.sources.values()) / SAMPLE_RATE
+
+    def feed(self, data: bytes, now: float, *, caught_up: bool = True) -> list[Output]:
+        """Take audio. Without `caught_up`, more follows at once. Raises AudioError."""
+        samples = self._decoder.decode(data)
+        self.taken_bytes += len(data)
+        bulk = self._pace(len(data) / self._bytes_per_second, now, caught_up)
+        if not self._options.split_channels and self._options.channels > 1:
+            samples = samples.mean(axis=1, keepdims=True)
+        outputs: list[Output] = []
+        for channel, source in enumerate(self.sources.values()):
+            source.bulk = bulk
+            outputs += source.push(samples[:, channel], caught_up=caught_up)
+        if self.taken_bytes - self._acked_bytes >= _ACK_EVERY_S * self._bytes_per_second:
+            outputs += self._ack()
+        return outputs
+
+    def finalize(self) -> list[Output]:
+        return self._cut("finalize", Finalized())
+
+    def end(self, last: Event | None = None) -> list[Output]:
+        """No more audio. `last`, by default `done`, follows the remaining finals."""
+        return self._cut("end", last or Done())
+
+    def tick(self, now: float) -> list[Output]:
+        """Call often while the client is connected and has no audio waiting."""
+        outputs = self._ack() if now - self._fed_at >= _ACK_AFTER_QUIET_S else []
+        if now >= self._stall_at:
+            self._stall_at = float("inf")
+            for source in self.sources.values():
+                # Cutting flushes the resampler, so a stall in silence must leave the source alone.
+                outputs += source.cut("stall") if source.speaking else []
+        return outputs
+
+    def postpone_stall(self, now: float) -> None:
+        """The gap in the audio was a lost connection's, and the rest is on its way."""
+        self._stall_at = now + STALL_S
+
+    def take(self, result: Result) -> list[Event]:
+        return self.sources[result.request.source].take(result) + self._due_answers()
+
+    def _pace(self, audio_s: float, now: float, caught_up: bool) -> bool:
+        """Note when the audio came, and say whether the session runs ahead of real time."""
+        earned = (now - self._fed_at) * _CLOCK_TOLERANCE
+        self._credit_s = max(0.0, min(BURST_S, self._credit_s + earned) - audio_s)
+        self._fed_at = now
+        # A client that sends long messages is not late until the last one would have played out.
+        self._burst_s = min(BURST_S, self._burst_s + audio_s)
+        self._stall_at = now + self._burst_s + STALL_S
+        if caught_up:
+            self._burst_s = 0.0
+        return self._always_bulk or self._credit_s == 0
+
+    def _cut(self, reason: str, answer: Event) -> list[Output]:
+        outputs = [output for source in self.sources.values() for output in source.cut(reason)]
+        self._answers.append(([source.segments_closed for source in self.sources.values()], answer))
+        return [*outputs, *self._ack(), *self._due_answers()]
+
+    def _due_answers(self) -> list[Event]:
+        answered = [source.segments_answered for source in self.sources.values()]
+        due = []
+        while self._answers and all(map(int.__ge__, answered, self._answers[0][0])):
+            due.append(self._answers.popleft()[1])
+        return due
+
+    def _ack(self) -> list[Output]:
+        if self._acked_bytes == self.taken_bytes:
+            return []
+        self._acked_bytes = self.taken_bytes
+        settled_ms = min(source.settled_sample for source in self.sources.values()) * 1000 // SAMPLE_RATE
+        return [Ack(bytes=self.taken_bytes, settled=settled_ms / 1000)]
