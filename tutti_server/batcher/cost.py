@@ -1,0 +1,39 @@
+"""What a batch will cost, from timings taken at warm-up."""
+
+from dataclasses import dataclass
+
+from tutti_server.batcher.records import Row
+
+_TYPICAL_SEGMENT_S = 5.0
+_LONGEST_BUDGET_S = 0.3
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Seconds of a worker's time."""
+
+    per_batch_s: float
+    per_row_s: float
+    per_audio_s: float
+
+    @classmethod
+    def fit(cls, short_s: float, long_s: float, several_s: float) -> "Cost":
+        """From the times of one row of 1 s, one row of 5 s, and five rows of 1 s."""
+        per_audio_s = max(0.0, (long_s - short_s) / 4)
+        per_row_s = max(0.0, (several_s - long_s) / 4)
+        return cls(max(0.0, short_s - per_row_s - per_audio_s), per_row_s, per_audio_s)
+
+    def of_row(self, row: Row) -> float:
+        return self.per_row_s + self.per_audio_s * row.seconds
+
+    @property
+    def budget_s(self) -> float:
+        """A batch long enough to spread the fixed cost, and short enough for a final to wait behind."""
+        smallest_s = self.per_batch_s + self.per_row_s + self.per_audio_s
+        return max(0.02, min(8 * smallest_s, _LONGEST_BUDGET_S), 2 * self.per_batch_s)
+
+    @property
+    def per_stream_s(self) -> float:
+        """What one second of one live stream costs in finals, in full batches."""
+        rows_s = self.per_audio_s + self.per_row_s / _TYPICAL_SEGMENT_S
+        return max(1e-6, rows_s / (1 - self.per_batch_s / self.budget_s))

@@ -1,0 +1,147 @@
+"""The batching policy: which waiting requests run next, and which results go out. No I/O and no clock."""
+
+from dataclasses import dataclass, field
+
+from tutti_server.batcher.cost import Cost
+from tutti_server.batcher.order import Reorder
+from tutti_server.batcher.queue import Entry, Rank, TurnQueue
+from tutti_server.batcher.records import Failure, Kind, Request, Result, Transcript
+
+#: The share of one worker's time that bulk work gets however much live work waits.
+BULK_SHARE = 0.1
+#: With no live work for this long, batches may be this many times their usual cost.
+_QUIET_S, _QUIET_BUDGETS = 5.0, 3
+_TRIES_ALONE = 2
+
+
+@dataclass(frozen=True)
+class Policy:
+    #: The longest a batch should take, or None to derive it from the cost.
+    budget_s: float | None = None
+    max_rows: int = 256
+    #: How long a free worker waits for a fuller batch.
+    window_s: float = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    entries: list[Entry]
+    cost_s: float
+
+
+@dataclass
+class _Source:
+    order: Reorder = field(default_factory=Reorder)
+    speculation: Entry | None = None
+
+
+class Scheduler:
+    def __init__(self, cost: Cost, policy: Policy) -> None:
+        self.cost = cost
+        self.policy = policy
+        self.queues = {rank: TurnQueue() for rank in Rank}
+        self.skipped_partials = 0
+        self._sources: dict[str, _Source] = {}
+        self._bulk_due_at = self._live_at = float("-inf")
+
+    def open(self, source: str) -> None:
+        """Source names must never be used twice, or a late result could reach the wrong one."""
+        self._sources[source] = _Source()
+
+    def close(self, source: str) -> None:
+        """Drop the source's waiting work. The results of its running work will reach no one."""
+        del self._sources[source]
+        for queue in self.queues.values():
+            queue.drop(source)
+
+    def submit(self, request: Request, now: float) -> list[Result]:
+        """Queue a request. A final whose speculation has finished comes straight back."""
+        source, entry = self._sources[request.source], Entry(request, now)
+        if not request.bulk:
+            self._live_at = now
+        if request.kind is not Kind.FINAL:
+            if source.speculation and self.queues[Rank.PARTIAL].holds(source.speculation):
+                source.speculation = None
+            if request.kind is Kind.SPECULATIVE:
+                source.speculation = entry
+            self.skipped_partials += self.queues[Rank.PARTIAL].replace(entry)
+            return []
+        source.order.expect(request)
+        cancelled = self.queues[Rank.PARTIAL].drop(request.source)
+        speculation, source.speculation = source.speculation, None
+        self.skipped_partials += sum(each is not speculation for each in cancelled)
+        if speculation and speculation.request.row is request.row and speculation not in cancelled:
+            speculation.request = request
+            return self._release(speculation, speculation.transcript) if speculation.transcript else []
+        self.queues[entry.rank].push(entry)
+        return []
+
+    def next_batch(self, now: float) -> Batch | None:
+        """The batch for a free worker; None if nothing waits, or the window is still open."""
+        batch, full = self._fill(now)
+        if not batch.entries:
+            return None
+        if not full and now < min(entry.queued_at for entry in batch.entries) + self.policy.window_s:
+            for entry in reversed(batch.entries):
+                self.queues[entry.rank].push_front(entry)
+            return None
+        if bulk := [entry for entry in batch.entries if entry.rank is Rank.BULK]:
+            bulk_s = self.cost.per_batch_s + sum(self.cost.of_row(entry.request.row) for entry in bulk)
+            self._bulk_due_at = now + bulk_s / BULK_SHARE
+        return batch
+
+    def window_closes_at(self) -> float | None:
+        waiting = [entry.queued_at for queue in self.queues.values() for entry in queue]
+        return min(waiting) + self.policy.window_s if waiting else None
+
+    def finish(self, batch: Batch, transcripts: list[Transcript]) -> list[Result]:
+        results = []
+        for entry, transcript in zip(batch.entries, transcripts, strict=True):
+            entry.transcript = transcript
+            results += self._release(entry, transcript)
+        return results
+
+    def fail(self, batch: Batch, failure: Failure, *, retry: bool = True) -> list[Result]:
+        """Retry the batch's finals in halves, until the row to blame fails alone."""
+        results = []
+        for entry in reversed(batch.entries):
+            source = self._sources.get(entry.request.source)
+            if source is None:
+                continue
+            if source.speculation is entry:
+                source.speculation = None
+            if entry.request.kind is not Kind.FINAL:
+                self.skipped_partials += 1
+                continue
+            entry.max_rows = max(1, len(batch.entries) // 2)
+            entry.failures_alone += len(batch.entries) == 1
+            if retry and entry.failures_alone < _TRIES_ALONE:
+                self.queues[entry.rank].push_front(entry)
+            else:
+                results += self._release(entry, failure)
+        return results
+
+    def _fill(self, now: float) -> tuple[Batch, bool]:
+        """Take work by rank until the next request does not fit. Also says whether one was left."""
+        budget_s = self.policy.budget_s or self.cost.budget_s
+        if now - self._live_at > _QUIET_S:
+            budget_s *= _QUIET_BUDGETS
+        entries: list[Entry] = []
+        cost_s, max_rows = self.cost.per_batch_s, self.policy.max_rows
+        overdue = self.queues[Rank.BULK] and now >= self._bulk_due_at
+        while rank := Rank.BULK if overdue and not entries else self._best_rank():
+            entry = self.queues[rank].peek()
+            row_s = self.cost.of_row(entry.request.row)
+            max_rows = min(max_rows, entry.max_rows or max_rows)
+            if entries and (cost_s + row_s > budget_s or len(entries) >= max_rows):
+                return Batch(entries, cost_s), True
+            entries.append(self.queues[rank].pop())
+            cost_s += row_s
+        return Batch(entries, cost_s), len(entries) >= max_rows
+
+    def _best_rank(self) -> Rank | None:
+        return next((rank for rank in Rank if self.queues[rank]), None)
+
+    def _release(self, entry: Entry, outcome: Transcript | Failure) -> list[Result]:
+        source = self._sources.get(entry.request.source)
+        return source.order.release(Result(entry.request, outcome)) if source else []

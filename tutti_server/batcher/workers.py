@@ -1,0 +1,88 @@
+"""Workers run one batch at a time, off the event loop."""
+
+import asyncio
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from queue import SimpleQueue
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+
+from tutti_server.batcher.cost import Cost
+from tutti_server.batcher.records import SAMPLE_RATE, Audio, Model, Row, Transcript
+
+T = TypeVar("T")
+
+
+class Worker(Protocol):
+    async def run(self, rows: Sequence[Row]) -> list[Transcript]:
+        """One transcript per row. Any exception fails the whole batch, and the worker stays in use."""
+        ...
+
+    def close(self) -> None: ...
+
+
+class DaemonThread:
+    """One thread for blocking calls. Unlike an executor's, it cannot keep the process from exiting."""
+
+    def __init__(self, name: str) -> None:
+        self._calls: SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = SimpleQueue()
+        threading.Thread(target=self._serve, name=name, daemon=True).start()
+
+    async def call(self, function: Callable[[], T]) -> T:
+        future: Future[T] = Future()
+        self._calls.put((future, function))
+        return await asyncio.wrap_future(future)
+
+    def close(self) -> None:
+        self._calls.put(None)
+
+    def _serve(self) -> None:
+        for future, function in iter(self._calls.get, None):
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(function())
+                except Exception as error:
+                    future.set_exception(error)
+                except BaseException as error:
+                    future.set_exception(RuntimeError(repr(error)))
+
+
+class ThreadWorker:
+    """A thread over a model, whose weights any number of workers share."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._thread = DaemonThread("tutti-worker")
+
+    async def run(self, rows: Sequence[Row]) -> list[Transcript]:
+        return await self._thread.call(lambda: run_model(self._model, rows))
+
+    def close(self) -> None:
+        self._thread.close()
+
+
+def run_model(model: Model, rows: Sequence[Row]) -> list[Transcript]:
+    if not all(np.isfinite(row.audio).all() for row in rows):
+        raise ValueError("the audio holds NaN or infinite samples; check the encoding that the client declares")
+    transcripts = model.transcribe(rows)
+    if len(transcripts) != len(rows):
+        raise ValueError(f"the model returned {len(transcripts)} transcripts for {len(rows)} rows")
+    return transcripts
+
+
+async def warm_up(workers: Sequence[Worker], speech: Audio) -> Cost:
+    """Run every worker on real speech, all at once as they will under load, and time them."""
+    speech = np.resize(speech, 5 * SAMPLE_RATE)
+    seconds = [Row(second) for second in np.split(speech, 5)]
+    shapes = [seconds[:1], [Row(speech)], seconds]
+    best = [float("inf")] * len(shapes)
+    # The first round pays for paging in the weights; the best of three also rides out a noisy moment.
+    for _ in range(3):
+        for index, rows in enumerate(shapes):
+            started = time.perf_counter()
+            await asyncio.gather(*(worker.run(rows) for worker in workers))
+            best[index] = min(best[index], time.perf_counter() - started)
+    return Cost.fit(*best)

@@ -1,0 +1,5 @@
+"""The `tutti` command."""
+
+
+def main() -> None:
+    raise NotImplementedError
