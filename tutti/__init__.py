@@ -1,1 +1,5 @@
 """Tutti's Python client."""
+
+from tutti.errors import TuttiError
+
+__all__ = ["TuttiError"]

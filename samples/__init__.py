@@ -1,0 +1,1 @@
+"""Short speech and runnable examples, installed as `tutti.samples`."""
