@@ -1,0 +1,1 @@
+"""The Parakeet family: a FastConformer encoder over packed rows, and its decoders."""

@@ -1,0 +1,57 @@
+"""Turns one row's audio into the normalised log-mel frames that Parakeet was trained on."""
+
+from functools import cache
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from tutti_server.batcher.records import SAMPLE_RATE, Audio
+
+Floats = NDArray[np.float32]
+
+HOP_SAMPLES = 160
+FFT_SAMPLES = 512
+PREEMPHASIS = 0.97
+LOG_FLOOR = 2.0**-24
+STD_FLOOR = 1e-5
+#: A deviation needs two frames.
+MIN_SAMPLES = 2 * HOP_SAMPLES
+WINDOW = np.pad(np.hanning(400), (FFT_SAMPLES - 400) // 2).astype(np.float32)
+
+
+@cache
+def mel_filters(bins: int) -> Floats:
+    """Triangles of equal area on Slaney's scale (linear to 1 kHz, then logarithmic): (bins, 257)."""
+    log_step = np.log(6.4) / 27
+    mels = np.linspace(0, 15 + np.log(SAMPLE_RATE / 2000) / log_step, bins + 2)
+    edges_hz = np.where(mels < 15, mels * 200 / 3, 1000 * np.exp((mels - 15) * log_step))[:, None]
+    low, peak, high = edges_hz[:-2], edges_hz[1:-1], edges_hz[2:]
+    hz = np.fft.rfftfreq(FFT_SAMPLES, 1 / SAMPLE_RATE)
+    triangles = np.minimum((hz - low) / (peak - low), (high - hz) / (high - peak)).clip(min=0)
+    return np.asarray(triangles * 2 / (high - low), np.float32)
+
+
+@cache
+def _sparse_filters(bins: int) -> tuple[NDArray[np.intp], Floats, NDArray[np.intp]]:
+    filters = mel_filters(bins)
+    mel, frequency = np.nonzero(filters)
+    return frequency, filters[mel, frequency], np.searchsorted(mel, np.arange(bins))
+
+
+def log_mel(audio: Audio, bins: int) -> Floats:
+    """(samples // 160, bins), for audio of at least `MIN_SAMPLES`."""
+    padded = np.zeros(len(audio) + FFT_SAMPLES, np.float32)
+    signal = padded[FFT_SAMPLES // 2 : -FFT_SAMPLES // 2]
+    signal[:] = audio
+    signal[1:] -= PREEMPHASIS * audio[:-1]
+    frames = sliding_window_view(padded, FFT_SAMPLES)[::HOP_SAMPLES][: len(audio) // HOP_SAMPLES]
+    spectrum = np.fft.rfft(frames * WINDOW)
+    power = spectrum.real**2 + spectrum.imag**2
+    # Not a matmul: that would wake BLAS's own pool of spinning threads.
+    frequency, weight, starts = _sparse_filters(bins)
+    mel = np.log(np.add.reduceat(power[:, frequency] * weight, starts, axis=1) + LOG_FLOOR)
+    # In doubles, so that a constant bin becomes zeros and not magnified rounding error.
+    mel -= mel.mean(axis=0, dtype=np.float64).astype(np.float32)
+    mel /= mel.std(axis=0, ddof=1) + STD_FLOOR
+    return np.ascontiguousarray(mel, np.float32)

@@ -1,0 +1,51 @@
+"""Parakeet TDT as a `Model`: audio to features, to encoder frames, to tokens, to words."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tutti_server.batcher.models.checkpoint import Checkpoint
+from tutti_server.batcher.models.parakeet.backends import load_network, read_shape
+from tutti_server.batcher.models.parakeet.features import MIN_SAMPLES, log_mel
+from tutti_server.batcher.models.parakeet.greedy import Decoding, decode
+from tutti_server.batcher.models.parakeet.shape import MAX_AUDIO_S, encoder_frames
+from tutti_server.batcher.models.parakeet.words import Token, Vocabulary
+from tutti_server.batcher.records import ModelInfo, Row, Transcript
+
+
+class ParakeetTDT:
+    def __init__(self, checkpoint: Checkpoint, device: str, threads: int) -> None:
+        self.info = ModelInfo(checkpoint.name, device, exact_times=True, max_audio_s=MAX_AUDIO_S)
+        self.shape = read_shape(checkpoint)
+        config = checkpoint.config
+        try:
+            self.decoding = Decoding(
+                config["blank_token_id"], tuple(config["durations"]), config["max_symbols_per_step"]
+            )
+        except (KeyError, TypeError) as error:
+            raise checkpoint.damaged("config.json", repr(error)) from error
+        try:
+            self.vocabulary = Vocabulary(checkpoint.json("tokenizer.json"))
+        except (KeyError, TypeError) as error:
+            raise checkpoint.damaged("tokenizer.json", repr(error)) from error
+        self.network = load_network(checkpoint, self.shape, device, threads)
+
+    def transcribe(self, rows: Sequence[Row]) -> list[Transcript]:
+        for row in rows:
+            if row.seconds > MAX_AUDIO_S:
+                raise ValueError(f"a row of {row.seconds:.1f} s is past the limit of {MAX_AUDIO_S:.0f} s")
+            if not np.isfinite(row.audio).all():
+                raise ValueError("the audio holds NaN or infinite samples")
+        heard = [row for row in rows if len(row.audio) >= MIN_SAMPLES]
+        tokens = dict(zip(heard, self._tokens(heard), strict=True))
+        return [self.vocabulary.transcript(tokens.get(row, ()), row.seconds) for row in rows]
+
+    def _tokens(self, rows: Sequence[Row]) -> list[list[Token]]:
+        if not rows:
+            return []
+        features = [log_mel(row.audio, self.shape.mel_bins) for row in rows]
+        stepper = self.network.stepper(self.network.encode(features), len(rows))
+        return decode(stepper, [encoder_frames(len(mel)) for mel in features], self.decoding)
+
+
+load = ParakeetTDT

@@ -1,0 +1,115 @@
+"""Reads a Parakeet checkpoint as fp32 tensors, with every constant folded that can be.
+
+A name that ends in `.matrix` is an (outputs, inputs) matrix, for a back end to quantise or cast; it
+always has a `.bias`. Tensors come one at a time, so that the fp32 model is never whole in memory.
+"""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+from safetensors import safe_open
+from torch import Tensor
+
+from tutti_server.batcher.models.parakeet.shape import MAX_FRAMES, Shape
+
+Named = Iterator[tuple[str, Tensor]]
+
+BATCH_NORM_EPSILON = 1e-5
+
+
+class Reader:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        with safe_open(path, "pt") as file:
+            self.names = frozenset(file.keys())
+
+    def __call__(self, name: str) -> Tensor:
+        # Opened each time: the pages of a mapping that stayed open would add up to the whole file.
+        with safe_open(self._path, "pt") as file:
+            tensor: Tensor = file.get_tensor(name)
+            return tensor.to(torch.float32, copy=True)
+
+    def layer(self, name: str) -> tuple[Tensor, Tensor]:
+        """A layer's weight as (outputs, everything else), and its bias or zeros."""
+        weight = self(f"{name}.weight").flatten(1)
+        return weight, self(f"{name}.bias") if f"{name}.bias" in self.names else torch.zeros(len(weight))
+
+
+def fold(path: Path, shape: Shape) -> Named:
+    """The encoder, its `output` projection (to the joint's width, or CTC's logits) and any transducer."""
+    read = Reader(path)
+    yield from _subsampling(read, shape)
+    sinusoids = _sinusoids(shape.width)
+    for index in range(shape.layers):
+        for name, tensor in _block(read, f"encoder.layers.{index}", shape, sinusoids):
+            yield f"{index}.{name}", tensor
+    if "ctc_head.weight" in read.names:
+        yield from _linear("output", *read.layer("ctc_head"))
+    else:
+        yield from _linear("output", *read.layer("encoder_projector"))
+        yield from _transducer(read)
+
+
+def _linear(name: str, weight: Tensor, bias: Tensor, gain: float = 1.0) -> Named:
+    yield f"{name}.matrix", weight * gain
+    yield f"{name}.bias", bias * gain
+
+
+def _depthwise(name: str, weight: Tensor, bias: Tensor) -> Named:
+    yield f"{name}.taps", weight.T.contiguous()
+    yield f"{name}.bias", bias
+
+
+def _subsampling(read: Reader, shape: Shape) -> Named:
+    source = "encoder.subsampling"
+    for stage, index in enumerate((0, 2, 5)):
+        yield from _depthwise(f"halve{stage}", *read.layer(f"{source}.layers.{index}"))
+        if stage:
+            yield from _linear(f"mix{stage}", *read.layer(f"{source}.layers.{index + 1}"))
+    weight, bias = read.layer(f"{source}.linear")
+    channels_last = weight.unflatten(1, (shape.channels, -1)).transpose(1, 2).flatten(1)
+    yield from _linear("input", channels_last, bias, shape.input_scale)
+
+
+def _sinusoids(width: int) -> Tensor:
+    """Line `MAX_FRAMES - 1 + key - query` encodes the distance from a query to a key."""
+    distances = torch.arange(MAX_FRAMES - 1, -MAX_FRAMES, -1)
+    angles = distances[:, None] / 10_000 ** (torch.arange(0, width, 2) / width)
+    return torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(1)
+
+
+def _block(read: Reader, source: str, shape: Shape, sinusoids: Tensor) -> Named:
+    norms = {"ff1": "feed_forward1", "qkv": "self_att", "gate": "conv", "ff2": "feed_forward2", "end": "out"}
+    for name, theirs in norms.items():
+        yield f"{name}.norm", torch.stack([read(f"{source}.norm_{theirs}.{p}") for p in ("weight", "bias")])
+    for n in (1, 2):
+        yield from _linear(f"ff{n}", *read.layer(f"{source}.feed_forward{n}.linear1"))
+        yield from _linear(f"ff{n}_out", *read.layer(f"{source}.feed_forward{n}.linear2"), gain=0.5)
+
+    attention = f"{source}.self_attn"
+    weights, biases = zip(*(read.layer(f"{attention}.{part}_proj") for part in "qkv"), strict=True)
+    yield from _linear("qkv", torch.cat(weights), torch.cat(biases))
+    yield from _linear("attention_out", *read.layer(f"{attention}.o_proj"))
+    # Added to a query before it meets the keys, and the positions: (2, heads, head width).
+    yield "query_biases", torch.stack([read(f"{attention}.bias_u"), read(f"{attention}.bias_v")])
+    positions = read(f"{attention}.relative_k_proj.weight") @ sinusoids.T
+    yield "positions", positions.unflatten(0, (shape.heads, -1))  # (heads, head width, distances)
+
+    conv = f"{source}.conv"
+    yield from _linear("gate", *read.layer(f"{conv}.pointwise_conv1"))
+    weight, bias = read.layer(f"{conv}.depthwise_conv")
+    gain = read(f"{conv}.norm.weight") / (read(f"{conv}.norm.running_var") + BATCH_NORM_EPSILON).sqrt()
+    bias = (bias - read(f"{conv}.norm.running_mean")) * gain + read(f"{conv}.norm.bias")
+    yield from _depthwise("conv", weight * gain[:, None], bias)
+    yield from _linear("conv_out", *read.layer(f"{conv}.pointwise_conv2"))
+
+
+def _transducer(read: Reader) -> Named:
+    yield "embedding", read("decoder.embedding.weight")
+    for index in range(sum(name.startswith("decoder.lstm.weight_ih") for name in read.names)):
+        for name, part in (("input", "ih"), ("state", "hh")):
+            weight, bias = (read(f"decoder.lstm.{kind}_{part}_l{index}") for kind in ("weight", "bias"))
+            yield from _linear(f"lstm{index}_{name}", weight, bias)
+    yield from _linear("prediction", *read.layer("decoder.decoder_projector"))
+    yield from _linear("joint", *read.layer("joint.head"))
