@@ -1,5 +1,55 @@
-"""Tutti's Python client."""
+"""Tutti's Python client. The names here are async; `tutti.sync` has their blocking forms."""
 
-from tutti.errors import TuttiError
+from tutti import sync
+from tutti.client import Session, connect
+from tutti.errors import (
+    AudioError,
+    AuthError,
+    BusyError,
+    OptionError,
+    SessionError,
+    TuttiError,
+    UnreachableError,
+)
+from tutti.events import (
+    Ack,
+    Done,
+    Draining,
+    Error,
+    Event,
+    Final,
+    Finalized,
+    Partial,
+    Ready,
+    SpeechEnd,
+    SpeechStart,
+    Word,
+)
+from tutti.streaming import stream, transcribe
 
-__all__ = ["TuttiError"]
+__all__ = [
+    "Ack",
+    "AudioError",
+    "AuthError",
+    "BusyError",
+    "Done",
+    "Draining",
+    "Error",
+    "Event",
+    "Final",
+    "Finalized",
+    "OptionError",
+    "Partial",
+    "Ready",
+    "Session",
+    "SessionError",
+    "SpeechEnd",
+    "SpeechStart",
+    "TuttiError",
+    "UnreachableError",
+    "Word",
+    "connect",
+    "stream",
+    "sync",
+    "transcribe",
+]

@@ -18,6 +18,7 @@ AudioSource = str | os.PathLike[str] | IO[bytes]
 
 _MODEL_RATE = 16_000
 _LOWEST_RATE = 8_000
+_MOST_CHANNELS = 8
 _CHUNK_S = 0.1
 #: Stated and decoded times differ by less than this in a sound file.
 _SLACK_S = 0.25
@@ -30,8 +31,9 @@ _UNKNOWN_WAV_BYTES = 0x7FFF0000
 class AudioFile:
     """Iterate once, for chunks of `pcm_s16le` at `sample_rate` with `channels` interleaved.
 
-    Channels are mixed unless `split_channels`. By default, audio under 16 kHz keeps its rate, because the server
-    has its own way to raise it. Raises AudioError. A damaged file gives what it holds, and then sets `warning`.
+    Channels are mixed unless `split_channels`. By default, audio under 16 kHz keeps its rate, because the
+    server has its own way to raise it. Raises AudioError. A damaged file gives what it holds, and then
+    sets `warning`.
     """
 
     def __init__(
@@ -62,6 +64,10 @@ class AudioFile:
             first = next(self._frames, None)
             if first is None:
                 raise AudioError(f"{self.name}: it holds no audio that can be decoded; it may be cut short")
+            if split_channels and first.layout.nb_channels > _MOST_CHANNELS:
+                raise AudioError(
+                    f"{self.name}: more than {_MOST_CHANNELS} channels cannot be split; mix them"
+                )
             self._first = first
             self._resources = stack.pop_all()
         self.sample_rate = sample_rate or min(max(first.sample_rate, _LOWEST_RATE), _MODEL_RATE)

@@ -1,5 +1,6 @@
 """Writes finals as text, JSON lines, SRT or WebVTT, one final at a time."""
 
+import heapq
 import html
 import json
 import math
@@ -27,39 +28,54 @@ class Format(StrEnum):
 
 
 class Formatter:
-    """One document: write `header`, then what `add` returns for each final."""
+    """One document: write `header`, what `add` returns for each final, and what `flush` returns."""
 
     def __init__(self, format: Format | str) -> None:
         self._format = Format(format)
         self._cues = 0
+        self._held: list[tuple[float, float, int | None, str]] = []
         self.header = "WEBVTT\n\n" if self._format is Format.VTT else ""
 
     def add(self, final: Final) -> str:
-        """The final's part of the document. An empty final has one only in JSON lines."""
+        """The final's part of the document. An empty final has one only in JSON lines.
+
+        Channels do not finish in the order of time, so their text and cues wait for `flush`.
+        """
         if self._format is Format.JSONL:
             return json_line(to_wire(final))
-        if not plain(final.text):
-            return ""
-        if self._format is Format.TEXT:
-            return f"{_label(final)}{plain(final.text)}\n"
-        return "".join(self._cue(final, *cue) for cue in _cues(final))
+        if text := plain(final.text):
+            whole = [(final.start, final.end, text)]
+            for start, end, part in whole if self._format is Format.TEXT else _cues(final):
+                heapq.heappush(self._held, (start, end, final.channel, part))
+        return self.flush() if final.channel is None else ""
 
-    def _cue(self, final: Final, start: float, end: float, text: str) -> str:
-        self._cues += 1
+    def flush(self, settled: float = math.inf) -> str:
+        """What waits and starts before `settled`, in the order of time."""
+        pieces = []
+        while self._held and self._held[0][0] < settled:
+            pieces.append(self._piece(*heapq.heappop(self._held)))
+        return "".join(pieces)
+
+    def _piece(self, start: float, end: float, channel: int | None, text: str) -> str:
+        label = "" if channel is None else f"[channel {channel}] "
+        if self._format is Format.TEXT:
+            return f"{label}{text}\n"
+        body = "\n".join(_lines(text))
         if self._format is Format.VTT:
-            voice = "" if final.channel is None else f"<v channel {final.channel}>"
-            body = html.escape("\n".join(_lines(text)), quote=False)
-            return f"{_clock(start, '.')} --> {_clock(end, '.')}\n{voice}{body}\n\n"
+            voice = "" if channel is None else f"<v channel {channel}>"
+            return f"{_clock(start, '.')} --> {_clock(end, '.')}\n{voice}{html.escape(body, quote=False)}\n\n"
         # SRT has no escapes, and players obey <tags> and {\codes}; look-alikes keep the text as text.
-        body = "\n".join(_lines(text)).translate(str.maketrans("<>{}", "\u2039\u203a()"))
-        return f"{self._cues}\n{_clock(start, ',')} --> {_clock(end, ',')}\n{_label(final)}{body}\n\n"
+        body = body.translate(str.maketrans("<>{}", "\u2039\u203a()"))
+        self._cues += 1
+        return f"{self._cues}\n{_clock(start, ',')} --> {_clock(end, ',')}\n{label}{body}\n\n"
 
 
 def render(finals: Iterable[Final], format: Format | str) -> Iterator[str]:
-    """A whole document, in pieces. Subtitles of several channels want their finals sorted by `start`."""
+    """A whole document, in pieces."""
     formatter = Formatter(format)
     yield formatter.header
     yield from map(formatter.add, finals)
+    yield formatter.flush()
 
 
 def plain(text: str) -> str:
@@ -72,10 +88,6 @@ def json_line(value: object) -> str:
     return (
         _CONTROLS.sub(lambda found: json.dumps(found[0]).strip('"').replace("\x7f", r"\u007f"), line) + "\n"
     )
-
-
-def _label(final: Final) -> str:
-    return "" if final.channel is None else f"[channel {final.channel}] "
 
 
 def _cues(final: Final) -> Iterator[tuple[float, float, str]]:

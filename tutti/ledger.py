@@ -1,0 +1,191 @@
+"""What a session has sent and heard, across connections and servers. It has no I/O and no clock."""
+
+import json
+from collections import deque
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from tutti.events import Ack, Error, Event, Final, Finalized, Partial, Ready, SpeechEnd, SpeechStart
+
+#: The most audio that is kept to be sent again; well above the longest segment, which must fit.
+BUFFER_S = 180
+CONTAINER_BUFFER_BYTES = 16 << 20
+_MESSAGE_BYTES = 32 << 10
+#: One silent sample of each encoding that has a fixed rate.
+_SILENCE = {"pcm_s16le": bytes(2), "pcm_f32le": bytes(4), "mulaw": b"\xff", "alaw": b"\xd5"}
+
+
+@dataclass
+class _Source:
+    """What the user has been told of one channel."""
+
+    next_segment: int = 0
+    end_s: float = 0.0
+    #: The user's number for segment 0 of the server's present session.
+    first_segment: int = 0
+    last_marked: dict[str, int] = field(default_factory=dict)
+    stable: dict[int, str] = field(default_factory=dict)
+
+
+class Ledger:
+    """Bytes, times and segment numbers are the user's, which run on when the server's start again from 0."""
+
+    def __init__(self, ready: Ready) -> None:
+        self._silence = _SILENCE.get(ready.encoding, b"")
+        self._frame_bytes = len(self._silence) * ready.channels if self._silence else 0
+        #: 0 for a container, whose bytes have no fixed rate.
+        self.bytes_per_second = self._frame_bytes * ready.sample_rate if self._silence else 0
+        self.resume_token: str | None = None
+        self.seq = 0
+        self._sources: dict[int | None, _Source] = {
+            channel: _Source() for channel in (range(ready.channels) if ready.split_channels else [None])
+        }
+        self._audio = bytearray()
+        self._first_byte = 0
+        #: Each unanswered control message, with the count of audio bytes before it.
+        self._controls: deque[tuple[int, str]] = deque()
+        self._answered_controls = self._sent_controls = 0
+        self._origin_byte = self._sent_bytes = self._acked_bytes = self._reported_bytes = 0
+        self._window_bytes = 0
+        self._origin_s = self._settled_s = self._repeated_until_s = 0.0
+
+    @property
+    def room_bytes(self) -> int:
+        return (BUFFER_S * self.bytes_per_second or CONTAINER_BUFFER_BYTES) - len(self._audio)
+
+    @property
+    def waiting_controls(self) -> int:
+        return len(self._controls)
+
+    @property
+    def _end_byte(self) -> int:
+        return self._first_byte + len(self._audio)
+
+    def add_audio(self, data: bytes) -> None:
+        self._audio += data
+
+    def add_control(self, kind: str) -> None:
+        self._controls.append((self._end_byte, kind))
+
+    def connected(self, ready: dict[str, Any]) -> None:
+        """Go on from what the server's `ready` says that it has."""
+        self.resume_token = ready.get("resume_token", self.resume_token)
+        self._window_bytes = ready.get("window_bytes") or CONTAINER_BUFFER_BYTES
+        self._sent_bytes = self._origin_byte + ready.get("received_bytes", 0)
+        self._sent_controls = ready.get("received_controls", 0)
+
+    def next_message(self) -> bytes | str | None:
+        """The next thing to send, if there is one and the window has room."""
+        index = self._sent_controls - self._answered_controls
+        stop, kind = self._controls[index] if index < len(self._controls) else (self._end_byte, None)
+        if kind and stop <= self._sent_bytes:
+            self._sent_controls += 1
+            return json.dumps({"type": kind})
+        start = self._sent_bytes
+        stop = min(stop, self._acked_bytes + self._window_bytes, start + _MESSAGE_BYTES)
+        if stop <= start:
+            return None
+        self._sent_bytes = stop
+        return bytes(self._audio[start - self._first_byte : stop - self._first_byte])
+
+    def take(self, event: Event) -> Event | None:
+        """The server's event as the user should see it, or None if the user has had its news."""
+        match event:
+            case Ack():
+                return self._ack(event)
+            case Finalized():
+                self._controls.popleft()
+                self._answered_controls += 1
+            case SpeechStart() | SpeechEnd():
+                return self._mark(event)
+            case Partial():
+                return self._partial(event)
+            case Final() | Error() if event.segment is not None:
+                return self._answer(event)
+        return event
+
+    def restart(self) -> None:
+        """Prepare for a new session on the server, from the first audio that is still owed a final."""
+        self._repeated_until_s = max(self._repeated_until_s, self._sent_bytes / self.bytes_per_second)
+        self._forget_before(self._first_owed_byte())
+        self._origin_byte = self._sent_bytes = self._acked_bytes = self._first_byte
+        self._origin_s = self._origin_byte / self.bytes_per_second
+        self._answered_controls = self._sent_controls = self.seq = 0
+        self.resume_token = None
+        for channel, source in self._sources.items():
+            source.first_segment = source.next_segment
+            if channel is not None:
+                self._mute(channel, self._byte_at(source.end_s) - self._first_byte)
+
+    def _mute(self, channel: int, stop: int) -> None:
+        """Channels restart together, so one that is further on hears silence for what it has answered."""
+        frames = max(0, stop) // self._frame_bytes
+        for at, value in enumerate(self._silence, channel * len(self._silence)):
+            self._audio[at : frames * self._frame_bytes : self._frame_bytes] = bytes([value]) * frames
+
+    def _first_owed_byte(self) -> int:
+        return self._byte_at(max(self._settled_s, min(source.end_s for source in self._sources.values())))
+
+    def _byte_at(self, time: float) -> int:
+        frames = round(time * self.bytes_per_second / self._frame_bytes)
+        return min(frames, self._end_byte // self._frame_bytes) * self._frame_bytes
+
+    def _forget_before(self, byte: int) -> None:
+        if byte > self._first_byte:
+            del self._audio[: byte - self._first_byte]
+            self._first_byte = byte
+
+    def _time(self, time: float) -> float:
+        return round(self._origin_s + time, 3)
+
+    def _ack(self, ack: Ack) -> Ack | None:
+        self._acked_bytes = self._origin_byte + ack.bytes
+        self._settled_s = max(self._settled_s, self._time(ack.settled))
+        if self._frame_bytes:
+            whole_bytes = self._acked_bytes - self._acked_bytes % self._frame_bytes
+            self._forget_before(min(whole_bytes, self._first_owed_byte()))
+        else:
+            self._forget_before(self._acked_bytes)
+        if self._acked_bytes <= self._reported_bytes:
+            return None
+        self._reported_bytes = self._acked_bytes
+        return Ack(bytes=self._acked_bytes, settled=self._settled_s)
+
+    def _source(self, channel: int | None) -> _Source:
+        # A container says how many channels it has only after `ready`.
+        return self._sources.setdefault(channel, _Source())
+
+    def _mark(self, mark: SpeechStart | SpeechEnd) -> Event | None:
+        source = self._source(mark.channel)
+        segment, time = source.first_segment + mark.segment, self._time(mark.time)
+        if segment <= source.last_marked.get(mark.type, -1) and time <= self._repeated_until_s:
+            return None
+        source.last_marked[mark.type] = segment
+        return replace(mark, segment=segment, time=time)
+
+    def _partial(self, partial: Partial) -> Partial | None:
+        source = self._source(partial.channel)
+        segment = source.first_segment + partial.segment
+        # A new session hears the segment from its start, and has to catch up with what was called stable.
+        if not partial.stable.startswith(source.stable.get(segment, "")):
+            return None
+        source.stable[segment] = partial.stable
+        start = max(self._time(partial.start), source.end_s)
+        return replace(partial, segment=segment, start=start, end=self._time(partial.end))
+
+    def _answer(self, answer: Final | Error) -> Final | Error:
+        source = self._source(answer.channel)
+
+        def time(value: float | None) -> float:
+            # After a restart, a segment's lead-in may reach into the muted end of the one before.
+            return max(self._time(value or 0.0), source.end_s)
+
+        if isinstance(answer, Final):
+            words = tuple(replace(word, start=time(word.start), end=time(word.end)) for word in answer.words)
+            answer = replace(answer, words=words)
+        segment = source.first_segment + (answer.segment or 0)
+        answer = replace(answer, segment=segment, start=time(answer.start), end=time(answer.end))
+        source.stable.pop(segment, None)
+        source.next_segment = segment + 1
+        source.end_s = answer.end or 0.0
+        return answer

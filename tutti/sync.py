@@ -1,0 +1,110 @@
+"""The client for code without asyncio. Each call runs the async one on a thread of its own."""
+
+import asyncio
+import sys
+import threading
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Generator, Iterator
+from contextlib import AsyncExitStack, contextmanager
+from typing import Any, TypeVar
+
+from tutti import client, streaming
+from tutti.connection import DEFAULT_URL
+from tutti.errors import SessionError
+from tutti.events import Event, Final
+
+__all__ = ["Session", "connect", "stream", "transcribe"]
+
+T = TypeVar("T")
+
+
+class _Loop:
+    """An event loop that keeps the connection alive while the caller is busy elsewhere."""
+
+    def __init__(self) -> None:
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, name="tutti-client", daemon=True)
+        self._calls: set[asyncio.Task[Any]] = set()
+        self._thread.start()
+
+    def call(self, function: Callable[..., Awaitable[T]], *arguments: object) -> T:
+        async def run() -> T:
+            task = asyncio.ensure_future(function(*arguments))
+            self._calls.add(task)
+            task.add_done_callback(self._calls.discard)
+            return await task
+
+        if self._loop.is_closed():
+            raise SessionError("the session has ended; open another for more audio", "after_end")
+        return asyncio.run_coroutine_threadsafe(run(), self._loop).result()
+
+    def iterate(self, items: AsyncIterator[T]) -> Iterator[T]:
+        while (item := self.call(anext, items, None)) is not None:
+            yield item
+
+    def close(self, last: Callable[[], Awaitable[object]]) -> None:
+        async def finish() -> None:
+            # Ctrl-C leaves the interrupted call running.
+            for task in self._calls:
+                task.cancel()
+            await asyncio.gather(*self._calls, return_exceptions=True)
+            await last()
+            await self._loop.shutdown_asyncgens()
+
+        # A generator left open is closed as Python exits, when the thread no longer runs.
+        if sys.is_finalizing():
+            return
+        try:
+            asyncio.run_coroutine_threadsafe(finish(), self._loop).result()
+        finally:
+            self._loop.call_soon_threadsafe(self._loop.stop)
+            self._thread.join()
+            self._loop.close()
+
+
+class Session:
+    """`tutti.Session` with blocking methods. One thread may send while another iterates."""
+
+    def __init__(self, loop: _Loop, session: client.Session) -> None:
+        self.ready = session.ready
+        self._loop = loop
+        self._session = session
+
+    def send(self, audio: client.Chunk) -> None:
+        self._loop.call(self._session.send, audio)
+
+    def finalize(self) -> None:
+        self._loop.call(self._session.finalize)
+
+    def end(self) -> None:
+        self._loop.call(self._session.end)
+
+    def __iter__(self) -> Iterator[Event]:
+        return self._loop.iterate(self._session)
+
+
+@contextmanager
+def connect(url: str = DEFAULT_URL, **options: Any) -> Iterator[Session]:
+    """`tutti.connect`, to enter with `with`."""
+    session, stack, loop = client.connect(url, **options), AsyncExitStack(), _Loop()
+    try:
+        yield Session(loop, loop.call(stack.enter_async_context, session))
+    finally:
+        loop.close(stack.aclose)
+
+
+def stream(audio: streaming.Audio, url: str = DEFAULT_URL, **options: Any) -> Generator[Event]:
+    """`tutti.stream`, as a plain iterator."""
+    return _blocking(streaming.stream(audio, url, **options))
+
+
+def transcribe(audio: streaming.Audio, url: str = DEFAULT_URL, **options: Any) -> Generator[Final]:
+    """`tutti.transcribe`, as a plain iterator."""
+    return _blocking(streaming.transcribe(audio, url, **options))
+
+
+def _blocking(items: AsyncGenerator[T]) -> Generator[T]:
+    loop = _Loop()
+    try:
+        yield from loop.iterate(items)
+    finally:
+        loop.close(items.aclose)
