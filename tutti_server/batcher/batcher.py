@@ -31,7 +31,11 @@ class Batcher:
     """Lives on one event loop. Times are that loop's."""
 
     def __init__(
-        self, scheduler: Scheduler, workers: Sequence[Worker], report: Callable[[BatchReport], None], hang_s: float
+        self,
+        scheduler: Scheduler,
+        workers: Sequence[Worker],
+        report: Callable[[BatchReport], None],
+        hang_s: float,
     ) -> None:
         self.scheduler = scheduler
         self.workers = list(workers)
@@ -90,8 +94,7 @@ class Batcher:
             self._wake.cancel()
         self._wake = None
         if len(self.hung) == len(self.workers):
-            while batch := self.scheduler.next_batch(math.inf):
-                self._give_up(batch)
+            self._give_up(self.scheduler.take_all())
         while self._free and (batch := self.scheduler.next_batch(self._loop.time())):
             self.utilization()
             task = self._loop.create_task(self._run(self._free.popleft(), batch))
@@ -112,7 +115,9 @@ class Batcher:
                 self._deliver(self.scheduler.fail(batch, Failure(f"{type(error).__name__}: {error}")))
             else:
                 self._deliver(self.scheduler.finish(batch, call.result()))
-                self._measure(BatchReport(batch, self.workers.index(worker), started_at, self._loop.time() - started_at))
+                self._measure(
+                    BatchReport(batch, self.workers.index(worker), started_at, self._loop.time() - started_at)
+                )
         finally:
             call.cancel()
         self.utilization()
@@ -129,7 +134,9 @@ class Batcher:
         log.warning("worker came back", extra={"worker": self.workers.index(worker)})
 
     def _give_up(self, batch: Batch) -> None:
-        failure = Failure(f"a worker has not answered for {self._hang_s:g} s; restart the server", "worker_hung")
+        failure = Failure(
+            f"a worker has not answered for {self._hang_s:g} s; restart the server", "worker_hung"
+        )
         self._deliver(self.scheduler.fail(batch, failure, retry=False))
 
     def _measure(self, report: BatchReport) -> None:

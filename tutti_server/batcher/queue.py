@@ -51,7 +51,7 @@ class TurnQueue:
         self._lines.move_to_end(entry.request.source, last=False)
 
     def replace(self, entry: Entry) -> int:
-        """Make this its source's only entry, without losing the source's turn. Returns how many it displaced."""
+        """Make this its source's only entry, keeping the source's turn. Returns how many it displaced."""
         displaced = self._lines.get(entry.request.source, ())
         if displaced:
             entry.queued_at = displaced[0].queued_at

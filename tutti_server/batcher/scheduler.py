@@ -90,6 +90,13 @@ class Scheduler:
             self._bulk_due_at = now + bulk_s / BULK_SHARE
         return batch
 
+    def take_all(self) -> Batch:
+        """Everything that waits, for when no worker is left to run it."""
+        entries = []
+        while rank := self._best_rank():
+            entries.append(self.queues[rank].pop())
+        return Batch(entries, 0.0)
+
     def window_closes_at(self) -> float | None:
         waiting = [entry.queued_at for queue in self.queues.values() for entry in queue]
         return min(waiting) + self.policy.window_s if waiting else None

@@ -66,7 +66,9 @@ class ThreadWorker:
 
 def run_model(model: Model, rows: Sequence[Row]) -> list[Transcript]:
     if not all(np.isfinite(row.audio).all() for row in rows):
-        raise ValueError("the audio holds NaN or infinite samples; check the encoding that the client declares")
+        raise ValueError(
+            "the audio holds NaN or infinite samples; check the encoding that the client declares"
+        )
     transcripts = model.transcribe(rows)
     if len(transcripts) != len(rows):
         raise ValueError(f"the model returned {len(transcripts)} transcripts for {len(rows)} rows")

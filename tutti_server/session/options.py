@@ -56,7 +56,9 @@ def parse_options(query: Iterable[tuple[str, str]], model: ModelInfo) -> Options
     hints = []
     for name, value in query:
         if name not in Options.model_fields:
-            raise OptionError(f"unknown option {_shown(name)}; the options are {', '.join(Options.model_fields)}")
+            raise OptionError(
+                f"unknown option {_shown(name)}; the options are {', '.join(Options.model_fields)}"
+            )
         if name == "hint":
             hints.append(" ".join(value.split()))
         elif values.setdefault(name, value) != value:

@@ -11,7 +11,9 @@ _NOTHING = np.zeros(0, np.float32)
 class Resampler:
     def __init__(self, sample_rate: int) -> None:
         self._rate = sample_rate
-        self._stream = None if sample_rate == SAMPLE_RATE else soxr.ResampleStream(sample_rate, SAMPLE_RATE, 1)
+        self._stream = (
+            None if sample_rate == SAMPLE_RATE else soxr.ResampleStream(sample_rate, SAMPLE_RATE, 1)
+        )
         self._samples_in = 0
         self._samples_out = 0
 

@@ -20,6 +20,7 @@ BREATH = 280 * _MS
 #: A forced cut looks for a quiet stretch longer than the closure inside a "p" or a "t".
 QUIET_STRETCH = 120 * _MS
 _QUIET_STEP = 10 * _MS
+_RECENT = 3000 * _MS
 
 
 @dataclass(frozen=True)
@@ -97,6 +98,14 @@ class Segmenter:
             return [self._close(self.paused.end_sample, reason)]
         marks = self._keep_within_length(self.tape.end_sample)
         return [*marks, self._close(self.tape.end_sample, reason)] if self.open else marks
+
+    def cut_between_words(self, reason: str) -> list[Mark]:
+        """End the open segment at its quietest recent point, and leave the rest unused."""
+        if not self.open or self.paused:
+            return self.cut(reason)
+        first = max(self.open.start_sample, self._judged_sample - _RECENT)
+        recent = self.tape.view(first, self._judged_sample)
+        return [self._close(first + (_quietest(recent) if len(recent) >= QUIET_STRETCH else 0), reason)]
 
     def _on_speech(self) -> list[Mark]:
         now = self._judged_sample

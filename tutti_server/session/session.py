@@ -23,13 +23,19 @@ class Session:
     """`now` is seconds on any steady clock. It decides ranks, acks and stalls, and nothing else."""
 
     def __init__(
-        self, name: str, options: Options, model: ModelInfo, make_vad: Callable[[], Vad], *, bulk: bool = False
+        self,
+        name: str,
+        options: Options,
+        model: ModelInfo,
+        make_vad: Callable[[], Vad],
+        *,
+        bulk: bool = False,
     ) -> None:
         channels = range(options.channels) if options.split_channels else [None]
         sources = [Source(f"{name}/{each or 0}", each, options, model, make_vad()) for each in channels]
         self.sources = {source.name: source for source in sources}
         self.taken_bytes = 0
-        self._options = options
+        self.name, self.options = name, options
         self._always_bulk = bulk
         self._bytes_per_second = options.bytes_per_second
         self._decoder = PcmDecoder(options)
@@ -49,17 +55,17 @@ class Session:
         """Seconds of audio whose finals are with the batcher."""
         return sum(source.awaited_samples for source in self.sources.values()) / SAMPLE_RATE
 
-    def feed(self, data: bytes, now: float, *, caught_up: bool = True) -> list[Output]:
-        """Take audio. Without `caught_up`, more follows at once. Raises AudioError."""
+    def feed(self, data: bytes, now: float, waiting_bytes: int = 0) -> list[Output]:
+        """Take audio, behind which `waiting_bytes` more have arrived. Raises AudioError."""
         samples = self._decoder.decode(data)
         self.taken_bytes += len(data)
-        bulk = self._pace(len(data) / self._bytes_per_second, now, caught_up)
-        if not self._options.split_channels and self._options.channels > 1:
+        bulk = self._pace(len(data) / self._bytes_per_second, now, waiting_bytes / self._bytes_per_second)
+        if not self.options.split_channels and self.options.channels > 1:
             samples = samples.mean(axis=1, keepdims=True)
         outputs: list[Output] = []
         for channel, source in enumerate(self.sources.values()):
             source.bulk = bulk
-            outputs += source.push(samples[:, channel], caught_up=caught_up)
+            outputs += source.push(samples[:, channel], caught_up=not waiting_bytes)
         if self.taken_bytes - self._acked_bytes >= _ACK_EVERY_S * self._bytes_per_second:
             outputs += self._ack()
         return outputs
@@ -70,6 +76,12 @@ class Session:
     def end(self, last: Event | None = None) -> list[Output]:
         """No more audio. `last`, by default `done`, follows the remaining finals."""
         return self._cut("end", last or Done())
+
+    def hand_over(self, last: Event) -> list[Output]:
+        """End between two words, for a client that will send the rest elsewhere."""
+        return self._answer(
+            [output for source in self.sources.values() for output in source.hand_over()], last
+        )
 
     def tick(self, now: float) -> list[Output]:
         """Call often while the client is connected and has no audio waiting."""
@@ -88,7 +100,7 @@ class Session:
     def take(self, result: Result) -> list[Event]:
         return self.sources[result.request.source].take(result) + self._due_answers()
 
-    def _pace(self, audio_s: float, now: float, caught_up: bool) -> bool:
+    def _pace(self, audio_s: float, now: float, waiting_s: float) -> bool:
         """Note when the audio came, and say whether the session runs ahead of real time."""
         earned = (now - self._fed_at) * _CLOCK_TOLERANCE
         self._credit_s = max(0.0, min(BURST_S, self._credit_s + earned) - audio_s)
@@ -96,12 +108,17 @@ class Session:
         # A client that sends long messages is not late until the last one would have played out.
         self._burst_s = min(BURST_S, self._burst_s + audio_s)
         self._stall_at = now + self._burst_s + STALL_S
-        if caught_up:
+        if not waiting_s:
             self._burst_s = 0.0
-        return self._always_bulk or self._credit_s == 0
+        return self._always_bulk or self._credit_s == 0 or waiting_s > BURST_S
 
     def _cut(self, reason: str, answer: Event) -> list[Output]:
-        outputs = [output for source in self.sources.values() for output in source.cut(reason)]
+        return self._answer(
+            [output for source in self.sources.values() for output in source.cut(reason)], answer
+        )
+
+    def _answer(self, outputs: list[Output], answer: Event) -> list[Output]:
+        """`answer` is due once every segment closed so far has its final."""
         self._answers.append(([source.segments_closed for source in self.sources.values()], answer))
         return [*outputs, *self._ack(), *self._due_answers()]
 

@@ -65,7 +65,7 @@ class Source:
         return self._awaited[0].start_sample if self._awaited else self._segmenter.undecided_sample
 
     def push(self, audio: Audio, *, caught_up: bool) -> list[Output]:
-        """Take audio at the session's rate. Unless `caught_up`, more is waiting, and a partial would be stale."""
+        """Take audio at the session's rate. Unless `caught_up`, more waits, so a partial would be stale."""
         marks = self._segmenter.push(self._resampler.push(audio))
         outputs = self._follow(marks)
         if caught_up and not self.bulk and self._segmenter.open:
@@ -76,6 +76,9 @@ class Source:
         """End the open segment now, with every sample received."""
         marks = self._segmenter.push(self._resampler.flush())
         return self._follow(marks + self._segmenter.cut(reason))
+
+    def hand_over(self) -> list[Output]:
+        return self._follow(self._segmenter.cut_between_words("end"))
 
     def take(self, result: Result) -> list[Event]:
         """Take a result. Finals must come in order."""
@@ -133,7 +136,9 @@ class Source:
         return Row(audio, self._options.language, self._options.hint)
 
     def _remember(self, closed: Closed) -> None:
-        audio = self._segmenter.tape.view(max(closed.start_sample, closed.end_sample - CONTEXT), closed.end_sample)
+        audio = self._segmenter.tape.view(
+            max(closed.start_sample, closed.end_sample - CONTEXT), closed.end_sample
+        )
         if self._model.exact_times and np.isfinite(audio).all():
             self._context = np.concatenate([self._context, audio])[-CONTEXT:]
 

@@ -1,6 +1,6 @@
 """Turns the model's results into the text of partials and the words of finals."""
 
-from os.path import commonprefix
+from itertools import takewhile
 
 from tutti.events import Word
 from tutti_server.batcher.records import SAMPLE_RATE, Request, Transcript
@@ -110,6 +110,7 @@ class AgreedText:
         text = transcript.text
         if not text.startswith(self.stable):
             text = " ".join([self.stable, *text.split()[len(self.stable.split()) :]])
-        agreed = commonprefix([self.text, text]).rpartition(" ")[0]
+        pairs = zip(self.text.split(" ")[:-1], text.split(" ")[:-1], strict=False)
+        agreed = " ".join(word for word, _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
         self.stable = max(self.stable, agreed, key=len)
         self.text = text

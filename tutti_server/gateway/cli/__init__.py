@@ -1,5 +1,36 @@
 """The `tutti` command."""
 
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from tutti.errors import TuttiError
+from tutti_server.gateway.cli import serve
+
+app = typer.Typer(
+    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+)
+for command in (serve.serve,):
+    app.command()(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(version("tutti-asr"))
+        raise typer.Exit
+
+
+@app.callback()
+def tutti(
+    _: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Live speech recognition for many streams on one machine."""
+
 
 def main() -> None:
-    raise NotImplementedError
+    try:
+        app(prog_name="tutti")
+    except TuttiError as error:
+        sys.exit(f"tutti: {error}")

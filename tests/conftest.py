@@ -1,0 +1,65 @@
+import json
+import os
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.servers import ServerProcess
+from tutti.audio import read_audio
+from tutti_server.batcher.models import DEFAULT_MODEL, load_model
+
+
+@dataclass
+class Clip:
+    path: Path
+    text: str
+    #: The whole row of the manifest.
+    row: dict
+
+    @property
+    def pcm(self):
+        return read_audio(self.path).tobytes()
+
+    @property
+    def audio(self):
+        return read_audio(self.path).astype(np.float32) / 32768
+
+
+def read_clips(folder):
+    rows = map(json.loads, (folder / "manifest.jsonl").read_text().splitlines())
+    return [Clip(folder / row["audio_filepath"], row.get("text", ""), row) for row in rows]
+
+
+@pytest.fixture(scope="session")
+def samples():
+    """The project's own clips."""
+    return read_clips(Path(str(files("tutti.samples"))))
+
+
+@pytest.fixture(scope="session")
+def hello(samples):
+    return next(clip for clip in samples if clip.path.name == "hello.wav")
+
+
+@pytest.fixture(scope="session")
+def speech():
+    """`speech("read-clean")` lists the clips of that set of real recordings."""
+    if not (folder := os.environ.get("TUTTI_TEST_SPEECH")):
+        pytest.skip("set TUTTI_TEST_SPEECH to a folder of real recordings")
+    return lambda name: read_clips(Path(folder).absolute() / name)
+
+
+@pytest.fixture(scope="session")
+def model():
+    """The default model, with its real weights."""
+    return load_model(DEFAULT_MODEL, "cpu")
+
+
+@pytest.fixture(scope="session")
+def server():
+    """One real `tutti serve` for the whole run."""
+    with ServerProcess("--max-sessions", "64") as process:
+        yield process

@@ -1,0 +1,91 @@
+"""Servers for tests: in this process over any model, or as a process of their own."""
+
+import asyncio
+import subprocess
+import sys
+import tempfile
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx
+
+from tests.fakes import ToneModel, engine_over
+from tutti_server.gateway.runner import running
+from tutti_server.gateway.service import Service
+from tutti_server.gateway.settings import Settings
+
+ROOT = Path(__file__).parent.parent
+TUTTI = [str(Path(sys.executable).with_name("tutti"))]
+
+
+@dataclass
+class Address:
+    http: str
+
+    @property
+    def url(self):
+        return self.http.replace("http", "ws", 1)
+
+    @property
+    def port(self):
+        return int(self.http.rpartition(":")[2])
+
+    async def request(self, method, path, **more):
+        async with httpx.AsyncClient(trust_env=False, verify=False, timeout=120) as client:
+            return await client.request(method, self.http + path, **more)
+
+    async def get(self, path, **more):
+        return await self.request("GET", path, **more)
+
+    async def status(self):
+        return (await self.get("/v1/status")).json()
+
+
+@dataclass
+class LocalServer(Address):
+    service: Service
+    model: object
+
+
+@asynccontextmanager
+async def local_server(model=None, **settings):
+    """A server on the test's own loop; by default over tones. With the real model, pass vad="silero"."""
+    model = model or ToneModel()
+    service = Service(
+        Settings(**{"port": 0, "vad": "loudness", "max_sessions": 500} | settings), engine_over(model)
+    )
+    async with running(service) as url:
+        yield LocalServer(url, service, model)
+
+
+class ServerProcess(Address):
+    """`tutti serve FLAGS`, or with `fake` the tone model; ready once made. A context manager."""
+
+    def __init__(self, *flags, port=0, fake=False, env=None):
+        command = [sys.executable, "-m", "tests.fakes"] if fake else [*TUTTI, "serve", *flags, "--port"]
+        self._log = tempfile.NamedTemporaryFile("a")  # noqa: SIM115
+        self.process = subprocess.Popen(
+            [*command, str(port)], stdout=subprocess.PIPE, stderr=self._log, text=True, cwd=ROOT, env=env
+        )
+        line = self.process.stdout.readline()
+        assert line.startswith("Tutti is ready"), self.log()
+        self.http = line.split()[-1]
+
+    def log(self):
+        return Path(self._log.name).read_text()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.wait()
+        self.process.stdout.close()
+        self._log.close()
+
+
+async def until(condition, timeout_s=60):
+    async with asyncio.timeout(timeout_s):
+        while not condition():
+            await asyncio.sleep(0.01)

@@ -1,0 +1,124 @@
+"""The ASGI app: every route, behind the guard."""
+
+import math
+import time
+from importlib.metadata import version
+from importlib.resources import files
+from pathlib import Path
+from typing import Annotated, Any
+
+import prometheus_client as prometheus
+from fastapi import APIRouter, FastAPI, Query, Request
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
+from starlette.responses import FileResponse, JSONResponse, Response
+
+from tutti_server.gateway.dialects import native
+from tutti_server.gateway.guard import Guard
+from tutti_server.gateway.keys import MAX_TOKEN_S, Keys
+from tutti_server.gateway.refusal import Refusal
+from tutti_server.gateway.service import Service
+from tutti_server.gateway.status import StatusCollector, status_of
+
+_WEB = Path(__file__).with_name("web")
+# Stated here, because some systems' own tables call JavaScript plain text, which browsers then refuse.
+_MEDIA_TYPES = {".js": "text/javascript", ".css": "text/css"}
+_PAGE_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'self'; media-src 'self' blob:; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-cache",
+}
+
+router = APIRouter()
+
+
+def create_app(service: Service) -> FastAPI:
+    # The interactive docs pages load their scripts from a CDN, so only the description itself is served.
+    app = FastAPI(title="Tutti", version=version("tutti-asr"), docs_url=None, redoc_url=None)
+    app.state.service, app.state.keys = service, Keys(service.settings.api_key)
+    service.stats.registry.register(StatusCollector(service))
+    prometheus.ProcessCollector(registry=service.stats.registry)
+    for each in (router, native.router):
+        app.include_router(each)
+    app.add_exception_handler(RequestValidationError, _bad_request)
+    app.add_exception_handler(HTTPException, _no_such_route)
+    origins = service.settings.allow_origin
+    app.add_middleware(Guard, keys=app.state.keys, origins=origins, stats=service.stats)
+    if origins:
+        app.add_middleware(CORSMiddleware, allow_origins=origins, allow_methods=["*"], allow_headers=["*"])
+    return app
+
+
+async def _bad_request(request: Request, error: Any) -> Response:
+    first = error.errors()[0]
+    raise Refusal(
+        400, "bad_option", f"{first['loc'][-1]} is not valid: {first['msg'].replace('Input', 'it', 1)}"
+    )
+
+
+async def _no_such_route(request: Request, error: Any) -> Response:
+    if error.status_code in (404, 405):
+        message = "no such route or method; /openapi.json lists them, and /v1/stream is a WebSocket"
+        raise Refusal(error.status_code, "not_found", message)
+    raise Refusal(error.status_code, "bad_request", error.detail)
+
+
+@router.get("/", include_in_schema=False)
+async def page() -> Response:
+    return await static("index.html")
+
+
+@router.get("/static/{name}", include_in_schema=False)
+async def static(name: str) -> Response:
+    paths = {path.name: path for path in _WEB.iterdir()}
+    paths["sample.wav"] = Path(str(files("tutti.samples") / "hello.wav"))
+    if name not in paths:
+        raise HTTPException(404)
+    return FileResponse(paths[name], headers=_PAGE_HEADERS, media_type=_MEDIA_TYPES.get(paths[name].suffix))
+
+
+@router.get("/healthz")
+async def health(request: Request) -> Response:
+    """200 while alive; 503 while a worker hangs."""
+    service: Service = request.app.state.service
+    return JSONResponse({"state": service.state}, 503 if service.batcher and service.batcher.hung else 200)
+
+
+@router.get("/readyz")
+async def readiness(request: Request) -> Response:
+    """200 once warm; 503 while warming, draining or unhealthy."""
+    service: Service = request.app.state.service
+    ready = service.state == "ready"
+    full = ready and len(service.holding_slots()) >= service.session_limit
+    return JSONResponse({"state": service.state, "full": full}, 200 if ready else 503)
+
+
+@router.get("/v1/status")
+async def status(request: Request) -> Response:
+    """Sessions, queue and batches."""
+    return JSONResponse(status_of(request.app.state.service))
+
+
+@router.get("/metrics")
+async def metrics(request: Request) -> Response:
+    """Prometheus metrics."""
+    text = prometheus.generate_latest(request.app.state.service.stats.registry)
+    return Response(text, media_type="text/plain; version=0.0.4")
+
+
+@router.post("/v1/tokens")
+async def make_token(request: Request, ttl_s: Annotated[int, Query(ge=1, le=MAX_TOKEN_S)] = 60) -> Response:
+    """A short-lived token that stands in for the caller's key."""
+    keys, caller = request.app.state.keys, request.state.caller
+    if not keys:
+        raise Refusal(
+            400, "no_keys", "this server has no keys, so it needs no token; start it with --api-key"
+        )
+    if caller.by_token:
+        raise Refusal(403, "forbidden", "a token cannot make tokens; use the key")
+    token = keys.token(caller.owner, math.ceil(time.time()) + ttl_s)
+    return JSONResponse({"token": token, "expires_in_s": ttl_s}, headers={"Cache-Control": "no-store"})

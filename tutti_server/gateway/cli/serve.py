@@ -1,0 +1,106 @@
+"""`tutti serve`."""
+
+import re
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from tutti_server.gateway.settings import Settings, StartError
+
+_DEFAULT = Settings()
+
+
+class VadName(StrEnum):
+    SILERO = "silero"
+    WEBRTC = "webrtc"
+
+
+def _flag(name: str, meaning: str, **more: Any) -> Any:
+    return typer.Option(f"--{name}", envvar="TUTTI_" + name.upper().replace("-", "_"), help=meaning, **more)
+
+
+def serve(
+    host: Annotated[str, _flag("host", "The address to listen on.")] = _DEFAULT.host,
+    port: Annotated[int, _flag("port", "0 takes a free port.", min=0, max=65535)] = _DEFAULT.port,
+    model: Annotated[str, _flag("model", "A Hugging Face id, or a folder.")] = _DEFAULT.model,
+    device: Annotated[str, _flag("device", "auto, cpu, cuda, or several: cuda:0,cuda:1.")] = _DEFAULT.device,
+    workers: Annotated[int, _flag("workers", "Batches that run at once on each device.", min=1, max=256)] = 1,
+    vad: Annotated[VadName, _flag("vad", "webrtc is cheaper, but takes noise for speech.")] = VadName.SILERO,
+    max_sessions: Annotated[
+        int | None, _flag("max-sessions", "By default, what the model's measured speed allows.", min=1)
+    ] = None,
+    max_sessions_per_key: Annotated[
+        int | None, _flag("max-sessions-per-key", "A cap for each key.", min=1)
+    ] = None,
+    api_key: Annotated[list[str] | None, _flag("api-key", "Repeat it, or join keys with commas.")] = None,
+    allow_origin: Annotated[
+        list[str] | None, _flag("allow-origin", "A site whose pages may use the server; repeatable.")
+    ] = None,
+    tls_cert: Annotated[Path | None, _flag("tls-cert", "A PEM certificate chain.", exists=True)] = None,
+    tls_key: Annotated[Path | None, _flag("tls-key", "Its PEM private key.", exists=True)] = None,
+    batch_ms: Annotated[
+        int | None, _flag("batch-ms", "The longest a batch should take; by default, measured.", min=1)
+    ] = None,
+    batch_rows: Annotated[
+        int, _flag("batch-rows", "The most requests in a batch.", min=1)
+    ] = _DEFAULT.batch_rows,
+    batch_window_ms: Annotated[
+        int, _flag("batch-window-ms", "How long a free worker waits for a fuller batch.", min=0, max=10_000)
+    ] = _DEFAULT.batch_window_ms,
+    drain_s: Annotated[
+        float, _flag("drain-s", "After SIGTERM, how long a speaker has to reach a pause.", min=0)
+    ] = _DEFAULT.drain_s,
+) -> None:
+    """Run the server."""
+    settings = Settings(
+        host=host,
+        port=port,
+        model=model,
+        device=device,
+        workers=workers,
+        vad=vad,
+        max_sessions=max_sessions,
+        max_sessions_per_key=max_sessions_per_key,
+        api_key=_keys(api_key or []),
+        allow_origin=_origins(allow_origin or []),
+        tls_cert=tls_cert,
+        tls_key=tls_key,
+        batch_ms=batch_ms,
+        batch_rows=batch_rows,
+        batch_window_ms=batch_window_ms,
+        drain_s=drain_s,
+    )
+    if max_sessions_per_key and not settings.api_key:
+        raise StartError("--max-sessions-per-key needs --api-key; without keys, use --max-sessions")
+    try:
+        from tutti_server.gateway import logs, runner
+    except ModuleNotFoundError as error:
+        raise StartError(
+            f'the server is not installed (no {error.name}); run: pip install ".[server]"'
+        ) from None
+    logs.configure_logs()
+    runner.serve(settings, lambda url: print(f"Tutti is ready at {url}", flush=True))
+
+
+def _split(values: list[str]) -> tuple[str, ...]:
+    return tuple(part for value in values for part in re.split(r"[,\s]+", value) if part)
+
+
+def _keys(values: list[str]) -> tuple[str, ...]:
+    # An unset shell variable must not quietly leave the server open.
+    if not all(_split([value]) for value in values):
+        raise StartError("an --api-key is empty; give a key, or leave the flag out")
+    keys = _split(values)
+    if not all(key.isascii() and key.isprintable() for key in keys):
+        raise StartError("an --api-key holds a character that a header cannot carry; use ASCII")
+    return keys
+
+
+def _origins(values: list[str]) -> tuple[str, ...]:
+    origins = tuple(origin.lower().rstrip("/") for origin in _split(values))
+    for origin in origins:
+        if not re.fullmatch(r"[a-z][a-z0-9+.-]*://[^/*]+", origin):
+            raise StartError(f"--allow-origin {origin!r} is not an origin; write it as https://example.com")
+    return origins

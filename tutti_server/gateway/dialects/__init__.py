@@ -1,0 +1,1 @@
+"""Wire protocols, each translated to and from the one session."""

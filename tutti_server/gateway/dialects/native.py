@@ -1,0 +1,107 @@
+"""Tutti's own protocol, at /v1/stream."""
+
+import json
+import logging
+import re
+
+from fastapi import APIRouter, WebSocket
+
+from tutti.events import Error, Ready, to_wire
+from tutti_server.gateway.conversation import Message, converse, turn_away
+from tutti_server.gateway.inbox import Control
+from tutti_server.gateway.outbox import Letter
+from tutti_server.gateway.service import Service
+from tutti_server.gateway.stream import Stream
+from tutti_server.session.options import OptionError, parse_options
+
+log = logging.getLogger(__name__)
+
+router = APIRouter()
+
+
+class ResumeError(Exception):
+    pass
+
+
+@router.websocket("/v1/stream")
+async def stream_route(socket: WebSocket) -> None:
+    service: Service = socket.app.state.service
+    try:
+        stream = _resume(socket, service) if "resume" in socket.query_params else _open(socket, service)
+    except (OptionError, ResumeError) as error:
+        code = "bad_option" if isinstance(error, OptionError) else "resume_failed"
+        service.stats.count_error(code)
+        await turn_away(socket, to_wire(Error(code=code, message=str(error), fatal=True)))
+    else:
+        await converse(socket, service, stream, Native(stream, service.model.name))
+
+
+def _open(socket: WebSocket, service: Service) -> Stream:
+    service.check_ready()
+    options = parse_options(socket.query_params.multi_items(), service.model)
+    return service.open(options, socket.state.caller.owner)
+
+
+def _resume(socket: WebSocket, service: Service) -> Stream:
+    query = socket.query_params
+    if set(query) != {"resume", "seq"} or not re.fullmatch("[0-9]{1,12}", query["seq"]):
+        raise OptionError("resume goes with seq, the number of the last event seen, and with no other option")
+    stream, seq = service.find(query["resume"]), int(query["seq"])
+    if not stream or not stream.outbox.can_rewind(seq):
+        if stream:
+            service.leave(stream)
+        raise ResumeError("this session cannot be resumed; open a new one from the end of the last final")
+    stream.outbox.rewind(seq)
+    log.info("session resumed", extra={"session": stream.name})
+    return stream
+
+
+def parse_control(text: str, most_chars: int) -> Control:
+    """Raises ValueError, with words for the client."""
+    wanted = 'send {"type":"finalize"} or {"type":"end"} as text, and audio as binary'
+    if len(text) > most_chars:
+        raise ValueError(f"a text message is longer than {most_chars} characters; {wanted}")
+    try:
+        message = json.loads(text)
+    except (ValueError, RecursionError):
+        raise ValueError(f"a text message is not JSON; {wanted}") from None
+    kind = message.get("type") if isinstance(message, dict) else None
+    if not isinstance(kind, str):
+        raise ValueError(f"a text message has no type; {wanted}")
+    if kind not in tuple(Control):
+        raise ValueError(f"unknown message type {kind[:40]!r}; {wanted}")
+    return Control(kind)
+
+
+class Native:
+    def __init__(self, stream: Stream, model: str) -> None:
+        self._stream, self._model = stream, model
+
+    def greeting(self) -> list[Message]:
+        stream = self._stream
+        options = stream.options.model_dump(exclude={"resumable"})
+        ready = to_wire(
+            Ready(session=stream.name, model=self._model, window_bytes=stream.window_bytes, **options)
+        )
+        ready["resumable"] = stream.options.resumable
+        if stream.resume_token:
+            ready["resume_token"], ready["resume_s"] = stream.resume_token, stream.limits.resume_s
+            ready["received_bytes"], ready["received_controls"] = (
+                stream.received_bytes,
+                stream.received_controls,
+            )
+        return [ready]
+
+    def take_text(self, text: str) -> None:
+        try:
+            control = parse_control(text, self._stream.limits.control_chars)
+        except ValueError as error:
+            self._stream.reject("bad_message", str(error))
+        else:
+            self._stream.control(control)
+
+    def render(self, letter: Letter) -> list[Message]:
+        message = to_wire(letter.event)
+        if letter.seq and self._stream.resume_token:
+            message["seq"] = letter.seq
+        return [message]

@@ -1,0 +1,105 @@
+"""Decides who may use a route. A route is guarded unless it is named here."""
+
+import ipaddress
+import logging
+import time
+from collections.abc import Iterator
+
+from starlette.requests import HTTPConnection
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from tutti_server.gateway.keys import Caller, Keys
+from tutti_server.gateway.refusal import Refusal
+from tutti_server.gateway.stats import Stats
+
+log = logging.getLogger(__name__)
+
+#: No one on the internet can own a name that ends in one of these.
+_PRIVATE_SUFFIXES = (".localhost", ".local", ".internal", ".svc")
+
+
+class Guard:
+    """Puts the `Caller` in the connection's state, and answers for any route that raises Refusal."""
+
+    def __init__(self, app: ASGIApp, keys: Keys, origins: tuple[str, ...], stats: Stats) -> None:
+        self._app, self._keys, self._stats = app, keys, stats
+        self._origins = {origin.lower().rstrip("/") for origin in origins}
+        self._hosts = {_host_name(origin.partition("://")[2]) for origin in self._origins}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            await self._app(scope, receive, send)
+            return
+        connection = HTTPConnection(scope)
+        try:
+            if not _is_public(connection):
+                connection.state.caller = (
+                    self._identify(connection) if self._keys else self._trust(connection)
+                )
+            await self._app(scope, receive, send)
+        except Refusal as refusal:
+            self._stats.refusals[refusal.code] += 1
+            log.info("refused", extra={"code": refusal.code})
+            await refusal.response()(scope, receive, send)
+
+    def _identify(self, connection: HTTPConnection) -> Caller:
+        secret = next(_secrets(connection), None)
+        if secret is None:
+            raise Refusal(
+                401, "unauthorized", "this server needs an API key; send `Authorization: Bearer KEY`"
+            )
+        if caller := self._keys.identify(secret, time.time()):
+            return caller
+        raise Refusal(401, "unauthorized", "the API key is wrong, or the token has expired")
+
+    def _trust(self, connection: HTTPConnection) -> Caller:
+        """With no keys, only a foreign web page can be told apart: by its Origin, or its rebound name."""
+        host = connection.headers.get("host", "").lower()
+        origin = connection.headers.get("origin", "").lower()
+        if not _is_private(_host_name(host)) and _host_name(host) not in self._hosts:
+            way_out = "start it with --api-key, or with --allow-origin for that name"
+            raise Refusal(
+                403, "forbidden", f"a server without keys does not answer to a public name; {way_out}"
+            )
+        if origin and origin.partition("://")[2] != host and origin not in self._origins:
+            way_out = "start it with --api-key, or with --allow-origin for that page"
+            raise Refusal(
+                403, "forbidden", f"a server without keys does not serve other sites' pages; {way_out}"
+            )
+        return Caller("")
+
+
+def subprotocol_of(connection: HTTPConnection) -> str | None:
+    """The subprotocol to accept: a browser that offers some drops the connection unless one is."""
+    return next(
+        (name for name in connection.scope.get("subprotocols", ()) if name in ("bearer", "token")), None
+    )
+
+
+def _secrets(connection: HTTPConnection) -> Iterator[str]:
+    scheme, _, secret = connection.headers.get("authorization", "").partition(" ")
+    if scheme.lower() in ("bearer", "token"):
+        yield secret.strip()
+    if name := subprotocol_of(connection):
+        offered = connection.scope["subprotocols"]
+        yield from offered[offered.index(name) + 1 :]
+
+
+def _is_public(connection: HTTPConnection) -> bool:
+    path = connection.scope["path"].removeprefix(connection.scope.get("root_path", ""))
+    if connection.scope["type"] == "websocket":
+        # A resume token is its own proof, and outlives the short-lived token that opened the session.
+        return path == "/v1/stream" and "resume" in connection.query_params
+    return path in ("/", "/healthz", "/readyz") or path.startswith("/static/")
+
+
+def _host_name(host: str) -> str:
+    return host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
+
+
+def _is_private(name: str) -> bool:
+    try:
+        ipaddress.ip_address(name)
+    except ValueError:
+        return "." not in name or name.endswith(_PRIVATE_SUFFIXES)
+    return True

@@ -1,0 +1,91 @@
+"""The listening socket, and the HTTP server over it."""
+
+import asyncio
+import errno
+import ipaddress
+import logging
+import socket
+import ssl
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+
+import uvicorn
+from starlette.types import ASGIApp
+
+from tutti_server.gateway.settings import Settings, StartError
+
+log = logging.getLogger(__name__)
+
+_BACKLOG = 2048
+_GOODBYE_S = 5
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        # uvicorn would close every socket on SIGTERM, before its finals are out.
+        yield
+
+
+@asynccontextmanager
+async def listen(app: ASGIApp, settings: Settings) -> AsyncIterator[str]:
+    """Serve `app` while the block runs, and give its URL. Raises StartError."""
+    server = _Server(_config(app, settings))
+    with bind(settings.host, settings.port) as sock:
+        if hasattr(socket, "TCP_USER_TIMEOUT"):
+            # Otherwise a peer that never reads keeps a closed connection's buffer and descriptor for ever.
+            sock.setsockopt(
+                socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, round(2000 * settings.limits.unread_s)
+            )
+        host, port = sock.getsockname()[:2]
+        if not settings.api_key and not ipaddress.ip_address(host).is_loopback:
+            log.warning("listening beyond loopback with no --api-key: anyone who reaches the port can use it")
+        serving = asyncio.create_task(server.serve([sock]))
+        try:
+            yield f"{'https' if settings.tls_cert else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
+        finally:
+            server.should_exit = True
+            await serving
+
+
+def bind(host: str, port: int) -> socket.socket:
+    """Raises StartError."""
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        sock = socket.create_server((host, port), family=family, backlog=_BACKLOG)
+    except (OSError, UnicodeError, TypeError) as error:
+        if getattr(error, "errno", None) == errno.EADDRINUSE:
+            raise StartError(
+                f"port {port} is in use; stop the program that holds it, or choose another"
+            ) from None
+        raise StartError(
+            f"cannot listen on {host!r}, port {port}: {error}; check --host and --port"
+        ) from None
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return sock
+
+
+def _config(app: ASGIApp, settings: Settings) -> uvicorn.Config:
+    if settings.tls_key and not settings.tls_cert:
+        raise StartError("--tls-key needs --tls-cert")
+    config = uvicorn.Config(
+        app,
+        ws="websockets-sansio",
+        ws_max_size=settings.limits.message_bytes,
+        # Audio hardly deflates, and the attempt costs more than VAD.
+        ws_per_message_deflate=False,
+        backlog=_BACKLOG,
+        lifespan="off",
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        timeout_graceful_shutdown=_GOODBYE_S,
+        ssl_certfile=settings.tls_cert,
+        ssl_keyfile=settings.tls_key,
+    )
+    try:
+        config.load()
+    except (ssl.SSLError, OSError) as error:
+        way_out = "give --tls-cert and --tls-key a PEM certificate and its key"
+        raise StartError(f"cannot use the TLS files ({error}); {way_out}") from None
+    return config

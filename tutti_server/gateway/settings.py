@@ -1,0 +1,54 @@
+"""What an operator can set, and the limits that every server keeps."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tutti.errors import TuttiError
+from tutti_server.batcher.models import DEFAULT_MODEL
+
+
+class StartError(TuttiError):
+    """The server cannot start. The message names the cause and the way out."""
+
+
+@dataclass(frozen=True)
+class Limits:
+    """docs/operations.md says what happens past each."""
+
+    message_bytes: int = 16 * 2**20
+    control_chars: int = 4096
+    control_burst: int = 1000
+    controls_per_s: int = 50
+    controls_waiting: int = 1000
+    audio_waiting_bytes: int = 2**30
+    audio_queued_s: float = 60
+    events_unread: int = 1000
+    unread_s: float = 30
+    idle_s: float = 300
+    resume_s: float = 30
+    resume_events: int = 512
+    hang_s: float = 60
+
+
+@dataclass(frozen=True)
+class Settings:
+    host: str = "127.0.0.1"
+    port: int = 8000
+    model: str = DEFAULT_MODEL
+    #: One device, or several joined by commas.
+    device: str = "auto"
+    #: For each device.
+    workers: int = 1
+    vad: str = "silero"
+    #: None follows the measured capacity.
+    max_sessions: int | None = None
+    max_sessions_per_key: int | None = None
+    api_key: tuple[str, ...] = field(default=(), repr=False)
+    allow_origin: tuple[str, ...] = ()
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+    batch_ms: int | None = None
+    batch_rows: int = 256
+    batch_window_ms: int = 0
+    drain_s: float = 20
+    limits: Limits = Limits()

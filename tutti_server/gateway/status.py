@@ -1,0 +1,114 @@
+"""The server's state as /v1/status gives it, and the same figures as Prometheus metrics."""
+
+import asyncio
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from tutti_server.batcher.queue import Rank, TurnQueue
+from tutti_server.gateway.service import Service
+from tutti_server.session.options import MAX_HINT_CHARS, MAX_HINTS
+
+
+def status_of(service: Service) -> dict[str, Any]:
+    now, stats, batcher = asyncio.get_running_loop().time(), service.stats, service.batcher
+    streams, limit = service.holding_slots(), service.session_limit
+    attached = sum(stream.attached for stream in streams)
+    queues = batcher.scheduler.queues if batcher else dict.fromkeys(Rank, TurnQueue())
+    return {
+        "state": service.state,
+        "model": service.model.name,
+        "device": service.model.device,
+        "uptime_s": round(now - stats.started_at, 3),
+        "load": round(len(streams) / limit, 3) if limit else 0.0,
+        "sessions": {
+            "active": attached,
+            "detached": len(streams) - attached,
+            "limit": limit,
+            "total": stats.sessions,
+        },
+        "workers": {
+            "count": len(batcher.workers) if batcher else 0,
+            "busy": batcher.busy if batcher else 0,
+            "hung": len(batcher.hung) if batcher else 0,
+            "utilization": round(batcher.utilization(), 3) if batcher else 0.0,
+        },
+        "queue": {rank: _queue(queue, now) for rank, queue in queues.items()},
+        "batches": stats.batches(),
+        "finals": {"total": stats.finals, "delay_p50_s": stats.delay_s(50), "delay_p95_s": stats.delay_s(95)},
+        "partials": {
+            "sent": stats.partials_sent,
+            "skipped": stats.partials_unsent + (batcher.scheduler.skipped_partials if batcher else 0),
+        },
+        "refusals": dict(stats.refusals),
+        "errors": dict(stats.errors),
+        "limits": asdict(service.settings.limits)
+        | {
+            "sessions": limit,
+            "sessions_per_key": service.settings.max_sessions_per_key,
+            "hints": MAX_HINTS,
+            "hint_chars": MAX_HINT_CHARS,
+        },
+    }
+
+
+def _queue(queue: TurnQueue, now: float) -> dict[str, float]:
+    entries = list(queue)
+    return {
+        "length": len(entries),
+        "audio_s": round(sum(entry.request.row.seconds for entry in entries), 3),
+        "oldest_s": round(max((now - entry.queued_at for entry in entries), default=0.0), 3),
+    }
+
+
+class StatusCollector(Collector):
+    """Every label's values are fixed in the code, so their number is bounded."""
+
+    def __init__(self, service: Service) -> None:
+        self._service = service
+
+    def collect(self) -> Iterator[Metric]:
+        status = status_of(self._service)
+        sessions, workers, partials = status["sessions"], status["workers"], status["partials"]
+        gauge, counter = GaugeMetricFamily, CounterMetricFamily
+        yield gauge("tutti_ready", "1 while new sessions are welcome", status["state"] == "ready")
+        yield gauge("tutti_load", "Sessions over the session limit; 1 is full", status["load"])
+        yield gauge("tutti_session_limit", "The most sessions admitted", sessions["limit"])
+        yield gauge(
+            "tutti_worker_utilization", "The share of the workers' time in use", workers["utilization"]
+        )
+        yield counter("tutti_sessions_opened", "Sessions admitted", sessions["total"])
+        yield counter("tutti_audio_seconds", "Audio taken by closed sessions", self._service.stats.audio_s)
+        yield _by(
+            gauge, "sessions", "Open sessions", "state", {k: sessions[k] for k in ("active", "detached")}
+        )
+        idle = workers["count"] - workers["busy"]
+        states = {"idle": idle, "busy": workers["busy"] - workers["hung"], "hung": workers["hung"]}
+        yield _by(gauge, "workers", "Workers", "state", states)
+        for name, field, meaning in (
+            ("queue_length", "length", "Requests waiting"),
+            ("queue_audio_seconds", "audio_s", "Audio waiting"),
+            ("queue_oldest_seconds", "oldest_s", "The age of the oldest waiting request"),
+        ):
+            yield _by(
+                gauge, name, meaning, "rank", {rank: each[field] for rank, each in status["queue"].items()}
+            )
+        yield _by(counter, "partials", "Partials", "outcome", partials)
+        yield _by(counter, "refusals", "Requests turned down", "code", status["refusals"])
+        yield _by(counter, "errors", "Error events", "code", status["errors"])
+
+
+def _by(
+    family: type[GaugeMetricFamily | CounterMetricFamily],
+    name: str,
+    meaning: str,
+    label: str,
+    values: dict[str, Any],
+) -> Metric:
+    metric = family(f"tutti_{name}", meaning, labels=[label])
+    for key, value in values.items():
+        metric.add_metric([str(key)], value)
+    return metric
