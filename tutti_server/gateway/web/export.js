@@ -11,7 +11,7 @@ export const EXPORTS = {
 };
 
 // SRT has no escapes, so what a player would take for a tag or a time line gets a look-alike.
-const inertInSrt = (text) => text.replaceAll("<", "‹").replaceAll(">", "›").replaceAll("{\\", "{ \\");
+const inertInSrt = (text) => text.replace(/[<>{}]/g, (mark) => ({ "<": "‹", ">": "›", "{": "(", "}": ")" })[mark]);
 const inertInVtt = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
 
 /** Each final, cut between words into pieces short enough to read. */

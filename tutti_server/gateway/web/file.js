@@ -8,7 +8,7 @@ const MAX_MINUTES = 30;
 const WAY_OUT = "The command “tutti replay” takes any length and more formats.";
 
 export const DECODED_RATE = 16_000;
-export const FILE_LIMITS = `Audio or video, up to ${MAX_MINUTES} minutes and ${MAX_MEGABYTES} MB.`;
+export const FILE_LIMITS = `Files of up to ${MAX_MINUTES} minutes and ${MAX_MEGABYTES} MB.`;
 
 export async function openFile(file) {
   const refusal = (cause) => new Error(`“${file.name}” ${cause}. ${WAY_OUT}`);

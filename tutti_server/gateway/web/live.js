@@ -50,7 +50,11 @@ function draw() {
     series("median delay", "final", ({ finals }) => finals.delay_p50_s),
   ];
   drawChart(byId("delay-chart"), delays, inSeconds);
-  drawChart(byId("load-chart"), [series("load", "final", ({ load }) => load)], { spanS: HISTORY_S, label: percent });
+  const loads = [
+    series("workers busy", "partial", ({ workers }) => workers.utilization),
+    series("sessions of the limit", "final", ({ load }) => load),
+  ];
+  drawChart(byId("load-chart"), loads, { spanS: HISTORY_S, label: percent });
   byId("batches").replaceChildren(...status.batches.recent.slice(-TABLE_BATCHES).reverse().map(tableRow));
 }
 

@@ -130,15 +130,14 @@ export class Stream {
     const fresh = !this.#session;
     if (fresh) {
       const origin = this.#sampleAt(this.#settledS);
-      this.#session = { origin, originS: origin / this.#settings.sampleRate, firstSegment: this.#nextSegment, seq: 0 };
+      const originS = origin / this.#settings.sampleRate;
+      this.#session = { origin, originS, firstSegment: this.#nextSegment, acked: origin, seq: 0 };
       this.#speechEndsMs.clear();
     }
-    const received = this.#session.origin + ready.received_bytes / SAMPLE_BYTES;
     Object.assign(this.#session, {
       token: ready.resume_token,
       window: Math.floor(ready.window_bytes / SAMPLE_BYTES),
-      sent: received,
-      acked: received,
+      sent: this.#session.origin + ready.received_bytes / SAMPLE_BYTES,
       endSent: ready.received_controls > 0,
       refusals: 0,
     });

@@ -154,7 +154,12 @@ function acceptDrops() {
 
 export function startTranscribeView() {
   byId("file-limit").textContent = FILE_LIMITS;
-  record.addEventListener("click", () => (interrupt ? interrupt() : run(openMicrophone, "Waiting for the microphone…")));
+  record.addEventListener("click", ({ detail: clicks }) => {
+    // The second half of a double click on Stop would land on Cancel, and lose the last words.
+    if (clicks > 1) return;
+    if (interrupt) interrupt();
+    else run(openMicrophone, "Waiting for the microphone…");
+  });
   byId("sample").addEventListener("click", () => run(openSample, "Loading the sample…"));
   byId("choose").addEventListener("click", () => interrupt || picker.click());
   picker.addEventListener("change", () => {
