@@ -24,7 +24,7 @@ Start `tutti serve --max-sessions 1000` too. The servers are measured in turn, a
     python benchmarks/whisperlive.py MANIFEST --duration-s 180 --svg comparison.svg
 
 WhisperLive gets its own client's default options, and is told the language so that it need not detect it.
-It has no message that flushes a stream, so it gets time to settle, and what is still open then counts as final.
+No message flushes a stream, so it gets time to settle, and what is still open then counts as final.
 """
 
 import argparse

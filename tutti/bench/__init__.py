@@ -1,1 +1,1 @@
-"""The load generator behind `tutti bench`. Internal: the command and its JSON are public, these names are not."""
+"""The load generator behind `tutti bench`. The command and its JSON are public; these names are not."""

@@ -84,7 +84,7 @@ def _excerpts(rows: list[Row]) -> Iterator[tuple[Row, bytes]]:
                     raise AudioError(f'{audio.name} holds no audio there; "offset" is in seconds')
                 if len(pcm) > LONGEST_CLIP_S * BYTES_PER_S:
                     raise AudioError(
-                        f'the clip is over {LONGEST_CLIP_S} s; give each utterance a row, with "offset" and "duration"'
+                        f'over {LONGEST_CLIP_S} s; give each utterance a row, with "offset" and "duration"'
                     )
                 yield row, pcm
     except AudioError as error:

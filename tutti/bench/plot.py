@@ -102,7 +102,8 @@ def _draw(panel: _Panel, counts: list[int]) -> Iterator[str]:
     def y(value: float) -> float:
         return _BOTTOM - (_BOTTOM - _TOP) * min(value / (steps * step), 1)
 
-    yield f'<text x="{_LEFT}" y="24" font-size="14" font-weight="600" fill="#1f2328">{escape(panel.title)}</text>'
+    yield f'<text x="{_LEFT}" y="24" font-size="14" font-weight="600" fill="#1f2328">'
+    yield f"{escape(panel.title)}</text>"
     for index in range(steps + 1):
         yield f'<path d="M{_LEFT} {y(index * step):.1f}H{_RIGHT}" stroke="#e2e6ea"/>'
         yield _text(_LEFT - 8, y(index * step) + 4, f"{index * step:g}", "end")

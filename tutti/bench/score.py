@@ -1,6 +1,7 @@
 """Scores one stream's log: its word errors, and each utterance's delays.
 
-The words say which final answers an utterance, and the audio says when it ended. What never came took for ever.
+The words say which final answers an utterance, and the audio says when it ended.
+What never came took for ever.
 """
 
 import math

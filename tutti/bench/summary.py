@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import final
 
 import numpy as np
 
@@ -16,6 +17,7 @@ MOST_LATE_S = 0.5
 OUT_OF_FILES = "generator_out_of_files"
 
 
+@final
 @dataclass(frozen=True)
 class Spread:
     """Seconds, by nearest rank. A rank that falls among the `missing` is NEVER."""
@@ -28,6 +30,7 @@ class Spread:
     missing: int
 
 
+@final
 @dataclass(frozen=True)
 class Batches:
     total: int
