@@ -1,5 +1,6 @@
 import json
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -128,7 +129,13 @@ def test_hiss_and_a_click_do_not_move_the_end_of_speech(gain):
 
 def voices(speakers, languages=("en",)):
     return [
-        Clip(bytes([speaker + 1]) * 32000 * seconds, f"{speaker} {seconds}", str(speaker), language, ((0, seconds),))
+        Clip(
+            bytes([speaker + 1]) * 32000 * seconds,
+            f"{speaker} {seconds}",
+            str(speaker),
+            language,
+            ((0, seconds),),
+        )
         for speaker in range(speakers)
         for language in [languages[speaker % len(languages)]]
         for seconds in (1, 2, 4)
@@ -136,10 +143,19 @@ def voices(speakers, languages=("en",)):
 
 
 def test_streams_get_their_own_speakers_and_staggered_starts():
-    scripts = Planner(voices(8), Load(duration_s=60)).scripts(4)
+    scripts = Planner(voices(8), Load(duration_s=20)).scripts(4)
     heard = [{utterance.text.split()[0] for utterance in script.utterances} for script in scripts]
     assert [len(each) for each in heard] == [2] * 4 and len(set().union(*heard)) == 8
     assert [script.start_s // 1.25 for script in scripts] == [0, 1, 2, 3]
+
+
+def test_with_few_clips_streams_neither_loop_over_one_nor_share_an_order():
+    clips = [replace(clip, speaker=clip.text) for clip in voices(2)]
+    orders = [
+        tuple(each.text for each in script.utterances[:6])
+        for script in Planner(clips, Load(duration_s=30)).scripts(12)
+    ]
+    assert len(set(orders)) == 12 and {len(set(order)) for order in orders} == {6}
 
 
 def test_a_stream_keeps_to_one_language():

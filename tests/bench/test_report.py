@@ -29,7 +29,12 @@ def searched(capacity=10**6, limit=10**6, late_from=10**6, counts=(1, 2, 4)):
         refusals = {"overloaded": count - limit} if count > limit else {}
         held, valid = count <= min(capacity, limit), count < late_from
         return replace(
-            HELD, streams=count, admitted=min(count, limit), refusals=refusals, held=held and valid, valid=valid
+            HELD,
+            streams=count,
+            admitted=min(count, limit),
+            refusals=refusals,
+            held=held and valid,
+            valid=valid,
         )
 
     report = Report("Tutti", {}, "m", Load(), Goal())
@@ -78,7 +83,10 @@ def report():
 def test_json_is_strict_and_a_delay_that_never_ended_is_null(report):
     result = json.loads(json.dumps(to_json(report), allow_nan=False))
     assert result["most_held"] == 1
-    assert result["runs"][1]["final_s"] == dict.fromkeys(["p50", "p95", "p99", "max"]) | {"count": 2, "missing": 2}
+    assert result["runs"][1]["final_s"] == dict.fromkeys(["p50", "p95", "p99", "max"]) | {
+        "count": 2,
+        "missing": 2,
+    }
 
 
 def test_a_narrow_table_loses_no_figure_and_keeps_text_as_text(report):

@@ -36,7 +36,9 @@ READY = Ready(
 
 def scripts(streams):
     sounds = [pcm(say([index, index + 1])) for index in range(streams)]
-    clips = [Clip(sound, f"w{i} w{i + 1}", str(i), "fr", find_speech(sound)) for i, sound in enumerate(sounds)]
+    clips = [
+        Clip(sound, f"w{i} w{i + 1}", str(i), "fr", find_speech(sound)) for i, sound in enumerate(sounds)
+    ]
     return Planner(clips, Load(duration_s=1.1, gap_s=0.3)).scripts(streams)
 
 
@@ -62,6 +64,7 @@ async def test_refused_streams_are_counted_and_the_admitted_ones_are_scored():
     assert (run.admitted, run.refusals, run.failures, run.held) == (2, {"overloaded": 3}, {}, False)
     assert (run.words, run.wer_percent, run.final_s.count, run.final_s.missing) == (4, 0, 2, 0)
     assert run.final_s.p50 >= 0.2 and run.batches.total >= 1
+    assert run.refusal_s.count == 3 and run.refusal_s.p50 > 0
 
 
 async def test_every_frame_is_sent_no_sooner_than_spoken_to_a_server_that_never_answers(monkeypatch):
@@ -77,7 +80,12 @@ async def test_every_frame_is_sent_no_sooner_than_spoken_to_a_server_that_never_
         run = await measure(url, [script])
     assert [message for _, message in got] == [*script.frames, '{"type":"end"}']
     assert all(at - origin >= 0.1 * count for count, (at, _) in enumerate(got[:-1], 1))
-    assert (run.failures, run.final_s.missing, run.wer_percent, run.batches) == ({"unfinished": 1}, 1, 100, None)
+    assert (run.failures, run.final_s.missing, run.wer_percent, run.batches) == (
+        {"unfinished": 1},
+        1,
+        100,
+        None,
+    )
 
 
 async def test_a_server_that_stops_reading_fails_the_stream_and_lowers_the_achieved_rate():
@@ -134,10 +142,17 @@ def bench(*arguments):
 
 def test_the_command_measures_a_real_server_on_the_samples(server, tmp_path):
     html, svg = tmp_path / "report.html", tmp_path / "plot.svg"
-    done = bench("--url", server.url, "--streams", 2, "--duration-s", 7, "--json", "--html", html, "--svg", svg)
+    done = bench(
+        "--url", server.url, "--streams", 2, "--duration-s", 7, "--json", "--html", html, "--svg", svg
+    )
     assert done.returncode == 0, done.stderr
     (run,) = json.loads(done.stdout)["runs"]
-    assert (run["admitted"], run["failures"], run["final_s"]["count"], run["final_s"]["missing"]) == (2, {}, 2, 0)
+    assert (run["admitted"], run["failures"], run["final_s"]["count"], run["final_s"]["missing"]) == (
+        2,
+        {},
+        2,
+        0,
+    )
     assert run["wer_percent"] < 15 and run["final_s"]["p50"] > 0.4 and run["batches"]["total"] >= 2
     assert svg.read_text() in html.read_text()
 

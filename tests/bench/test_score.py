@@ -12,7 +12,12 @@ DOG = final(9.0, 1, "A dog ran after it.", 5.7, 8.2)
 
 
 def test_delays_run_from_the_audio_whatever_times_the_server_gives():
-    texts = [partial(1.6, 0, "The"), partial(4.3, 0, "The cat sat on the warm mat"), CAT._replace(end_s=4.69), DOG]
+    texts = [
+        partial(1.6, 0, "The"),
+        partial(4.3, 0, "The cat sat on the warm mat"),
+        CAT._replace(end_s=4.69),
+        DOG,
+    ]
     score = score_stream(stream_log(TWO, texts))
     assert (score.words, score.word_errors) == (12, 0)
     assert score.final_s == approx([0.7, 1.0])
@@ -50,14 +55,21 @@ def test_a_lost_final_among_repeats_of_one_clip_never_shortens_a_delay(lost):
 
 @pytest.mark.parametrize("ending", ["warm hat", "warm", "warmmat"])
 def test_a_misheard_last_word_is_a_word_error_and_not_a_missing_final(ending):
-    texts = [CAT._replace(text=f"The cat sat on the {ending}"), DOG._replace(text="Oh uhm a dog ran after it")]
+    texts = [
+        CAT._replace(text=f"The cat sat on the {ending}"),
+        DOG._replace(text="Oh uhm a dog ran after it"),
+    ]
     score = score_stream(stream_log(TWO, texts))
     assert score.word_errors >= 2
     assert score.final_s == approx([0.7, 1.0])
 
 
 def test_the_last_word_is_not_shown_by_an_earlier_use_of_it():
-    texts = [partial(3.1, 0, "no I said"), partial(3.4, 0, "no I said no"), final(4, 0, "No, I said no.", 1, 3)]
+    texts = [
+        partial(3.1, 0, "no I said"),
+        partial(3.4, 0, "no I said no"),
+        final(4, 0, "No, I said no.", 1, 3),
+    ]
     assert score_stream(stream_log([("no i said no", 1, 3)], texts)).shown_s == approx([0.4])
 
 

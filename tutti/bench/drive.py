@@ -44,6 +44,7 @@ class StreamLog:
     #: The codes of errors that did not end the stream.
     errors: list[str] = field(default_factory=list)
     refusal: str | None = None
+    refused_after_s: float = 0.0
     failure: str | None = None
     #: The audio that left this process, and when the last of it did.
     sent_s: float = 0.0
@@ -146,11 +147,13 @@ class _Stream:
 
     async def run(self) -> None:
         await asyncio.sleep(self._origin - LEAD_S - time.monotonic())
+        dialled = time.monotonic()
         try:
             async with asyncio.timeout(self.ends + DRAIN_S - time.monotonic()):
                 await self._converse(await self._dialect.open())
         except BusyError as error:
             self.log.refusal = error.code or "busy"
+            self.log.refused_after_s = time.monotonic() - dialled
         except TuttiError as error:
             self.log.failure = error.code or "unreachable"
         except ConnectionClosed:

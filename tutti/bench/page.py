@@ -25,6 +25,7 @@ th:first-child { text-align: left; padding-left: 0 } tbody th { font-weight: 400
 _METHOD = (
     "Three figures in a cell are p50, p95 and p99. Final and last word shown run from the end of speech, "
     "and first partial from its start; both come from the audio's energy. A missing final counts as never.",
+    "Delays and WER are those of the admitted streams; refused ones are counted apart.",
     "Rates are seconds of audio a second. Audio is sent on a fixed schedule that never waits for the server. "
     "A run is invalid when the generator itself was late.",
 )

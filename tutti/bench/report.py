@@ -95,6 +95,7 @@ def _ranks(spread: Spread | None) -> str | None:
 
 _FIGURES: list[tuple[str, Callable[[Run], str | None]]] = [
     ("Streams", lambda run: str(run.streams)),
+    ("Admitted", lambda run: str(run.admitted)),
     ("Verdict", verdict),
     (
         "WER % (words)",
@@ -105,6 +106,7 @@ _FIGURES: list[tuple[str, Callable[[Run], str | None]]] = [
     ("First partial, s", lambda run: _ranks(run.first_partial_s)),
     ("Gap between partials, s", lambda run: _ranks(run.partial_gap_s)),
     ("Utterances (missing)", lambda run: run.final_s and f"{run.final_s.count} ({run.final_s.missing})"),
+    ("Distinct texts", lambda run: str(run.distinct_texts)),
     (
         "Rows a batch (most)",
         lambda run: run.batches and f"{run.batches.mean_rows:.2f} ({max(run.batches.sizes)})",
@@ -115,6 +117,7 @@ _FIGURES: list[tuple[str, Callable[[Run], str | None]]] = [
         "Refused/failed/errors",
         lambda run: "/".join(str(sum(each.values())) for each in (run.refusals, run.failures, run.errors)),
     ),
+    ("Time to refuse, s", lambda run: _ranks(run.refusal_s)),
     ("Rate offered/achieved", lambda run: f"{run.offered_rate:.1f}/{run.achieved_rate:.1f}"),
     ("Speech share", lambda run: f"{run.speech_share:.0%}"),
     (

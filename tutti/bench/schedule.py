@@ -64,19 +64,25 @@ class Planner:
             )
 
     def scripts(self, streams: int) -> list[Script]:
-        """Speakers are dealt out like cards, so two streams share one only when there are too few."""
+        """Speakers are dealt out like cards, so two streams share one only when there are too few.
+
+        A stream that runs out goes on to the others' clips in an order of its own. Streams that looped
+        over one clip each would keep their stagger for ever, and their finals would never collide.
+        """
         rng = random.Random(self.load.seed)
         by_voice: dict[tuple[str, str], list[Clip]] = defaultdict(list)
         for clip in self._frames:
             by_voice[clip.language, clip.speaker].append(clip)
         voices = rng.sample(list(by_voice.values()), len(by_voice))
+        everything = list(self._frames)
         slot_s = min(_LONGEST_STAGGER_S, self.load.duration_s / 4) / streams
         scripts = []
         for index in range(streams):
             hand = voices[index % len(voices) :: streams]
             language = hand[0][0].language
-            clips = [clip for voice in hand for clip in rng.sample(voice, len(voice))]
-            clips = [clip for clip in clips if clip.language == language]
+            own = [clip for voice in hand for clip in rng.sample(voice, len(voice))]
+            ordered = dict.fromkeys(own + rng.sample(everything, len(everything)))
+            clips = [clip for clip in ordered if clip.language == language]
             scripts.append(self._script(clips, (index + rng.random()) * slot_s))
         return scripts
 

@@ -42,13 +42,14 @@ class Batches:
 
 @dataclass(frozen=True)
 class Run:
-    """Delays and WER are those of the admitted streams. Rates are seconds of audio a second."""
+    """Delays, WER and speech are those of the admitted streams. Rates are seconds of audio a second."""
 
     streams: int
     admitted: int
     offered_rate: float
     achieved_rate: float
     speech_share: float
+    distinct_texts: int
     lateness_s: Spread | None
     words: int
     wer_percent: float | None
@@ -58,6 +59,7 @@ class Run:
     partial_gap_s: Spread | None
     batches: Batches | None
     refusals: dict[str, int]
+    refusal_s: Spread | None
     failures: dict[str, int]
     errors: dict[str, int]
     valid: bool = True
@@ -82,19 +84,18 @@ def spread(values: Sequence[float], *, by_time: bool = False) -> Spread | None:
 def summarize(log: RunLog, goal: Goal, *, partials: bool, batches: Batches | None = None) -> Run:
     admitted = [stream for stream in log.streams if stream.refusal is None]
     scores = [score_stream(stream) for stream in admitted]
-    scripts = [stream.script for stream in log.streams]
-    speech_s = sum(
-        b - a for script in scripts for utterance in script.utterances for a, b in utterance.speech
-    )
+    spoken = [utterance for stream in admitted for utterance in stream.script.utterances]
+    speech_s = sum(end - start for utterance in spoken for start, end in utterance.speech)
     words = sum(score.words for score in scores)
     run = Run(
-        streams=len(scripts),
+        streams=len(log.streams),
         admitted=len(admitted),
-        offered_rate=float(len(scripts)),
+        offered_rate=float(len(log.streams)),
         achieved_rate=sum(
             stream.sent_s / max(stream.sent_by_s, stream.script.seconds) for stream in admitted
         ),
-        speech_share=speech_s / sum(script.seconds for script in scripts),
+        speech_share=speech_s / sum(stream.script.seconds for stream in admitted) if admitted else 0.0,
+        distinct_texts=len({utterance.text for utterance in spoken}),
         lateness_s=spread(log.lateness_s),
         words=words,
         wer_percent=100 * sum(score.word_errors for score in scores) / words if words else None,
@@ -106,6 +107,7 @@ def summarize(log: RunLog, goal: Goal, *, partials: bool, batches: Batches | Non
         else None,
         batches=batches,
         refusals=_counts(stream.refusal for stream in log.streams),
+        refusal_s=spread([stream.refused_after_s for stream in log.streams if stream.refusal]),
         failures=_counts(stream.failure for stream in log.streams),
         errors=_counts(code for stream in log.streams for code in stream.errors),
     )

@@ -7,12 +7,12 @@ from typing import Annotated
 import typer
 
 from tutti.errors import TuttiError
-from tutti_server.gateway.cli import serve
+from tutti_server.gateway.cli import bench, mic, replay, serve, transcribe
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
 )
-for command in (serve.serve,):
+for command in (serve.serve, replay.replay, transcribe.transcribe, mic.mic, bench.bench):
     app.command()(command)
 
 
