@@ -47,6 +47,7 @@ def plan(sources: Sequence[str], format: Format, folder: Path | None) -> list[Ta
     if sources.count(STDIN) > 1:
         raise OptionError("stdin can be read only once; give - once")
     if folder:
+        _check_folder(folder)
         sources = list({os.path.abspath(source): source for source in sources}.values())
         paths = _paths(sources, _SUFFIXES[format], folder)
         return [Target(source, format, path=path) for source, path in zip(sources, paths, strict=True)]
@@ -62,10 +63,18 @@ def plan(sources: Sequence[str], format: Format, folder: Path | None) -> list[Ta
     return targets
 
 
+def _check_folder(folder: Path) -> None:
+    """The folder is made with the first result, but a wrong one is named before any work is done."""
+    name = plain(str(folder))
+    if not os.path.isdir(folder) and (os.path.exists(folder) or folder.suffix in _SUFFIXES.values()):
+        raise OptionError(f"--output takes a folder; for one file, redirect stdout: > {name}")
+    nearest = next(each for each in (folder, *folder.absolute().parents) if os.path.exists(each))
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise OptionError(f"cannot write to {name}; give --output a folder that you may write in")
+
+
 def _paths(sources: Sequence[str], suffix: str, folder: Path) -> list[Path]:
     """Results keep the layout of their sources, and a source's own suffix where names would clash."""
-    if not os.path.isdir(folder) and (os.path.exists(folder) or folder.suffix in _SUFFIXES.values()):
-        raise OptionError(f"--output takes a folder; for one file, redirect stdout: > {plain(str(folder))}")
     whole = {source: Path(os.path.abspath(source)) for source in sources if source != STDIN}
     root = os.path.commonpath([path.parent for path in whole.values()]) if whole else ""
     names = [str(whole[source].relative_to(root)) if source in whole else "stdin" for source in sources]

@@ -1,0 +1,220 @@
+import asyncio
+import json
+import os
+import pty
+import signal
+from asyncio.subprocess import DEVNULL, PIPE
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from tests.client.tools import closed_port, proxy_to, stereo, write_audio
+from tests.fakes import pcm, say
+from tests.servers import TUTTI, local_server, until
+from tests.wire import wer
+from tutti import OptionError
+from tutti.formats import Format
+from tutti_server.gateway.cli.output import plan
+
+SOUNDDEVICE = """
+import threading, types
+class PortAudioError(Exception): pass
+def query_devices(device, kind):
+    if device is not None:
+        raise ValueError("No input device matching " + repr(device))
+    return {"default_samplerate": 48000.0}
+class RawInputStream:
+    def __init__(self, callback, **options):
+        self.arguments = open("speech.raw", "rb").read(), 0, None, types.SimpleNamespace(input_overflow=False)
+        self.callback = callback
+    def __enter__(self): threading.Thread(target=self.callback, args=self.arguments).start()
+    def __exit__(self, *_): pass
+"""
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    """The commands run here, and a module written here hides the installed one."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    write_audio("a.wav", say([1, 2, 1.0, 3]))
+    write_audio("b.flac", say([4]), codec="flac")
+    Path("notes.txt").write_text("not audio")
+    return tmp_path
+
+
+async def start(*arguments, **streams):
+    return await asyncio.create_subprocess_exec(
+        *TUTTI, *arguments, **{"stdin": DEVNULL, "stdout": PIPE, "stderr": PIPE} | streams
+    )
+
+
+async def finish(process, stdin=None):
+    out, err = await process.communicate(stdin)
+    assert b"Traceback" not in (err or b"")
+    return process.returncode, (out or b"").decode(), (err or b"").decode()
+
+
+async def run(*arguments, stdin=b""):
+    return await finish(await start(*arguments, stdin=PIPE), stdin)
+
+
+async def replay(server, *arguments, **more):
+    return await run("replay", "--url", server.url, "--speed", "max", *arguments, **more)
+
+
+async def test_replay_prints_results_alone_and_loads_no_server_code(tones):
+    for name in ("torch", "fastapi", "uvicorn", "soxr", "onnxruntime", "huggingface_hub"):
+        Path(f"{name}.py").write_text(f"raise ModuleNotFoundError(name={name!r})")
+    assert await replay(tones, "a.wav") == (0, "w1 w2\nw3\n", "")
+    status, _, err = await run("transcribe", "a.wav")
+    assert status == 1 and ".[server]" in err
+
+
+async def test_several_files_are_told_apart_and_a_bad_one_stops_no_other(tones):
+    cut = Path("a.wav").read_bytes()[:30_000]
+    status, out, err = await replay(tones, "notes.txt", "a.wav", "b.flac", "b.flac", "-", stdin=cut)
+    assert sorted(out.splitlines()) == [
+        "a.wav: w1 w2",
+        "a.wav: w3",
+        "b.flac (2): w4",
+        "b.flac: w4",
+        "stdin: w1 w2",
+    ]
+    assert status == 1 and "notes.txt: it is not audio" in err and "stdin is cut short" in err
+
+
+async def test_files_wait_their_turn_at_a_full_server_and_json_lines_name_their_file():
+    async with local_server(max_sessions=1) as server:
+        status, out, _ = await replay(server, "a.wav", "b.flac", "a.wav", "--format", "jsonl")
+    rows = sorted((row["file"], row["segment"], row["text"]) for row in map(json.loads, out.splitlines()))
+    assert status == 0 and len(rows) == 5 and rows[-1] == ("b.flac", 0, "w4")
+
+
+async def test_subtitles_of_several_files_go_to_a_folder_with_channels_in_the_order_of_time(tones):
+    write_audio("call.wav", stereo(say([1, 2, 3, 4, 5, 6]), say([0.5, 9])))
+    result = await replay(
+        tones, "call.wav", "b.flac", "--format", "vtt", "--output", "out", "--split-channels"
+    )
+    assert result == (0, "", "")
+    lines = Path("out/call.vtt").read_text().splitlines()
+    assert [lines[0], lines[3], lines[6]] == ["WEBVTT", "<v channel 0>w1 w2 w3 w4 w5 w6", "<v channel 1>w9"]
+    assert "w4" in Path("out/b.vtt").read_text()
+
+
+def test_results_never_share_a_file():
+    targets = plan(["x/a.wav", "y/a.wav", "y/a.mp3", "./x/a.wav", "-"], Format.SRT, Path("out"))
+    assert [str(each.path) for each in targets] == [
+        "out/x/a.srt",
+        "out/y/a.wav.srt",
+        "out/y/a.mp3.srt",
+        "out/stdin.srt",
+    ]
+    for sources, folder in ((["a", "b"], None), (["-", "-"], Path("out")), (["a"], Path("a.srt"))):
+        with pytest.raises(OptionError):
+            plan(sources, Format.SRT, folder)
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--speed", "fast"], "--speed"),
+        (["--endpoint-ms", "7"], "endpoint_ms 7"),
+        (["--output", "a.wav/x"], "cannot write"),
+    ],
+)
+async def test_a_bad_flag_gets_one_line(tones, flags, cause):
+    status, out, err = await replay(tones, "a.wav", "b.flac", *flags)
+    assert (status, out, err.count("\n")) == (1, "", 1) and cause in err
+
+
+async def test_no_server_gets_one_line_and_spoils_no_earlier_result():
+    Path("a.txt").write_text("earlier")
+    with closed_port() as held:
+        url = f"127.0.0.1:{held.getsockname()[1]}"
+        status, _, err = await run("replay", "a.wav", "b.flac", "--output", ".", "--url", url)
+    assert (status, err.count("\n")) == (1, 1) and "tutti serve" in err
+    assert Path("a.txt").read_text() == "earlier"
+
+
+async def test_a_failed_segment_is_reported(tones):
+    tones.model.hook = lambda rows: 1 / 0
+    status, out, err = await replay(tones, "b.flac")
+    assert (status, out) == (1, "") and "b.flac: segment 0" in err
+
+
+async def test_a_terminal_shows_partials_as_plain_text_and_replay_resumes(tones, monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
+    name = write_audio("[bold]\x1b]0;x.wav", say([1, 2, 3, 4, 5]))
+    ours, theirs = pty.openpty()
+    shown = bytearray()
+
+    def watch():
+        with suppress(OSError):
+            while data := os.read(ours, 4096):
+                shown.extend(data)
+
+    async with proxy_to(tones) as proxy:
+        process = await start("replay", name, "--url", proxy.url, "--partial-ms", "100", stderr=theirs)
+        os.close(theirs)
+        watching = asyncio.create_task(asyncio.to_thread(watch))
+        await until(lambda: b"w1" in shown or watching.done())
+        proxy.cut_all()
+        assert await finish(process) == (0, "w1 w2 w3 w4 w5\n", "")
+    await watching
+    os.close(ours)
+    assert b"w1" in shown and b"[bold]" in shown and b"\x1b]0" not in shown
+
+
+async def test_ctrl_c_ends_replay_quietly_even_while_stdin_is_silent(tones):
+    process = await start("replay", "-", "--url", tones.url, "--speed", "max", stdin=PIPE)
+    process.stdin.write(write_audio(Path("long.wav"), say([1, 20.0])).read_bytes()[:-1000])
+    assert await process.stdout.readline() == b"w1\n"
+    process.send_signal(signal.SIGINT)
+    assert (await process.wait(), await process.stderr.read()) == (130, b"")
+    process.stdin.close()
+    await until(lambda: not tones.service.holding_slots(), 15)
+
+
+async def test_a_closed_pipe_ends_replay_quietly(tones):
+    reader, writer = os.pipe()
+    os.close(reader)
+    process = await start("replay", "a.wav", "--url", tones.url, "--speed", "max", stdout=writer)
+    os.close(writer)
+    assert await finish(process) == (141, "", "")
+
+
+async def test_ctrl_c_ends_the_microphone_with_its_last_words(tones):
+    Path("sounddevice.py").write_text(SOUNDDEVICE)
+    Path("speech.raw").write_bytes(pcm(say([1, 1.0, 2], 48000)))
+    process = await start("mic", "--url", tones.url)
+    assert await process.stdout.readline() == b"w1\n"
+    process.send_signal(signal.SIGINT)
+    assert (await finish(process))[:2] == (0, "w2\n")
+
+
+@pytest.mark.parametrize(
+    ("module", "way_out"),
+    [("raise ModuleNotFoundError", ".[mic]"), ("raise OSError", "libportaudio2"), (SOUNDDEVICE, "--input")],
+    ids=["library", "portaudio", "device"],
+)
+async def test_mic_says_what_is_missing(tones, module, way_out):
+    Path("sounddevice.py").write_text(module)
+    status, _, err = await run("mic", "--input", "usb", "--url", tones.url)
+    assert (status, err.count("\n")) == (1, 1) and way_out in err
+
+
+async def test_transcribe_names_a_bad_file_before_it_loads_a_model():
+    Path("torch.py").write_text("raise SystemExit('loaded')")
+    status, _, err = await run("transcribe", "missing.wav")
+    assert (status, err.count("\n")) == (1, 1) and "missing.wav" in err
+
+
+async def test_transcribe_needs_no_server(hello):
+    status, _, err = await run(
+        "transcribe", str(hello.path), "-", "notes.txt", "--output", "out", stdin=hello.path.read_bytes()
+    )
+    results = [path.read_text() for path in Path("out").rglob("*.txt")]
+    assert status == 1 and "notes.txt" in err
+    assert len(results) == 2 and wer([hello.text] * 2, results) < 10
