@@ -9,13 +9,13 @@ from tutti_server.batcher.models.parakeet.backends import load_network, read_sha
 from tutti_server.batcher.models.parakeet.features import MIN_SAMPLES, log_mel
 from tutti_server.batcher.models.parakeet.greedy import Decoding, decode
 from tutti_server.batcher.models.parakeet.shape import MAX_AUDIO_S, encoder_frames
+from tutti_server.batcher.models.parakeet.steering import Steering
 from tutti_server.batcher.models.parakeet.words import Token, Vocabulary
 from tutti_server.batcher.records import ModelInfo, Row, Transcript
 
 
 class ParakeetTDT:
     def __init__(self, checkpoint: Checkpoint, device: str, threads: int) -> None:
-        self.info = ModelInfo(checkpoint.name, device, exact_times=True, max_audio_s=MAX_AUDIO_S)
         self.shape = read_shape(checkpoint)
         config = checkpoint.config
         try:
@@ -28,6 +28,15 @@ class ParakeetTDT:
             self.vocabulary = Vocabulary(checkpoint.json("tokenizer.json"))
         except (KeyError, TypeError) as error:
             raise checkpoint.damaged("tokenizer.json", repr(error)) from error
+        self.steering = Steering(self.vocabulary.pieces)
+        self.info = ModelInfo(
+            checkpoint.name,
+            device,
+            self.steering.languages,
+            takes_hints=True,
+            exact_times=True,
+            max_audio_s=MAX_AUDIO_S,
+        )
         self.network = load_network(checkpoint, self.shape, device, threads)
 
     def transcribe(self, rows: Sequence[Row]) -> list[Transcript]:
@@ -45,7 +54,8 @@ class ParakeetTDT:
             return []
         features = [log_mel(row.audio, self.shape.mel_bins) for row in rows]
         stepper = self.network.stepper(self.network.encode(features), len(rows))
-        return decode(stepper, [encoder_frames(len(mel)) for mel in features], self.decoding)
+        rules = [self.steering.rule(row) for row in rows]
+        return decode(stepper, [encoder_frames(len(mel)) for mel in features], self.decoding, rules)
 
 
 load = ParakeetTDT
