@@ -4,6 +4,8 @@ import asyncio
 import hmac
 import logging
 import secrets
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from importlib.resources import files
 from typing import Literal
 
@@ -14,6 +16,7 @@ from tutti_server.batcher.batcher import Batcher
 from tutti_server.batcher.records import ModelInfo
 from tutti_server.batcher.scheduler import Policy, Scheduler
 from tutti_server.batcher.workers import warm_up
+from tutti_server.gateway.container import ContainerStream
 from tutti_server.gateway.engine import StartEngine, start_local_engine
 from tutti_server.gateway.refusal import Refusal
 from tutti_server.gateway.settings import Settings, StartError
@@ -51,6 +54,8 @@ class Service:
         self.stats = Stats(self._loop.time())
         self.model = ModelInfo(settings.model, settings.device)
         self.batcher: Batcher | None = None
+        #: How many files are arriving, and how many are at work for callers who wait.
+        self.uploads = self.files = 0
         self._start_engine = start_engine
         self._make_vad = VADS[settings.vad]
         self._streams: dict[str, Stream] = {}
@@ -115,13 +120,31 @@ class Service:
             raise Refusal(
                 503, "key_limit", f"this key has its {per_key} sessions open; end one, or try again later"
             )
-        session = Session(secrets.token_hex(8), options, self.model, self._make_vad, bulk=bulk)
-        stream = self._streams[session.name] = Stream(
-            session, owner, self.batcher, self.stats, self.settings.limits
-        )
+        make_session = self.session_maker(bulk=bulk)
+        rest = owner, self.batcher, self.stats, self.settings.limits
+        if options.encoding == "container":
+            stream: Stream = ContainerStream(make_session, options, *rest)
+        else:
+            stream = Stream(make_session(options), *rest)
+        self._streams[stream.name] = stream
         self.stats.sessions += 1
         log.info("session opened", extra={"session": stream.name, "encoding": options.encoding})
         return stream
+
+    def session_maker(self, *, bulk: bool) -> Callable[[Options], Session]:
+        name = secrets.token_hex(8)
+        return lambda options: Session(name, options, self.model, self._make_vad, bulk=bulk)
+
+    @contextmanager
+    def place_for_file(self) -> Iterator[None]:
+        """For a file whose caller waits. It takes no live session's slot. Raises Refusal."""
+        if self.files >= self.settings.limits.files_at_once:
+            raise Refusal(503, "overloaded", f"{self.files} files are at work; try again, or use /v1/jobs")
+        self.files += 1
+        try:
+            yield
+        finally:
+            self.files -= 1
 
     def find(self, resume_token: str) -> Stream | None:
         stream = self._streams.get(resume_token.partition(".")[0])
@@ -156,8 +179,11 @@ class Service:
 
     async def _until_all_left(self, most_s: float) -> None:
         deadline = self._loop.time() + most_s
-        while any(stream.attached for stream in self._streams.values()) and self._loop.time() < deadline:
+        while self._has_callers() and self._loop.time() < deadline:
             await asyncio.sleep(_TICK_S / 2)
+
+    def _has_callers(self) -> bool:
+        return bool(self.files) or any(stream.attached for stream in self._streams.values())
 
     def _tick(self) -> None:
         self._ticker = self._loop.call_later(_TICK_S, self._tick)

@@ -28,6 +28,12 @@ class Limits:
     resume_s: float = 30
     resume_events: int = 512
     hang_s: float = 60
+    upload_bytes: int = 4 * 2**30
+    upload_idle_s: float = 60
+    uploads_at_once: int = 64
+    disk_spare_bytes: int = 64 * 2**20
+    file_s: float = 24 * 3600
+    files_at_once: int = 32
 
 
 @dataclass(frozen=True)

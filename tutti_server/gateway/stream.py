@@ -48,6 +48,10 @@ class Stream:
         for source in session.sources:
             batcher.open(source, self._take)
 
+    @property
+    def taken_s(self) -> float:
+        return self._session.taken_bytes / self._session.options.bytes_per_second
+
     # From the client
 
     def write(self, data: bytes) -> None:
@@ -121,7 +125,7 @@ class Stream:
             self._stats.count_error("limit")
             log.warning("client does not read", extra={"session": self.name})
             self.detach()
-        if self._inbox or not self._takes_input:
+        if self._has_backlog() or not self._takes_input:
             self._heard_at = now
         elif now - self._heard_at > self.limits.idle_s:
             self.stop(
@@ -157,7 +161,7 @@ class Stream:
             self._asked_at.clear()
             for source in self._session.sources:
                 self._batcher.close(source)
-            audio_s = round(self._session.taken_bytes / self.options.bytes_per_second, 3)
+            audio_s = round(self.taken_s, 3)
             self._stats.count_audio(audio_s)
             log.info("session closed", extra={"session": self.name, "audio_s": audio_s})
 
@@ -174,6 +178,12 @@ class Stream:
         self._takes_input = self._takes_audio = False
         self._inbox.clear()
 
+    def _has_backlog(self) -> bool:
+        return bool(self._inbox)
+
+    def _can_take(self) -> bool:
+        return bool(self._inbox)
+
     def _has_room(self) -> bool:
         return (
             len(self.outbox) < self.limits.events_unread
@@ -188,13 +198,13 @@ class Stream:
         self._wake_pump()
 
     def _wake_pump(self) -> None:
-        if self._inbox and not self._pump_due:
+        if self._can_take() and not self._pump_due:
             self._pump_due = True
             self._loop.call_soon(self._pump)
 
     def _pump(self) -> None:
         self._pump_due = False
-        if self._inbox and self._has_room():
+        if self._can_take() and self._has_room():
             self._step(self._take_from_inbox)
             self._wake_pump()
 

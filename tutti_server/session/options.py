@@ -7,15 +7,16 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from tutti_server.batcher.records import ModelInfo
 
+MAX_CHANNELS = 8
 MAX_HINTS = 200
 MAX_HINT_CHARS = 100
 
-Encoding = Literal["pcm_s16le", "pcm_f32le", "mulaw", "alaw"]
+Encoding = Literal["pcm_s16le", "pcm_f32le", "mulaw", "alaw", "container"]
 
-_SAMPLE_BYTES = {"pcm_s16le": 2, "pcm_f32le": 4, "mulaw": 1, "alaw": 1}
+_SAMPLE_BYTES = {"pcm_s16le": 2, "pcm_f32le": 4, "mulaw": 1, "alaw": 1, "container": 2}
 _RANGES = {
     "sample_rate": (8000, 192_000),
-    "channels": (1, 8),
+    "channels": (1, MAX_CHANNELS),
     "partial_ms": (100, 10_000),
     "endpoint_ms": (100, 10_000),
     "max_segment_s": (2, 30),

@@ -56,7 +56,7 @@ class PcmDecoder:
             if re.match(signature, self._head, re.DOTALL):
                 raise AudioError(
                     f"the audio begins with a {name} header, but encoding is {self._options.encoding}; "
-                    "send the raw samples alone"
+                    "connect with encoding=container, or send the raw samples alone"
                 )
 
 

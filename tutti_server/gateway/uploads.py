@@ -1,0 +1,188 @@
+"""Writes a request's body, raw or a multipart form, to a file as it arrives."""
+
+import asyncio
+import errno
+import os
+import shutil
+import tempfile
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from python_multipart.exceptions import FormParserError
+from python_multipart.multipart import MultipartParser, parse_options_header
+from starlette.requests import ClientDisconnect, Request
+
+from tutti_server.gateway.refusal import Refusal
+from tutti_server.gateway.service import Service
+from tutti_server.gateway.settings import Limits
+
+_WRITE_BYTES = 2**20
+#: For all of a form but its file.
+_FORM_BYTES = 2**18
+
+#: Told the file's size before it grows to that. Raises Refusal.
+Claim = Callable[[int], Awaitable[None]]
+
+
+@dataclass
+class Upload:
+    path: Path
+    size: int = 0
+    #: As the form gave it. It is the user's text, never a path.
+    filename: str | None = None
+    #: The form's other fields, in order.
+    fields: list[tuple[str, str]] = field(default_factory=list)
+
+
+@asynccontextmanager
+async def temporary_upload(request: Request) -> AsyncIterator[Upload]:
+    """The body in a file that lasts as long as the block. Raises Refusal."""
+    try:
+        folder = tempfile.TemporaryDirectory(prefix="tutti-")
+    except OSError as error:
+        raise storage_refusal(error) from None
+    with folder:
+        yield await receive_upload(request, Path(folder.name) / "upload")
+
+
+async def receive_upload(request: Request, path: Path, claim: Claim | None = None) -> Upload:
+    """Write the body's audio to `path`, which the caller removes whatever happens. Raises Refusal."""
+    service: Service = request.app.state.service
+    limits, upload = service.settings.limits, Upload(path)
+    if service.uploads >= limits.uploads_at_once:
+        raise Refusal(503, "overloaded", f"{service.uploads} uploads are arriving; try again shortly")
+    kind, parameters = parse_options_header(request.headers.get("content-type"))
+    form = _Form(parameters.get(b"boundary"), upload) if kind.lower() == b"multipart/form-data" else None
+    stated_bytes = int(request.headers.get("content-length", 0))
+
+    async def make_room(size: int) -> None:
+        _check_room(size, size - upload.size, path.parent, limits)
+        if claim:
+            await claim(size)
+
+    service.uploads += 1
+    try:
+        await make_room(max(0, stated_bytes - (_FORM_BYTES if form else 0)))
+        with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            async for data in _audio_of(request, form, limits.upload_idle_s):
+                await make_room(upload.size + len(data))
+                upload.size += await asyncio.to_thread(file.write, data)
+    except OSError as error:
+        raise storage_refusal(error) from None
+    finally:
+        service.uploads -= 1
+    if not upload.size:
+        raise Refusal(400, "bad_audio", "there is no audio; send a file as the body, or as a form's `file`")
+    return upload
+
+
+def storage_refusal(error: OSError) -> Refusal:
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return Refusal(507, "disk_full", "the server's disk is full; free some space there, and try again")
+    return Refusal(
+        507, "storage", f"the server cannot write to its disk ({error.strerror}); check its folders"
+    )
+
+
+def _check_room(size: int, growth: int, folder: Path, limits: Limits) -> None:
+    if size > limits.upload_bytes:
+        way_out = "compress it (FLAC, Opus, MP3), cut it in parts, or raise --max-upload-mb"
+        raise Refusal(413, "too_large", f"the file is over {limits.upload_bytes / 2**20:g} MiB; {way_out}")
+    # Accepted work still needs room for its results.
+    if shutil.disk_usage(folder).free - growth < limits.disk_spare_bytes:
+        raise OSError(errno.ENOSPC, "No space left")
+
+
+async def _audio_of(request: Request, form: "_Form | None", idle_s: float) -> AsyncIterator[bytearray]:
+    body, held = request.stream(), bytearray()
+    while True:
+        try:
+            async with asyncio.timeout(idle_s):
+                data = await anext(body, None)
+        except TimeoutError:
+            raise Refusal(
+                408, "idle", f"nothing of the upload arrived for {idle_s:g} s; send it again"
+            ) from None
+        except ClientDisconnect:
+            raise Refusal(400, "bad_request", "the connection closed before the upload's end") from None
+        if data is None:
+            break
+        held += form.audio_in(data) if form else data
+        if len(held) >= _WRITE_BYTES:
+            yield held
+            held = bytearray()
+    if form and not form.ended:
+        raise _bad_form("it stops before its last boundary")
+    yield held
+
+
+def _bad_form(cause: str) -> Refusal:
+    return Refusal(400, "bad_request", f"the form cannot be used: {cause}; send one `file`, as curl -F does")
+
+
+class _Form:
+    """Starlette's own parser would keep the file in a second, nameless copy."""
+
+    def __init__(self, boundary: bytes | None, upload: Upload) -> None:
+        if not boundary:
+            raise _bad_form("its Content-Type has no boundary")
+        self.ended = False
+        self._upload = upload
+        self._audio, self._text = bytearray(), bytearray()
+        self._name: str | None = None
+        self._disposition = b""
+        self._has_file = False
+        self._other_bytes = 0
+        try:
+            self._parser = MultipartParser(
+                boundary,
+                {
+                    "on_header_field": self._on_text,
+                    "on_header_value": self._on_text,
+                    "on_header_end": self._on_header_end,
+                    "on_headers_finished": self._on_headers,
+                    "on_part_data": self._on_data,
+                    "on_part_end": self._on_part_end,
+                    "on_end": lambda: setattr(self, "ended", True),
+                },
+            )
+        except FormParserError:
+            raise _bad_form("its boundary is too long") from None
+
+    def audio_in(self, data: bytes) -> bytearray:
+        try:
+            self._parser.write(data)
+        except FormParserError:
+            raise _bad_form("it is not multipart/form-data") from None
+        audio, self._audio = self._audio, bytearray()
+        self._other_bytes += len(data) - len(audio)
+        if self._other_bytes > _FORM_BYTES:
+            raise _bad_form(f"its other fields are over {_FORM_BYTES // 1024} KiB")
+        return audio
+
+    def _on_text(self, data: bytes, start: int, end: int) -> None:
+        self._text += data[start:end]
+
+    def _on_header_end(self) -> None:
+        if self._text.lower().startswith(name := b"content-disposition"):
+            self._disposition = bytes(self._text[len(name) :])
+        self._text.clear()
+
+    def _on_headers(self) -> None:
+        _, parameters = parse_options_header(self._disposition)
+        self._name, self._disposition = parameters.get(b"name", b"").decode(errors="replace"), b""
+        if self._name == "file" or b"filename" in parameters:
+            if self._has_file:
+                raise _bad_form("it has two files")
+            self._has_file, self._name = True, None
+            self._upload.filename = parameters.get(b"filename", b"").decode(errors="replace") or None
+
+    def _on_data(self, data: bytes, start: int, end: int) -> None:
+        (self._audio if self._name is None else self._text).extend(data[start:end])
+
+    def _on_part_end(self) -> None:
+        if self._name is not None:
+            self._upload.fields.append((self._name, self._text.decode(errors="replace")))
+        self._text.clear()
