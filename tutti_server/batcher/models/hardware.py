@@ -1,8 +1,10 @@
 """Says which cores and which device a model may use."""
 
+import ctypes
 import math
 import os
 import re
+import sys
 from pathlib import Path
 
 from tutti_server.batcher.records import ModelError
@@ -38,6 +40,8 @@ def resolve_device(device: str) -> str:
     match = re.fullmatch(r"auto|cuda(?::([0-9]+))?", device)
     if not match:
         raise ModelError(f"unknown device {device!r}; use auto, cpu, cuda or cuda:N")
+    if device == "auto" and not _has_cuda_driver():
+        return "cpu"
     import torch
 
     cards = torch.cuda.device_count() if torch.cuda.is_available() else 0
@@ -50,3 +54,12 @@ def resolve_device(device: str) -> str:
             "use --device cpu, or check the driver and that torch is a CUDA build"
         )
     return f"cuda:{index}"
+
+
+def _has_cuda_driver() -> bool:
+    """Asking torch would cost a machine without a card seconds, and hundreds of megabytes."""
+    try:
+        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return False
+    return True

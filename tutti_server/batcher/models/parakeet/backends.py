@@ -1,13 +1,27 @@
 """Builds the fastest network that is right on this device."""
 
+import logging
+import os
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
 from safetensors import SafetensorError
 
+from tutti_server.batcher.models.cache import cached
 from tutti_server.batcher.models.checkpoint import Checkpoint
+from tutti_server.batcher.models.parakeet import native, native_network
 from tutti_server.batcher.models.parakeet.network import Network
 from tutti_server.batcher.models.parakeet.shape import Shape
 from tutti_server.batcher.records import ModelError
 
 WEIGHTS_FILE = "model.safetensors"
+#: Raise it when weights.py or torch_linear.py would prepare different arrays.
+RECIPE = 1
+
+logger = logging.getLogger(__name__)
 
 
 def read_shape(checkpoint: Checkpoint) -> Shape:
@@ -21,16 +35,46 @@ def read_shape(checkpoint: Checkpoint) -> Shape:
 
 
 def load_network(checkpoint: Checkpoint, shape: Shape, device: str, threads: int) -> Network:
+    path = checkpoint.file(WEIGHTS_FILE)
+    try:
+        if device == "cpu" and (kernels := choose_kernels(shape)) != "torch":
+            recipe = f"{RECIPE} {native.PACKING} {shape}"
+            arrays = cached(path, "native", recipe, partial(_for_native, path, shape))
+            return native_network.NativeNetwork(arrays, shape, kernels, threads)
+        return _torch_network(path, shape, device, threads)
+    except (SafetensorError, OSError) as error:
+        raise checkpoint.damaged(WEIGHTS_FILE, error) from error
+
+
+def choose_kernels(shape: Shape) -> str:
+    """The fastest arithmetic that works on this CPU, or the one that TUTTI_KERNELS names."""
+    asked = os.environ.get("TUTTI_KERNELS")
+    usable = ["torch"]
+    if asked != "torch" and native_network.fits(shape):
+        try:
+            usable[:0] = native.working_products()
+        except OSError as error:
+            logger.warning("The model runs in torch, at a fraction of the C kernels' speed: %s", error)
+    if asked and asked not in usable:
+        raise ModelError(f"TUTTI_KERNELS={asked} cannot run here; unset it, or use {' or '.join(usable)}")
+    return asked or usable[0]
+
+
+def _for_native(path: Path, shape: Shape) -> Iterator[tuple[str, NDArray[Any]]]:
+    from tutti_server.batcher.models.parakeet.weights import fold
+
+    return native_network.pack_all((name, tensor.numpy()) for name, tensor in fold(path, shape))
+
+
+def _torch_network(path: Path, shape: Shape, device: str, threads: int) -> Network:
     import torch
 
     from tutti_server.batcher.models.parakeet.torch_linear import quantise
     from tutti_server.batcher.models.parakeet.torch_network import TorchNetwork
     from tutti_server.batcher.models.parakeet.weights import fold
 
-    folded = fold(checkpoint.file(WEIGHTS_FILE), shape)
-    try:
-        if device == "cpu":
-            return TorchNetwork(dict(quantise(folded)), shape, threads)
-        return TorchNetwork({name: t.to(device, torch.bfloat16) for name, t in folded}, shape, threads)
-    except (SafetensorError, OSError) as error:
-        raise checkpoint.damaged(WEIGHTS_FILE, error) from error
+    if device != "cpu":
+        weights = {name: tensor.to(device, torch.bfloat16) for name, tensor in fold(path, shape)}
+    else:
+        weights = dict(quantise(fold(path, shape)))
+    return TorchNetwork(weights, shape, threads)

@@ -1,0 +1,76 @@
+/* The FastConformer encoder in one call, so that it never waits for Python's lock between layers. */
+#include "kernels.h"
+
+enum { CONV_CHANNELS = 64 };
+
+typedef struct {
+    float x[MAX_FRAMES * MAX_WIDTH], wide[MAX_FRAMES * MAX_WIDTH], narrow[MAX_FRAMES * MAX_WIDTH];
+    float tiles[MAX_FRAMES * MAX_WIDTH / 2];
+} Workspace;
+
+typedef struct {
+    const Encoder *encoder;
+    const Block *block;
+    const Packing *packing;
+    Workspace *work;
+} Job;
+
+/* Gate, depthwise convolution and SiLU, for some channels of one row. */
+static void convolve(const void *shared, int index, float *padded) {
+    const Job *job = shared;
+    int width = job->encoder->width, taps = job->encoder->taps;
+    int row = index % job->packing->rows, channel = index / job->packing->rows * CONV_CHANNELS;
+    int start = job->packing->starts[row], frames = job->packing->starts[row + 1] - start;
+    memset(padded, 0, (frames + taps) * CONV_CHANNELS * sizeof(float));
+    for (int t = 0; t < frames; t++) UNROLL for (int c = 0; c < CONV_CHANNELS; c += 8) {
+        const float *x = job->work->wide + (size_t)(start + t) * 2 * width + channel + c;
+        __builtin_prefetch(x + (c & 8 ? 9 * width - 8 : 8 * width));
+        store(padded + (t + taps / 2) * CONV_CHANNELS + c, gated(load(x), load(x + width)));
+    }
+    const Depthwise *conv = &job->block->conv;
+    for (int t = 0; t < frames; t++) {
+        Vec sums[CONV_CHANNELS / 8];
+        UNROLL for (int c = 0; c < CONV_CHANNELS; c += 8) sums[c / 8] = load(conv->bias + channel + c);
+        for (int k = 0; k < taps; k++) UNROLL for (int c = 0; c < CONV_CHANNELS; c += 8) {
+            Vec tap = load(conv->taps + k * width + channel + c);
+            sums[c / 8] = fmadd(load(padded + (t + k) * CONV_CHANNELS + c), tap, sums[c / 8]);
+        }
+        float *y = job->work->narrow + (size_t)(start + t) * width + channel;
+        UNROLL for (int c = 0; c < CONV_CHANNELS; c += 8) store(y + c, gated(sums[c / 8], sums[c / 8]));
+    }
+}
+
+static void end_block(const void *shared, int frame, float *scratch) {
+    const Job *job = shared;
+    float *x = job->work->x + (size_t)frame * job->encoder->width;
+    layer_norm(x, job->encoder->width, job->block->end_norm, x);
+}
+
+EXPORT size_t workspace_bytes(void) { return sizeof(Workspace); }
+
+/* The rows make at most MAX_FRAMES encoder frames together, and each at least one. */
+EXPORT void encode(Team *team, const Encoder *encoder, const float *mel, int rows, const int32_t *mel_starts,
+                   const int32_t *starts, Workspace *w, float *y) {
+    Packing packing = {rows, mel_starts, starts};
+    int frames = starts[rows];
+    subsample(team, encoder, &packing, mel, w->wide);
+    linear(team, &encoder->input, w->wide, frames, NULL, STORE, w->x, w->tiles);
+    for (const Block *b = encoder->blocks; b < encoder->blocks + encoder->layers; b++) {
+        Job job = {encoder, b, &packing, w};
+        linear(team, &b->ff1, w->x, frames, b->ff1_norm, SILU, w->wide, w->tiles);
+        linear(team, &b->ff1_out, w->wide, frames, NULL, ADD, w->x, w->tiles);
+
+        linear(team, &b->qkv, w->x, frames, b->qkv_norm, STORE, w->wide, w->tiles);
+        attend(team, encoder, b, &packing, w->wide, w->narrow);
+        linear(team, &b->attention_out, w->narrow, frames, NULL, ADD, w->x, w->tiles);
+
+        linear(team, &b->gate, w->x, frames, b->gate_norm, STORE, w->wide, w->tiles);
+        share(team, convolve, &job, rows * (encoder->width / CONV_CHANNELS));
+        linear(team, &b->conv_out, w->narrow, frames, NULL, ADD, w->x, w->tiles);
+
+        linear(team, &b->ff2, w->x, frames, b->ff2_norm, SILU, w->wide, w->tiles);
+        linear(team, &b->ff2_out, w->wide, frames, NULL, ADD, w->x, w->tiles);
+        share(team, end_block, &job, frames);
+    }
+    linear(team, &encoder->output, w->x, frames, NULL, STORE, y, w->tiles);
+}

@@ -1,0 +1,172 @@
+"""Parakeet on the C kernels: lays the packed weights out as csrc/ expects them, and calls it."""
+
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from ctypes import POINTER, Structure, byref, c_int32, c_void_p
+from functools import partial
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tutti_server.batcher.models.cache import Arrays, aligned_empty
+from tutti_server.batcher.models.parakeet import native
+from tutti_server.batcher.models.parakeet.features import Floats
+from tutti_server.batcher.models.parakeet.native import Linear, Team, address
+from tutti_server.batcher.models.parakeet.network import Choice
+from tutti_server.batcher.models.parakeet.shape import MAX_FRAMES, Shape, encoder_frames
+
+BLOCK_FLOATS = ("ff1.norm", "qkv.norm", "gate.norm", "ff2.norm", "end.norm", "query_biases", "positions")
+BLOCK_LINEARS = ("ff1", "ff1_out", "qkv", "attention_out", "gate", "conv_out", "ff2", "ff2_out")
+ENCODER_SIZES = ("mel_bins", "channels", "width", "heads", "layers", "taps")
+ENCODER_LINEARS = ("mix1", "mix2", "input", "output")
+CHOICE = np.dtype([("token", np.int32), ("probability", np.float32), ("duration_index", np.int32)])
+
+
+def _fields(kind: type, *names: str) -> list[tuple[str, Any]]:
+    return [(name, kind) for name in names]
+
+
+class Depthwise(Structure):
+    _fields_ = _fields(c_void_p, "taps", "bias")
+
+
+class Block(Structure):
+    _fields_ = (*_fields(c_void_p, *BLOCK_FLOATS), ("conv", Depthwise), *_fields(Linear, *BLOCK_LINEARS))
+
+
+class Encoder(Structure):
+    _fields_ = (
+        *_fields(c_int32, *ENCODER_SIZES),
+        ("halve", Depthwise * 3),
+        *_fields(Linear, *ENCODER_LINEARS),
+        ("blocks", POINTER(Block)),
+    )
+
+
+class Transducer(Structure):
+    _fields_ = (
+        *_fields(c_int32, "width", "layers", "vocabulary", "durations"),
+        ("embedding", c_void_p),
+        ("lstms", POINTER(Linear)),
+        *_fields(Linear, "prediction", "joint"),
+    )
+
+
+def fits(shape: Shape) -> bool:
+    """Whether the kernels' fixed buffers and vector widths suit this encoder."""
+    head, flat = shape.width // shape.heads, shape.channels * shape.mel_bins // 8
+    return (
+        all(size % native.SPAN == 0 for size in (shape.width, shape.inner_width, shape.channels))
+        and max(3 * shape.width, shape.inner_width, flat) <= native.MAX_WIDTH
+        and head % 16 == 0
+        and head <= native.MAX_HEAD
+        and shape.mel_bins % 8 == 0
+    )
+
+
+def pack_all(folded: Iterable[tuple[str, Floats]]) -> Iterator[tuple[str, NDArray[Any]]]:
+    """Pack each matrix with the bias that follows it, and note its outputs before padding."""
+    remaining = iter(folded)
+    for name, array in remaining:
+        if name.endswith(".matrix"):
+            layer = name.removesuffix(".matrix")
+            yield from native.pack(layer, array, next(remaining)[1]).items()
+            yield f"{layer}.outputs", np.array([len(array)])
+        else:
+            yield name, array
+
+
+class NativeNetwork:
+    def __init__(self, arrays: Arrays, shape: Shape, product: str, threads: int) -> None:
+        self.kernels = product
+        self._arrays, self._threads, self._local = arrays, threads, threading.local()
+        linear = partial(native.bind, arrays, product=product)
+
+        def depthwise(name: str) -> Depthwise:
+            return Depthwise(address(arrays[f"{name}.taps"]), address(arrays[f"{name}.bias"]))
+
+        def block(index: int) -> Block:
+            floats = (address(arrays[f"{index}.{name}"]) for name in BLOCK_FLOATS)
+            return Block(*floats, depthwise(f"{index}.conv"), *(linear(f"{index}.{n}") for n in BLOCK_LINEARS))
+
+        self._encoder = Encoder(
+            *(getattr(shape, size) for size in ENCODER_SIZES),
+            tuple(depthwise(f"halve{stage}") for stage in range(3)),
+            *map(linear, ENCODER_LINEARS),
+            (Block * shape.layers)(*map(block, range(shape.layers))),
+        )
+        if "embedding" in arrays:
+            vocabulary, width = arrays["embedding"].shape
+            layers = sum(name.endswith("_state.weights") for name in arrays)
+            lstms = [linear(f"lstm{index}_{part}") for index in range(layers) for part in ("input", "state")]
+            self._transducer = Transducer(
+                *(width, layers, vocabulary, arrays["joint.outputs"].item() - vocabulary),
+                address(arrays["embedding"]),
+                (Linear * len(lstms))(*lstms),
+                *map(linear, ("prediction", "joint")),
+            )
+
+    @property
+    def _team(self) -> Team:
+        if not hasattr(self._local, "team"):
+            self._local.team = Team(self._threads)
+        team: Team = self._local.team
+        return team
+
+    def encode(self, features: Sequence[Floats]) -> Floats:
+        lengths = [encoder_frames(len(mel)) for mel in features]
+        if not all(0 < frames <= MAX_FRAMES for frames in lengths):
+            raise ValueError(f"a row must make 1 to {MAX_FRAMES} encoder frames")
+        encoded = _floats(sum(lengths), self._encoder.output.outputs)
+        # Past a few hundred frames a bigger call saves nothing, and falls out of the CPU's cache.
+        first = 0
+        while first < len(features):
+            rows = sum(total <= MAX_FRAMES for total in accumulate(lengths[first:]))
+            self._encode_into(features[first : first + rows], encoded[sum(lengths[:first]) :])
+            first += rows
+        return encoded[:, : self._arrays["output.outputs"].item()]
+
+    def _encode_into(self, features: Sequence[Floats], encoded: Floats) -> None:
+        mel = np.concatenate(features, dtype=np.float32)
+        if mel.shape[1] != self._encoder.mel_bins:
+            raise ValueError(f"the encoder takes {self._encoder.mel_bins} mel bins, not {mel.shape[1]}")
+        offsets = c_int32 * (len(features) + 1)
+        mel_starts = offsets(0, *accumulate(map(len, features)))
+        starts = offsets(0, *accumulate(encoder_frames(len(row)) for row in features))
+        mel, team = np.ascontiguousarray(mel), self._team
+        arguments = (address(mel), len(features), mel_starts, starts, address(team.workspace), address(encoded))
+        native.library().encode(team.pointer, byref(self._encoder), *arguments)
+
+    def stepper(self, encoded: Floats, rows: int) -> "NativeStepper":
+        return NativeStepper(self._transducer, self._team, encoded, rows)
+
+
+class NativeStepper:
+    def __init__(self, model: Transducer, team: Team, encoded: Floats, rows: int) -> None:
+        self._model, self._team = model, team
+        self._logits = _floats(rows, model.joint.outputs)
+        self._moves, self._choices = np.empty((rows, 3), np.int32), np.empty(rows, CHOICE)
+        # In the order of `Steps` in csrc/transducer.c.
+        self._buffers = (
+            np.ascontiguousarray(encoded),
+            np.zeros((rows, 1 + 2 * model.layers, model.width), np.float32),
+            *(_floats(rows, model.width * times) for times in (1, 1, 4)),
+            *(self._logits, native.tile_room(rows, model.width), self._moves, self._choices),
+        )
+        self._steps = (c_void_p * len(self._buffers))(*map(address, self._buffers))
+
+    def step(self, moves: Sequence[tuple[int, int, int]]) -> tuple[Floats, list[Choice]]:
+        count, model = len(moves), self._model
+        rows, frames = len(self._moves), len(self._buffers[0])
+        if not all(0 <= r < rows and 0 <= f < frames and token < model.vocabulary for r, f, token in moves):
+            raise IndexError(f"a move is outside the batch or the vocabulary: {moves}")
+        self._moves[:count] = moves
+        native.library().step(self._team.pointer, byref(model), self._steps, count)
+        choices = list(map(Choice._make, self._choices[:count].tolist()))
+        return self._logits[:count, : model.vocabulary + model.durations], choices
+
+
+def _floats(lines: int, width: int) -> Floats:
+    return aligned_empty(lines * width * 4).view(np.float32).reshape(lines, width)
