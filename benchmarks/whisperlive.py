@@ -1,30 +1,7 @@
 """Measures Tutti and WhisperLive in one run, with the same audio, schedule and scoring.
 
 A count is held when the last word of an utterance is shown, in a partial or a final, within 2.5 s (p95).
-Set WhisperLive up in an environment of its own, with what its faster-whisper back end imports:
-
-    python -m venv wl-venv
-    wl-venv/bin/pip install torch==2.13.0 faster-whisper==1.2.0 'transformers>=4.56,<5' 'numpy<2.5' \\
-        websockets fastapi uvicorn python-multipart scipy soundfile requests
-    wl-venv/bin/ct2-transformers-converter --model openai/whisper-base --output_dir wl-base \\
-        --quantization int8 --copy_files tokenizer.json preprocessor_config.json
-    wl-venv/bin/pip install --no-deps whisper-live==0.10.0 tokenizers==0.20.3
-
-Start it offline, with a thread a core, batching on and every limit that would turn a stream away raised:
-
-    HF_HUB_OFFLINE=1 OMP_NUM_THREADS=$(nproc) wl-venv/bin/python -c "
-    from whisper_live.server import TranscriptionServer
-    TranscriptionServer().run(
-        '127.0.0.1', port=9090, backend='faster_whisper', faster_whisper_custom_model_path='wl-base',
-        batch_enabled=True, max_clients=1000, max_connection_time=86400,
-        batch_max_queue_wait_s=3600, batch_max_admissions_per_s=1000)"
-
-Start `tutti serve --max-sessions 1000` too. The servers are measured in turn, and the other one idles:
-
-    python benchmarks/whisperlive.py MANIFEST --duration-s 180 --svg comparison.svg
-
-WhisperLive gets its own client's default options, and is told the language so that it need not detect it.
-No message flushes a stream, so it gets time to settle, and what is still open then counts as final.
+docs/bench.md says how to set WhisperLive up, and what allowances it gets.
 """
 
 import argparse
@@ -78,7 +55,7 @@ class WhisperLive:
         try:
             connection = await connect(self._url, compression=None, ping_interval=None, proxy=None)
         except (OSError, InvalidHandshake, InvalidURI) as error:
-            raise UnreachableError(f"no WhisperLive at {self._url} ({error}); see --help") from None
+            raise UnreachableError(f"no WhisperLive at {self._url} ({error}); see docs/bench.md") from None
         await connection.send(
             json.dumps({"uid": str(uuid.uuid4()), "language": self._script.language} | OPTIONS)
         )
@@ -87,7 +64,7 @@ class WhisperLive:
             return connection
         await connection.close()
         if answer.get("status") == "WAIT":
-            raise BusyError("WhisperLive is full; raise its limits as --help shows", "wait")
+            raise BusyError("WhisperLive is full; raise its limits as docs/bench.md shows", "wait")
         raise SessionError(f"WhisperLive answered {answer}", "not_ready")
 
     def read(self, message: str | bytes, at_s: float, log: StreamLog) -> None:

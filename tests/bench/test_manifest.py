@@ -41,6 +41,10 @@ def test_a_manifest_reads_the_same_however_it_was_saved(folder, form):
     assert clip.speech == (approx((0.5, 1.12)),)
 
 
+def test_any_space_in_a_text_is_one_plain_space(folder):
+    assert load(write_manifest(folder, ROW | {"text": " twenty\xa0one\n days"}))[0].text == "twenty one days"
+
+
 def test_an_absolute_path_a_speaker_and_a_language_are_taken(folder):
     (folder / "lists").mkdir()
     row = ROW | {"audio_filepath": str(folder / "anna-1.wav"), "speaker": 0, "lang": "fr-CA"}

@@ -16,7 +16,7 @@ from tutti.bench.settings import Goal, Load
 from tutti.bench.summary import Batches
 from tutti.bench.sweep import sweep
 
-HELD = run_of([answered(0.5)])
+HELD = replace(run_of([answered(0.5)] * 100), streams=1, admitted=1)
 HOSTILE = "<script>[/red]&"
 
 
@@ -63,6 +63,14 @@ def test_an_invalid_run_ends_a_search_and_proves_no_limit():
     runs = searched(late_from=8)
     assert [run.streams for run in runs] == [1, 2, 4, 8]
     assert "may hold more" in advice(runs)[1]
+
+
+def test_a_recommendation_from_few_utterances_says_so():
+    assert "few utterances (3)" in advice([run_of([answered(0.5)] * 3)])[-1]
+
+
+def test_a_plot_does_not_pass_refused_streams_off_as_served(report):
+    assert ">(1)<" in plot([replace(report, runs=[run_of([answered(0.5), refused(), refused()])])])
 
 
 def test_batches_are_the_difference_of_two_statuses():

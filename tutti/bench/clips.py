@@ -50,8 +50,8 @@ def load_clips(rows: list[Row], seed: int) -> list[Clip]:
     clips, total_s = [], 0.0
     for group in random.Random(seed).sample(list(by_file.values()), len(by_file)):
         for row, pcm in _excerpts(group):
-            speech = find_speech(pcm) if row.text.strip() else ()
-            if row.text.strip() and not speech:
+            speech = find_speech(pcm) if row.text else ()
+            if row.text and not speech:
                 raise AudioError(f"{row.place}: the row has text, but its audio is silent; check the file")
             clips.append(Clip(pcm, row.text, row.speaker, row.language, speech))
             total_s += clips[-1].seconds

@@ -39,7 +39,7 @@ def read_manifest(path: Path, seed: int) -> list[Row]:
             kept.append(row)
         elif (slot := rng.randrange(index + 1)) < MOST_ROWS:
             kept[slot] = row
-    if not any(row.text.strip() for row in kept):
+    if not any(row.text for row in kept):
         raise OptionError(f"{path} has no row with text; each line looks like {_EXAMPLE}")
     return kept
 
@@ -82,7 +82,7 @@ def _row(fields: dict[str, Any], place: str, folder: Path) -> Row:
     return Row(
         place,
         path,
-        fields["text"],
+        " ".join(fields["text"].split()),
         _prefix(path.stem) if speaker in (None, "") else str(speaker),
         _prefix(language.strip().lower()),
         _seconds(fields, "offset", place),

@@ -48,6 +48,8 @@ def plot(reports: Sequence[Report]) -> str:
         place = f"translate({index % 2 * _WIDTH} {index // 2 * _HEIGHT})"
         parts += [f'<g transform="{place}">', *_draw(panel, counts), "</g>"]
     key = "Filled: held. Hollow: not held, or invalid. Triangle: off the scale, or never."
+    if any(run.refusals for report in reports for run in report.runs):
+        key += " In brackets: the streams admitted."
     return "\n".join([*parts, _text(width / 2, height - 10, key), "</svg>\n"])
 
 
@@ -130,6 +132,8 @@ def _draw(panel: _Panel, counts: list[int]) -> Iterator[str]:
             shape = "m0 -6l6 10h-12z" if value > steps * step else "m-4 0a4 4 0 1 0 8 0a4 4 0 1 0 -8 0"
             paint = f'fill="{colour if run.held else "#fff"}" stroke="{colour}" stroke-width="1.5"'
             yield f'<path d="M{x(run.streams):.1f} {y(value):.1f}{shape}" {paint}/>'
+            if run.refusals:
+                yield _text(x(run.streams) + 8, y(value) + 4, f"({run.admitted})", "start")
 
 
 def _round_step(least: float) -> float:

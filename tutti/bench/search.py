@@ -7,6 +7,8 @@ from tutti.bench.summary import Run
 MOST_STREAMS = 10_000
 #: A search stops when the counts held and not held are this near.
 _PRECISION = 0.05
+#: With fewer, a p95 rests on less than five utterances.
+_ENOUGH_UTTERANCES = 100
 
 
 def most_held(runs: Sequence[Run]) -> int | None:
@@ -41,8 +43,11 @@ def advice(runs: Sequence[Run]) -> list[str]:
         lines.append("No higher count was validly measured, so the server may hold more.")
     elif best and above and above.streams - best > max(1, _PRECISION * best):
         lines.append(f"The limit lies between {best} and {above.streams}; --search finds it.")
+    measured = sum(run.final_s.count for run in runs if run.streams == best and run.final_s)
     if lower := [run.streams for run in runs if run.valid and not run.held and run.streams < (best or 0)]:
         lines.append(f"A lower count ({lower[0]}) was not held; confirm with a longer --duration-s.")
+    elif 0 < measured < _ENOUGH_UTTERANCES:
+        lines.append(f"This rests on few utterances ({measured}); confirm with a longer --duration-s.")
     return lines
 
 
