@@ -1,6 +1,7 @@
 """Servers for tests: in this process over any model, or as a process of their own."""
 
 import asyncio
+import os
 import subprocess
 import sys
 import tempfile
@@ -17,6 +18,9 @@ from tutti_server.gateway.settings import Settings
 
 ROOT = Path(__file__).parent.parent
 TUTTI = [str(Path(sys.executable).with_name("tutti"))]
+# No server of a test may use the user's own data folder, however it is started.
+_DATA = tempfile.TemporaryDirectory(prefix="tutti-tests-")
+os.environ["TUTTI_DATA_DIR"] = _DATA.name
 
 
 @dataclass
@@ -65,6 +69,9 @@ class ServerProcess(Address):
     def __init__(self, *flags, port=0, fake=False, env=None):
         command = [sys.executable, "-m", "tests.fakes"] if fake else [*TUTTI, "serve", *flags, "--port"]
         self._log = tempfile.NamedTemporaryFile("a")  # noqa: SIM115
+        env = dict(os.environ if env is None else env)
+        if env.get("TUTTI_DATA_DIR", _DATA.name) == _DATA.name:
+            env["TUTTI_DATA_DIR"] = tempfile.mkdtemp(dir=_DATA.name)
         self.process = subprocess.Popen(
             [*command, str(port)], stdout=subprocess.PIPE, stderr=self._log, text=True, cwd=ROOT, env=env
         )

@@ -25,6 +25,7 @@ from tutti.events import (
     SpeechStart,
     Word,
 )
+from tutti.jobs import Job, JobError, Jobs
 from tutti.streaming import stream, transcribe
 
 __all__ = [
@@ -38,6 +39,9 @@ __all__ = [
     "Event",
     "Final",
     "Finalized",
+    "Job",
+    "JobError",
+    "Jobs",
     "OptionError",
     "Partial",
     "Ready",

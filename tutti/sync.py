@@ -7,12 +7,13 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, 
 from contextlib import AsyncExitStack, contextmanager
 from typing import Any, TypeVar
 
-from tutti import client, streaming
+from tutti import client, jobs, streaming
 from tutti.connection import DEFAULT_URL
 from tutti.errors import SessionError
-from tutti.events import Event, Final
+from tutti.events import Error, Event, Final
+from tutti.jobs import Job
 
-__all__ = ["Session", "connect", "stream", "transcribe"]
+__all__ = ["Jobs", "Session", "connect", "stream", "transcribe"]
 
 T = TypeVar("T")
 
@@ -100,6 +101,45 @@ def stream(audio: streaming.Audio, url: str = DEFAULT_URL, **options: Any) -> Ge
 def transcribe(audio: streaming.Audio, url: str = DEFAULT_URL, **options: Any) -> Generator[Final]:
     """`tutti.transcribe`, as a plain iterator."""
     return _blocking(streaming.transcribe(audio, url, **options))
+
+
+class Jobs:
+    """`tutti.Jobs` with blocking methods."""
+
+    def __init__(self, url: str = DEFAULT_URL, **options: Any) -> None:
+        self._jobs = jobs.Jobs(url, **options)
+
+    def submit(self, file: jobs.JobFile, **options: Any) -> Job:
+        return _once(lambda: self._jobs.submit(file, **options))
+
+    def get(self, job: Job | str) -> Job:
+        return _once(lambda: self._jobs.get(job))
+
+    def list(self, state: jobs.JobState | None = None) -> list[Job]:
+        return _once(lambda: self._jobs.list(state))
+
+    def cancel(self, job: Job | str) -> Job:
+        return _once(lambda: self._jobs.cancel(job))
+
+    def delete(self, job: Job | str) -> None:
+        _once(lambda: self._jobs.delete(job))
+
+    def result(self, job: Job | str, format: jobs.ResultFormat = "text") -> str:
+        return _once(lambda: self._jobs.result(job, format))
+
+    def wait(self, job: Job | str) -> Job:
+        return _once(lambda: self._jobs.wait(job))
+
+    def events(self, job: Job | str) -> Generator[Final | Error | Job]:
+        return _blocking(self._jobs.events(job))
+
+
+def _once(function: Callable[[], Awaitable[T]]) -> T:
+    loop = _Loop()
+    try:
+        return loop.call(function)
+    finally:
+        loop.close(lambda: asyncio.sleep(0))
 
 
 def _blocking(items: AsyncGenerator[T]) -> Generator[T]:

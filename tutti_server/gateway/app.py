@@ -1,7 +1,5 @@
 """The ASGI app: every route, behind the guard."""
 
-import math
-import time
 from importlib.metadata import version
 from importlib.resources import files
 from pathlib import Path
@@ -14,8 +12,9 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 from starlette.responses import FileResponse, JSONResponse, Response
 
-from tutti_server.gateway.dialects import native
-from tutti_server.gateway.guard import Guard
+from tutti_server.gateway.dialects import native, routes
+from tutti_server.gateway.guard import Guard, grant_token
+from tutti_server.gateway.jobs import routes as jobs
 from tutti_server.gateway.keys import MAX_TOKEN_S, Keys
 from tutti_server.gateway.refusal import Refusal
 from tutti_server.gateway.service import Service
@@ -42,7 +41,7 @@ def create_app(service: Service) -> FastAPI:
     app.state.service, app.state.keys = service, Keys(service.settings.api_key)
     service.stats.registry.register(StatusCollector(service))
     prometheus.ProcessCollector(registry=service.stats.registry)
-    for each in (router, native.router):
+    for each in (router, jobs.router, native.router, routes.router):
         app.include_router(each)
     app.add_exception_handler(RequestValidationError, _bad_request)
     app.add_exception_handler(HTTPException, _no_such_route)
@@ -113,12 +112,5 @@ async def metrics(request: Request) -> Response:
 @router.post("/v1/tokens")
 async def make_token(request: Request, ttl_s: Annotated[int, Query(ge=1, le=MAX_TOKEN_S)] = 60) -> Response:
     """A short-lived token that stands in for the caller's key."""
-    keys, caller = request.app.state.keys, request.state.caller
-    if not keys:
-        raise Refusal(
-            400, "no_keys", "this server has no keys, so it needs no token; start it with --api-key"
-        )
-    if caller.by_token:
-        raise Refusal(403, "forbidden", "a token cannot make tokens; use the key")
-    token = keys.token(caller.owner, math.ceil(time.time()) + ttl_s)
+    token = grant_token(request, ttl_s)
     return JSONResponse({"token": token, "expires_in_s": ttl_s}, headers={"Cache-Control": "no-store"})

@@ -8,6 +8,7 @@ import av
 
 from tutti.audio import AudioFile, _Reader
 from tutti.errors import AudioError
+from tutti_server.gateway.endings import TAIL_BYTES, stops_early
 from tutti_server.session.options import Encoding
 
 _NAME = "the stream"
@@ -37,6 +38,7 @@ class Pipe:
     """A file over `more`, which waits for the next bytes and gives none at the end."""
 
     def __init__(self, more: Callable[[], bytes]) -> None:
+        self.tail = bytearray()
         self._more = more
         self._held = b""
         self._ended = False
@@ -45,6 +47,8 @@ class Pipe:
         while len(self._held) < size and not self._ended:
             data = self._more()
             self._held += data
+            self.tail += data
+            del self.tail[:-TAIL_BYTES]
             self._ended = not data
         return self._held[:size]
 
@@ -125,6 +129,13 @@ class ArrivingAudio(AudioFile):
             if self._damaged or self._is_cut_short(held_s):
                 self.warning = f"{_NAME} is cut short or damaged; using the {held_s:.1f} s that it holds"
         self._pipe.expect_end()
+
+    def _is_cut_short(self, held_s: float) -> bool:
+        head = self._reader.head
+        if stops_early(head, bytes(self._pipe.tail), self._reader.furthest):
+            return True
+        # Only with the file's size does FFmpeg correct an RF64's count of samples, which is often wrong.
+        return not head.startswith(b"RF64") and super()._is_cut_short(held_s)
 
 
 def open_arriving(pipe: Pipe, split_channels: bool) -> PlainWav | AudioFile:

@@ -32,7 +32,7 @@ class ContainerStream(Stream):
         limits: Limits,
         open_audio: OpenAudio = open_arriving,
     ) -> None:
-        # Only the container's header tells its rate and channels. Until then, a session with no audio answers.
+        # Only the header tells the rate and the channels. Until then, a session with no audio answers.
         super().__init__(make_session(options), owner, batcher, stats, limits)
         self._make_session = make_session
         self._decoder = Decoder(open_audio, options, self._on_piece)
@@ -52,7 +52,7 @@ class ContainerStream(Stream):
         super().tick(now)
 
     def stop(self, code: str, message: str, *, resent: bool = False) -> None:
-        """The decoder holds acknowledged audio, and a container cannot be resent from its middle: use it all."""
+        """Use all that the decoder holds: it is acknowledged, and a container's rest cannot be resent."""
         if self._takes_audio:
             self._close_input()
             self._last = Error(code=code, message=message, fatal=True)

@@ -10,6 +10,7 @@ from tutti.audio import AudioFile
 from tutti.events import Ack, Done, Error, Final
 from tutti_server.batcher.records import Request, Result, Transcript
 from tutti_server.gateway.container import ContainerStream
+from tutti_server.gateway.endings import TAIL_BYTES, stops_early
 from tutti_server.gateway.refusal import Refusal
 from tutti_server.gateway.service import Service
 from tutti_server.session.options import Options
@@ -21,7 +22,7 @@ Known = Mapping[int | None, float]
 
 @dataclass(frozen=True)
 class Progress:
-    """Every final before `done_s` is out. The last one's `duration_s` is exact; until then it is as stated."""
+    """Every final before `done_s` is out. `duration_s` is as the file states, and exact in the last one."""
 
     done_s: float
     duration_s: float | None
@@ -33,7 +34,7 @@ async def transcribe_file(
     """The file's finals in each channel's order, with a Progress now and then, and always last.
 
     An Error stands in for the final of its `segment`; one without says that the file is damaged. Raises
-    Refusal, for what is not audio too. Wrap it in `contextlib.aclosing`, so that leaving early drops the work.
+    Refusal, for what is not audio too. Wrap it in `aclosing`, so that leaving early drops the work.
 
     A job passes `known`, and has a place of its own. Other callers share `files_at_once`.
     """
@@ -44,7 +45,7 @@ async def transcribe_file(
         stream = _FileStream(service, path, options, owner, known or {})
         try:
             while not isinstance(event := (await stream.read()).event, Done):
-                if max(stream.taken_s, stream.duration_s or 0) > limits.file_s:
+                if stream.taken_s > limits.file_s:
                     message = f"the audio is longer than {limits.file_s / 3600:g} hours; cut it in parts"
                     raise Refusal(413, "too_long", message)
                 if isinstance(event, Error) and event.fatal:
@@ -62,7 +63,7 @@ class UploadedFile(AudioFile):
     """Its messages do not show the server's path."""
 
     def __init__(self, path: Path, split_channels: bool) -> None:
-        file = io.FileIO(path)
+        file = self._file = io.FileIO(path)
         file.name = "the file"
         try:
             super().__init__(file, split_channels=split_channels)
@@ -70,6 +71,11 @@ class UploadedFile(AudioFile):
             file.close()
             raise
         self._resources.push(file)
+
+    def _is_cut_short(self, held_s: float) -> bool:
+        size = self._file.seek(0, io.SEEK_END)
+        self._file.seek(max(0, size - TAIL_BYTES))
+        return stops_early(self._reader.head, self._file.readall(), size) or super()._is_cut_short(held_s)
 
 
 class _FileStream(ContainerStream):

@@ -12,7 +12,9 @@ from dataclasses import replace
 from typing import Any
 
 from tutti_server.gateway.app import create_app
+from tutti_server.gateway.dialects.wyoming.server import listen_wyoming
 from tutti_server.gateway.engine import StartEngine, start_local_engine
+from tutti_server.gateway.jobs.queue import keeping_jobs
 from tutti_server.gateway.listener import listen
 from tutti_server.gateway.service import SESSIONS_PER_PROCESS, Service
 from tutti_server.gateway.settings import Settings
@@ -21,11 +23,13 @@ from tutti_server.gateway.settings import Settings
 @asynccontextmanager
 async def running(service: Service) -> AsyncIterator[str]:
     """Gives the URL once the server is ready. It listens before that, so probes see it warming."""
-    async with listen(create_app(service), service.settings) as url:
+    async with keeping_jobs(service), listen(create_app(service), service.settings) as url, listen_wyoming(service):
         try:
             await service.start()
             yield url
         finally:
+            if service.jobs:
+                await service.jobs.stop()
             service.close()
 
 

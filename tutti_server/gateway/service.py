@@ -7,7 +7,7 @@ import secrets
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib.resources import files
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
@@ -25,6 +25,9 @@ from tutti_server.gateway.stream import Stream
 from tutti_server.session.options import Options
 from tutti_server.session.session import Session
 from tutti_server.session.vad import VADS
+
+if TYPE_CHECKING:
+    from tutti_server.gateway.jobs.queue import JobQueue
 
 log = logging.getLogger(__name__)
 
@@ -56,6 +59,7 @@ class Service:
         self.batcher: Batcher | None = None
         #: How many files are arriving, and how many are at work for callers who wait.
         self.uploads = self.files = 0
+        self.jobs: JobQueue | None = None
         self._start_engine = start_engine
         self._make_vad = VADS[settings.vad]
         self._streams: dict[str, Stream] = {}
@@ -164,7 +168,8 @@ class Service:
         log.info("draining", extra={"sessions": len(self.holding_slots())})
         for stream in self.holding_slots():
             stream.drain()
-        await self._until_all_left(self.settings.drain_s)
+        jobs = [self.jobs.drain()] if self.jobs else []
+        await asyncio.gather(self._until_all_left(self.settings.drain_s), *jobs)
         for stream in self.holding_slots():
             stream.move_now()
         await self._until_all_left(self.settings.limits.hang_s + self.settings.limits.unread_s)
@@ -183,7 +188,7 @@ class Service:
             await asyncio.sleep(_TICK_S / 2)
 
     def _has_callers(self) -> bool:
-        return bool(self.files) or any(stream.attached for stream in self._streams.values())
+        return bool(self.files or self.uploads) or any(stream.attached for stream in self._streams.values())
 
     def _tick(self) -> None:
         self._ticker = self._loop.call_later(_TICK_S, self._tick)

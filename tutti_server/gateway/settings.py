@@ -34,12 +34,18 @@ class Limits:
     disk_spare_bytes: int = 64 * 2**20
     file_s: float = 24 * 3600
     files_at_once: int = 32
+    jobs_at_once: int = 4
+    jobs_queued: int = 1000
+    job_followers: int = 256
+    job_keep_s: float = 7 * 24 * 3600
+    data_bytes: int = 20 * 2**30
 
 
 @dataclass(frozen=True)
 class Settings:
     host: str = "127.0.0.1"
     port: int = 8000
+    wyoming_port: int | None = None
     model: str = DEFAULT_MODEL
     #: One device, or several joined by commas.
     device: str = "auto"
@@ -57,4 +63,6 @@ class Settings:
     batch_rows: int = 256
     batch_window_ms: int = 0
     drain_s: float = 20
+    #: Where jobs are kept. With None there are no jobs.
+    data_dir: Path | None = None
     limits: Limits = Limits()

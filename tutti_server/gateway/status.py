@@ -43,6 +43,7 @@ def status_of(service: Service) -> dict[str, Any]:
             "sent": stats.partials_sent,
             "skipped": stats.partials_unsent + (batcher.scheduler.skipped_partials if batcher else 0),
         },
+        "jobs": service.jobs.summary if service.jobs else None,
         "refusals": dict(stats.refusals),
         "errors": dict(stats.errors),
         "limits": asdict(service.settings.limits)
@@ -96,6 +97,9 @@ class StatusCollector(Collector):
             yield _by(
                 gauge, name, meaning, "rank", {rank: each[field] for rank, each in status["queue"].items()}
             )
+        if jobs := status["jobs"]:
+            yield _by(gauge, "jobs", "Unfinished jobs", "state", {k: jobs[k] for k in ("queued", "running")})
+            yield gauge("tutti_data_bytes", "What jobs hold in the data folder", jobs["bytes"])
         yield _by(counter, "partials", "Partials", "outcome", partials)
         yield _by(counter, "refusals", "Requests turned down", "code", status["refusals"])
         yield _by(counter, "errors", "Error events", "code", status["errors"])

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from platformdirs import user_data_path
 
-from tutti_server.gateway.settings import Settings, StartError
+from tutti_server.gateway.settings import Limits, Settings, StartError
 
 _DEFAULT = Settings()
 
@@ -24,6 +25,9 @@ def _flag(name: str, meaning: str, **more: Any) -> Any:
 def serve(
     host: Annotated[str, _flag("host", "The address to listen on.")] = _DEFAULT.host,
     port: Annotated[int, _flag("port", "0 takes a free port.", min=0, max=65535)] = _DEFAULT.port,
+    wyoming_port: Annotated[
+        int | None, _flag("wyoming-port", "Also serve Home Assistant here, with no key.", min=0, max=65535)
+    ] = None,
     model: Annotated[str, _flag("model", "A Hugging Face id, or a folder.")] = _DEFAULT.model,
     device: Annotated[str, _flag("device", "auto, cpu, cuda, or several: cuda:0,cuda:1.")] = _DEFAULT.device,
     workers: Annotated[int, _flag("workers", "Batches that run at once on each device.", min=1, max=256)] = 1,
@@ -52,11 +56,26 @@ def serve(
     drain_s: Annotated[
         float, _flag("drain-s", "After SIGTERM, how long a speaker has to reach a pause.", min=0)
     ] = _DEFAULT.drain_s,
+    data_dir: Annotated[
+        Path | None, _flag("data-dir", "Where jobs are kept; by default, in your user's data folder.")
+    ] = None,
+    no_jobs: Annotated[bool, _flag("no-jobs", "Refuse /v1/jobs, and keep no data folder.")] = False,
+    max_jobs: Annotated[int, _flag("max-jobs", "The most unfinished jobs.", min=1)] = Limits.jobs_queued,
+    max_upload_mb: Annotated[
+        int, _flag("max-upload-mb", "The largest file, in MiB.", min=1)
+    ] = Limits.upload_bytes >> 20,
+    max_data_mb: Annotated[
+        int, _flag("max-data-mb", "The most that jobs keep on disk, in MiB.", min=1)
+    ] = Limits.data_bytes >> 20,
+    keep_jobs_h: Annotated[
+        float, _flag("keep-jobs-h", "Hours until a finished job is deleted.", min=0.0001, max=1e6)
+    ] = Limits.job_keep_s / 3600,
 ) -> None:
     """Run the server."""
     settings = Settings(
         host=host,
         port=port,
+        wyoming_port=wyoming_port,
         model=model,
         device=device,
         workers=workers,
@@ -71,6 +90,13 @@ def serve(
         batch_rows=batch_rows,
         batch_window_ms=batch_window_ms,
         drain_s=drain_s,
+        data_dir=None if no_jobs else (data_dir or user_data_path("tutti", appauthor=False)).expanduser(),
+        limits=Limits(
+            jobs_queued=max_jobs,
+            upload_bytes=max_upload_mb << 20,
+            data_bytes=max_data_mb << 20,
+            job_keep_s=keep_jobs_h * 3600,
+        ),
     )
     if max_sessions_per_key and not settings.api_key:
         raise StartError("--max-sessions-per-key needs --api-key; without keys, use --max-sessions")

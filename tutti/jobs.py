@@ -1,0 +1,237 @@
+"""Files as jobs: the server keeps the upload and works through it, whether or not the caller stays."""
+
+import asyncio
+import json
+import os
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import ExitStack, aclosing, asynccontextmanager
+from dataclasses import dataclass, fields
+from typing import IO, TYPE_CHECKING, Any, Literal
+from urllib.parse import quote
+
+from tutti.connection import DEFAULT_URL, Server
+from tutti.errors import AudioError, AuthError, BusyError, OptionError, TuttiError, UnreachableError
+from tutti.events import Error, Final, from_wire
+from tutti.formats import plain
+
+if TYPE_CHECKING:
+    import httpx
+
+JobState = Literal["queued", "running", "done", "failed", "cancelled"]
+ResultFormat = Literal["json", "text", "srt", "vtt"]
+JobFile = str | os.PathLike[str] | IO[bytes] | bytes
+
+_TIMEOUT_S = 60
+_READ_BYTES = 2**20
+_ERRORS = {
+    "bad_option": OptionError,
+    "bad_audio": AudioError,
+    "too_long": AudioError,
+    "too_large": AudioError,
+}
+
+
+class JobError(TuttiError):
+    """The job is unknown, unfinished, failed or cancelled, or the server cannot keep it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """A job as it stood at one moment. Times that end in `_at` are Unix seconds."""
+
+    id: str
+    state: JobState
+    name: str | None
+    model: str
+    options: dict[str, Any]
+    #: While queued; 1 is next.
+    position: int | None
+    #: From 0 to 1; None while the file's length is not known.
+    progress: float | None
+    done_s: float
+    duration_s: float | None
+    created_at: float
+    finished_at: float | None
+    expires_at: float | None
+    #: Why it failed, as `code` and `message`.
+    error: dict[str, str] | None
+    #: What the transcript lacks, or what holds the job up.
+    warnings: list[str]
+
+    @property
+    def finished(self) -> bool:
+        return self.state not in ("queued", "running")
+
+
+class Jobs:
+    """The jobs of one key on one server. Every call raises TuttiError.
+
+    `events` and `wait` outlast a dropped connection or a restart of up to `reconnect_s`.
+    """
+
+    def __init__(
+        self, url: str = DEFAULT_URL, *, api_key: str | None = None, reconnect_s: float = 120
+    ) -> None:
+        self._server, self._reconnect_s = _HttpServer(url, api_key), reconnect_s
+
+    async def submit(self, file: JobFile, **options: Any) -> Job:
+        """Upload a path, a binary file or a file's bytes, a little at a time."""
+        with ExitStack() as stack:
+            headers = {}
+            if isinstance(file, str | os.PathLike):
+                name = os.fsencode(os.path.basename(file)).decode(errors="replace")
+                options.setdefault("name", name)
+                try:
+                    file = stack.enter_context(open(file, "rb"))
+                except OSError as error:
+                    raise AudioError(f"{file}: {error.strerror}; check the path") from None
+                # With the size stated, the server claims the space at once. A pipe has none.
+                if size := os.fstat(file.fileno()).st_size:
+                    headers["Content-Length"] = str(size)
+            content = file if isinstance(file, bytes) else _chunks(file)
+            return await self._job("POST", "", params=options, content=content, headers=headers)
+
+    async def get(self, job: Job | str) -> Job:
+        return await self._job("GET", _path(job))
+
+    async def list(self, state: JobState | None = None) -> list[Job]:
+        """Newest first."""
+        jobs, after = [], None
+        while True:
+            page = self._server.json(await self._text("GET", "", params={"state": state, "after": after}))
+            jobs += map(_job_of, page["jobs"])
+            if not (after := page["next"]):
+                return jobs
+
+    async def cancel(self, job: Job | str) -> Job:
+        """Stop the work. Its finals so far stay in `events`."""
+        return await self._job("POST", _path(job) + "/cancel")
+
+    async def delete(self, job: Job | str) -> None:
+        """Stop the work, and remove the audio and the transcript."""
+        await self._text("DELETE", _path(job))
+
+    async def result(self, job: Job | str, format: ResultFormat = "text") -> str:
+        """The whole transcript of a job that is done."""
+        return await self._text("GET", _path(job) + "/result", params={"format": format})
+
+    async def wait(self, job: Job | str) -> Job:
+        """The job once it is done. Raises JobError if it fails or is cancelled."""
+        async with aclosing(self.events(job)) as events:
+            last = await anext(each async for each in events if isinstance(each, Job) and each.finished)
+        if last.error:
+            raise JobError(plain(last.error["message"]), last.error["code"])
+        if last.state != "done":
+            raise JobError(f"job {last.id} was cancelled", "cancelled")
+        return last
+
+    async def events(self, job: Job | str) -> AsyncGenerator[Final | Error | Job]:
+        """Each final once, from the first, and the Job whenever it changes. The finished Job is last."""
+        now, last_id, give_up_at = asyncio.get_running_loop().time, "0", 0.0
+        while True:
+            try:
+                headers = {"Last-Event-ID": last_id}
+                async with self._server.request("GET", _path(job) + "/events", headers=headers) as response:
+                    async for id, wire in self._server.events(response):
+                        last_id, give_up_at = id or last_id, now() + self._reconnect_s
+                        if wire["type"] in ("progress", "done"):
+                            yield _job_of(wire)
+                        elif isinstance(event := from_wire(wire), Final | Error):
+                            yield event
+                        if wire["type"] == "done":
+                            return
+                raise UnreachableError(f"{self._server.http} stopped before the job's end; follow it again")
+            except (UnreachableError, BusyError):
+                if now() >= give_up_at:
+                    raise
+            await asyncio.sleep(0.5)
+
+    async def _job(self, method: str, path: str, **more: Any) -> Job:
+        return _job_of(self._server.json(await self._text(method, path, **more)))
+
+    async def _text(self, method: str, path: str, **more: Any) -> str:
+        async with self._server.request(method, path, **more) as response:
+            return (await response.aread()).decode(errors="replace")
+
+
+class _HttpServer(Server):
+    @property
+    def http(self) -> str:
+        return self.url.replace("ws", "http", 1)
+
+    @asynccontextmanager
+    async def request(
+        self, method: str, path: str, params: dict[str, Any] | None = None, **more: Any
+    ) -> AsyncIterator["httpx.Response"]:
+        # It is slow to import, and a caller that only streams does not need it.
+        import httpx
+
+        query = {name: value for name, value in (params or {}).items() if value is not None}
+        try:
+            async with (
+                httpx.AsyncClient(
+                    headers={"Authorization": f"Bearer {self._key}"} if self._key else None,
+                    # A transport of its own keeps it from the environment's proxies.
+                    transport=httpx.AsyncHTTPTransport() if self._is_local else None,
+                    timeout=_TIMEOUT_S,
+                ) as client,
+                client.stream(method, f"{self.http}/v1/jobs{path}", params=query, **more) as response,
+            ):
+                if not response.is_success:
+                    await response.aread()
+                    raise self._error(response)
+                yield response
+        except httpx.HTTPError as error:
+            cause = plain(str(error)) or type(error).__name__
+            raise UnreachableError(
+                f"no Tutti server answers at {self.http}: {cause}; check the URL"
+            ) from None
+
+    async def events(self, response: "httpx.Response") -> AsyncIterator[tuple[str | None, dict[str, Any]]]:
+        id, rest = None, b""
+        async for data in response.aiter_bytes():
+            # Not by aiter_lines, which would also give the half line that a dropped connection leaves.
+            *lines, rest = (rest + data).split(b"\n")
+            for line in lines:
+                name, _, value = line.decode(errors="replace").partition(": ")
+                if name == "id":
+                    id = value
+                elif name == "data":
+                    yield id, self.json(value)
+
+    def json(self, text: str) -> dict[str, Any]:
+        try:
+            return dict(json.loads(text))
+        except (ValueError, TypeError):
+            raise UnreachableError(f"{self.http} does not speak Tutti's protocol; check the URL") from None
+
+    def _error(self, response: "httpx.Response") -> TuttiError:
+        status = response.status_code
+        try:
+            body = response.json()
+            code, message = str(body["code"]), plain(body["message"])
+        except (ValueError, TypeError, KeyError):
+            if status == 413:
+                return AudioError(f"a proxy before {self.http} refuses a file this large; raise its limit")
+            return UnreachableError(f"no Tutti server answers at {self.http}: HTTP {status}; check the URL")
+        if status in (401, 403):
+            return AuthError(f"{self.http}: {message}", code)
+        if status == 503:
+            wait = response.headers.get("Retry-After", "")
+            return BusyError(message, code, float(wait) if wait.isdecimal() else None)
+        return _ERRORS.get(code, JobError)(message, code)
+
+
+def _job_of(wire: dict[str, Any]) -> Job:
+    return Job(**{field.name: wire[field.name] for field in fields(Job)})
+
+
+def _path(job: Job | str) -> str:
+    return "/" + quote(job.id if isinstance(job, Job) else job or " ", safe="")
+
+
+async def _chunks(file: IO[bytes]) -> AsyncIterator[bytes]:
+    while data := await asyncio.to_thread(file.read, _READ_BYTES):
+        if isinstance(data, str):
+            raise AudioError("the file is open as text; open it with mode 'rb'")
+        yield data

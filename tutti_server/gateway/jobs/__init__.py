@@ -1,0 +1,1 @@
+"""Files as asynchronous jobs, which outlive their caller and the server."""

@@ -1,0 +1,107 @@
+"""One server's jobs: starts them in order, keeps the folder tidy, and lets go when the server stops."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, closing, suppress
+
+from tutti_server.gateway.jobs.desk import Desk
+from tutti_server.gateway.jobs.run import run_job
+from tutti_server.gateway.jobs.store import Store
+from tutti_server.gateway.refusal import Refusal
+from tutti_server.gateway.service import Service
+
+log = logging.getLogger(__name__)
+
+_UPKEEP_S = 1.0
+
+
+class JobQueue:
+    def __init__(self, service: Service, desk: Desk, store: Store) -> None:
+        self.desk, self.store = desk, store
+        self.summary = {"queued": 0, "running": 0, "bytes": 0}
+        self.followers = 0
+        #: No more work is done here, so followers should go elsewhere.
+        self.stopped = False
+        self._service = service
+        self._runs: dict[str, asyncio.Task[None]] = {}
+        self._woken = asyncio.Event()
+        self._manager = asyncio.create_task(self._manage())
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    def interrupt(self, id: str) -> None:
+        """Another server's run stops by itself, when it next has something to record."""
+        if run := self._runs.get(id):
+            run.cancel()
+        self.wake()
+
+    async def drain(self) -> None:
+        """Running jobs get `drain_s` to finish. What is left waits in the folder for the next server."""
+        if self._runs:
+            await asyncio.wait(self._runs.values(), timeout=self._service.settings.drain_s)
+        await self.stop()
+
+    async def stop(self) -> None:
+        self.stopped, runs = True, dict(self._runs)
+        for task in (self._manager, *runs.values()):
+            task.cancel()
+        await asyncio.gather(self._manager, *runs.values(), return_exceptions=True)
+        with suppress(Refusal):
+            for id in runs:
+                await self.desk.call(self.store.put_back, id)
+
+    async def _manage(self) -> None:
+        now, kept_at = asyncio.get_running_loop().time, None
+        while not self.stopped:
+            self._woken.clear()
+            if self._service.state == "ready":
+                try:
+                    await self._start_jobs()
+                    if kept_at is None or now() - kept_at >= _UPKEEP_S:
+                        await self._keep_house(first=kept_at is None)
+                        kept_at = now()
+                        await self._start_jobs()
+                    self.summary = await self.desk.call(self.store.summary)
+                except Refusal as refusal:
+                    log.error("jobs cannot be recorded", extra={"code": refusal.code})
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_UPKEEP_S):
+                    await self._woken.wait()
+
+    async def _keep_house(self, *, first: bool) -> None:
+        # A restart with another model goes on with the jobs; a neighbour with another model leaves them.
+        await self.desk.call(self.store.adopt, self._service.model.name, of_any_model=first)
+        await self.desk.call(self.store.expire)
+        if first:
+            await self.desk.call(self.store.remove_stray_audio)
+
+    async def _start_jobs(self) -> None:
+        while len(self._runs) < self._service.settings.limits.jobs_at_once and self._service.state == "ready":
+            if not (work := await self.desk.call(self.store.take_next)):
+                return
+            run = self._runs[work.id] = asyncio.create_task(
+                run_job(self._service, self.desk, self.store, work)
+            )
+            run.add_done_callback(self._forget)
+
+    def _forget(self, run: asyncio.Task[None]) -> None:
+        self._runs = {id: each for id, each in self._runs.items() if each is not run}
+        self.wake()
+
+
+@asynccontextmanager
+async def keeping_jobs(service: Service) -> AsyncIterator[None]:
+    """Gives the service its jobs, if it has a data folder. Raises StartError."""
+    if not service.settings.data_dir:
+        yield
+        return
+    with closing(Desk()) as desk:
+        store = await desk.call(Store, service.settings.data_dir, service.settings.limits)
+        jobs = service.jobs = JobQueue(service, desk, store)
+        try:
+            yield
+        finally:
+            await jobs.stop()
+            await desk.call(store.close)

@@ -1,0 +1,280 @@
+"""Every read and change of stored jobs. All calls block, and belong to one thread."""
+
+import json
+import secrets
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tutti.events import Error, Final, to_wire
+from tutti.jobs import Job, JobState
+from tutti_server.gateway.jobs.folder import Folder
+from tutti_server.gateway.refusal import Refusal
+from tutti_server.gateway.settings import Limits
+
+#: A job that is still `uploading` holds its place and its space, and no caller sees it.
+_OPEN = "state IN ('uploading', 'queued', 'running')"
+_MINE = "id = ? AND state = 'running' AND server = ?"
+_WITH_POSITION = """
+    SELECT *, CASE state WHEN 'queued' THEN (
+        SELECT count(*) FROM jobs AS other
+        WHERE other.state = 'queued' AND other.server = jobs.server AND other.number <= jobs.number
+    ) END AS position FROM jobs WHERE owner = ? AND state != 'uploading'
+"""
+_PAGE = 100
+#: A file that takes the server down with it must not do so for ever.
+_MOST_CRASHES = 5
+
+
+class Work(NamedTuple):
+    """A job to run, and for each channel how many segments it has and where the last one ends."""
+
+    id: str
+    owner: str
+    options: dict[str, Any]
+    counts: dict[int | None, int]
+    known: dict[int | None, float]
+
+
+class Segment(NamedTuple):
+    number: int
+    start_s: float
+    #: The final, or the error that stands in for it, as JSON.
+    event: str
+
+
+class Store:
+    def __init__(self, path: Path, limits: Limits) -> None:
+        self._folder, self._limits = Folder(path), limits
+        self._run, self._me = self._folder.database.execute, self._folder.server
+
+    def close(self) -> None:
+        self._folder.close()
+
+    def audio_of(self, id: str) -> Path:
+        return self._folder.audio / id
+
+    # Uploads
+
+    def reserve(self, owner: str, model: str) -> str:
+        """Raises Refusal."""
+        id = secrets.token_hex(12)
+        with self._transaction():
+            if (count := self._one(f"SELECT count(*) FROM jobs WHERE {_OPEN}")) >= self._limits.jobs_queued:
+                raise Refusal(
+                    503, "queue_full", f"the queue is full at {count} jobs; try again as they finish"
+                )
+            self._run(
+                "INSERT INTO jobs (id, owner, state, server, model, created_at) VALUES (?, ?, ?, ?, ?, ?)",
+                (id, owner, "uploading", self._me, model, time.time()),
+            )
+        return id
+
+    def claim_space(self, id: str, size: int) -> None:
+        """Raises Refusal."""
+        with self._transaction():
+            self._run("UPDATE jobs SET audio_bytes = max(audio_bytes, ?) WHERE id = ?", (size, id))
+            if self._used_bytes() > self._limits.data_bytes:
+                limit = f"{self._limits.data_bytes / 2**20:g} MiB"
+                way_out = "wait for jobs to finish, delete some, or raise --max-data-mb"
+                raise Refusal(
+                    507, "data_full", f"the file would take the data folder past {limit}; {way_out}"
+                )
+
+    def enqueue(self, id: str, name: str | None, options: dict[str, Any], duration_s: float | None) -> None:
+        # The caller is about to be told that the job is safe. Finals need no such care: they can be redone.
+        self._run("PRAGMA synchronous = FULL")
+        try:
+            self._run(
+                "UPDATE jobs SET state = 'queued', name = ?, options = ?, duration_s = ? WHERE id = ?",
+                (name, json.dumps(options), duration_s, id),
+            )
+        finally:
+            self._run("PRAGMA synchronous = NORMAL")
+
+    # Callers
+
+    def get(self, id: str, owner: str) -> Job:
+        """Raises Refusal. Another key's job looks like none."""
+        if row := self._run(f"{_WITH_POSITION} AND id = ?", (owner, id)).fetchone():
+            return _job_of(row)
+        raise Refusal(
+            404, "no_such_job", "this key has no such job; it may have been deleted, or have expired"
+        )
+
+    def page(
+        self, owner: str, state: JobState | None, after: int, limit: int
+    ) -> tuple[list[Job], int | None]:
+        """Newest first, and the `after` of the next page."""
+        rows = self._run(
+            f"{_WITH_POSITION} AND state = coalesce(?, state) AND number < ? ORDER BY number DESC LIMIT ?",
+            (owner, state, after, limit + 1),
+        ).fetchall()
+        return list(map(_job_of, rows[:limit])), rows[limit - 1]["number"] if rows[limit:] else None
+
+    def news(self, id: str, owner: str, after: int) -> tuple[Job, int, list[Segment]]:
+        """The job, its count of segments, and some that follow `after`, all as of one moment."""
+        with self._transaction("DEFERRED"):
+            segments = self._segments("number > ? ORDER BY number", id, after)
+            return self.get(id, owner), self._count_segments(id), segments
+
+    def by_time(self, id: str, owner: str, after: Segment | None) -> list[Segment]:
+        with self._transaction("DEFERRED"):
+            self.get(id, owner)
+            place = (after.start_s, after.number) if after else (-1, 0)
+            return self._segments("(start_s, number) > (?, ?) ORDER BY start_s, number", id, *place)
+
+    def cancel(self, id: str) -> None:
+        self._finish(f"id = ? AND {_OPEN}", (id,), "cancelled")
+
+    def delete(self, id: str) -> None:
+        # The audio first: on a full disk, that makes the room to record the rest.
+        self._remove_audio(id)
+        self._run("DELETE FROM jobs WHERE id = ?", (id,))
+
+    def summary(self) -> dict[str, int]:
+        counts = dict(self._run(f"SELECT state, count(*) FROM jobs WHERE {_OPEN} GROUP BY state").fetchall())
+        return {state: counts.get(state, 0) for state in ("queued", "running")} | {
+            "bytes": self._used_bytes()
+        }
+
+    # Running
+
+    def take_next(self) -> Work | None:
+        row = self._run(
+            "SELECT id, owner, options FROM jobs WHERE state = 'queued' AND server = ? ORDER BY number LIMIT 1",
+            (self._me,),
+        ).fetchone()
+        start = "UPDATE jobs SET state = 'running' WHERE id = ? AND state = 'queued'"
+        if not row or not self._run(start, (row["id"],)).rowcount:
+            return None
+        channels = self._run(
+            "SELECT channel, count(*), max(end_s) FROM segments WHERE job = ? GROUP BY channel", (row["id"],)
+        ).fetchall()
+        counts, known = ({each[0]: each[column] for each in channels} for column in (1, 2))
+        return Work(row["id"], row["owner"], json.loads(row["options"]), counts, known)
+
+    def add_segment(self, id: str, event: Final | Error) -> bool:
+        """This and `note_progress` say whether the job is still this server's to run."""
+        with self._transaction():
+            note = f"UPDATE jobs SET crashes = 0, failed_segments = failed_segments + ? WHERE {_MINE}"
+            if not self._run(note, (isinstance(event, Error), id, self._me)).rowcount:
+                return False
+            wire = json.dumps(to_wire(event), separators=(",", ":"))
+            self._run(
+                "INSERT INTO segments VALUES (?, ?, ?, ?, ?, ?)",
+                (id, self._count_segments(id) + 1, event.channel, event.start, event.end, wire),
+            )
+            return True
+
+    def note_progress(self, id: str, done_s: float) -> bool:
+        note = f"UPDATE jobs SET done_s = max(done_s, ?) WHERE {_MINE}"
+        return bool(self._run(note, (done_s, id, self._me)).rowcount)
+
+    def complete(self, id: str, duration_s: float, warning: str | None) -> None:
+        self._run(
+            f"UPDATE jobs SET done_s = ?, duration_s = ?, warning = ? WHERE {_MINE}",
+            (duration_s, duration_s, warning, id, self._me),
+        )
+        failed = self._one("SELECT max(failed_segments) FROM jobs WHERE id = ?", id)
+        if failed and failed == self._count_segments(id):
+            self.fail(id, "model_error", "the model failed on every segment; the job's events say why")
+        else:
+            self._finish(_MINE, (id, self._me), "done")
+
+    def fail(self, id: str, code: str, message: str) -> None:
+        self._finish(_MINE, (id, self._me), "failed", json.dumps({"code": code, "message": message}))
+
+    def put_back(self, id: str) -> None:
+        self._run(f"UPDATE jobs SET state = 'queued' WHERE {_MINE}", (id, self._me))
+
+    # Upkeep
+
+    def adopt(self, model: str, *, of_any_model: bool) -> None:
+        """Take over the jobs of servers that are gone."""
+        servers = self._run(f"SELECT DISTINCT server, model FROM jobs WHERE {_OPEN}").fetchall()
+        for server, its_model in servers:
+            if (of_any_model or its_model == model) and not self._folder.is_alive(server):
+                with self._transaction():
+                    self._run("DELETE FROM jobs WHERE state = 'uploading' AND server = ?", (server,))
+                    self._run(
+                        "UPDATE jobs SET server = ?, model = ?, crashes = crashes + (state = 'running'), "
+                        f"state = 'queued' WHERE {_OPEN} AND server = ?",
+                        (self._me, model, server),
+                    )
+                message = (
+                    f"the server stopped {_MOST_CRASHES} times at one place in this file; convert the file"
+                )
+                error = json.dumps({"code": "crashed", "message": message})
+                self._finish(f"{_OPEN} AND crashes >= ?", (_MOST_CRASHES,), "failed", error)
+                self.remove_stray_audio()
+
+    def remove_stray_audio(self) -> None:
+        # Listed first: a job's row is there before its file is.
+        names = {path.name for path in self._folder.audio.glob("[0-9a-f]" * 24)}
+        for id in names - {row["id"] for row in self._run(f"SELECT id FROM jobs WHERE {_OPEN}")}:
+            self._remove_audio(id)
+
+    def expire(self) -> None:
+        due = self._run("SELECT id FROM jobs WHERE expires_at <= ? LIMIT ?", (time.time(), _PAGE))
+        for [id] in due.fetchall():
+            self.delete(id)
+
+    # Inside
+
+    def _finish(self, where: str, values: tuple[Any, ...], state: JobState, error: str | None = None) -> None:
+        now = time.time()
+        with self._transaction():
+            ids = self._run(f"SELECT id FROM jobs WHERE {where}", values).fetchall()
+            self._run(
+                f"UPDATE jobs SET state = ?, error = ?, finished_at = ?, expires_at = ? WHERE {where}",
+                (state, error, now, now + self._limits.job_keep_s, *values),
+            )
+        for [id] in ids:
+            self._remove_audio(id)
+
+    def _remove_audio(self, id: str) -> None:
+        # Windows cannot remove a file that a decoder still reads; the next start does.
+        with suppress(FileNotFoundError, PermissionError):
+            self.audio_of(id).unlink()
+
+    def _used_bytes(self) -> int:
+        pages = self._one("PRAGMA page_count") - self._one("PRAGMA freelist_count")
+        audio_bytes = self._one(f"SELECT total(audio_bytes) FROM jobs WHERE {_OPEN}")
+        return int(audio_bytes + pages * self._one("PRAGMA page_size"))
+
+    def _segments(self, rest: str, *values: object) -> list[Segment]:
+        query = f"SELECT number, start_s, event FROM segments WHERE job = ? AND {rest} LIMIT {_PAGE}"
+        return [Segment(*row) for row in self._run(query, values)]
+
+    def _count_segments(self, id: str) -> int:
+        return int(self._one("SELECT coalesce(max(number), 0) FROM segments WHERE job = ?", id))
+
+    def _one(self, query: str, *values: object) -> Any:
+        return self._run(query, values).fetchone()[0]
+
+    @contextmanager
+    def _transaction(self, kind: str = "IMMEDIATE") -> Iterator[None]:
+        with self._folder.database:
+            self._run(f"BEGIN {kind}")
+            yield
+
+
+def _job_of(row: sqlite3.Row) -> Job:
+    progress = round(min(0.999, row["done_s"] / row["duration_s"]), 3) if row["duration_s"] else None
+    warnings = [row["warning"]] if row["warning"] else []
+    if row["failed_segments"]:
+        warnings.append(
+            f"segments that could not be transcribed: {row['failed_segments']}; the events say why"
+        )
+    same = ("id", "state", "name", "model", "position", "done_s", "duration_s")
+    return Job(
+        **{name: row[name] for name in (*same, "created_at", "finished_at", "expires_at")},
+        options=json.loads(row["options"]),
+        progress=1.0 if row["state"] == "done" else progress,
+        error=json.loads(row["error"] or "null"),
+        warnings=warnings,
+    )
