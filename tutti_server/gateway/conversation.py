@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any, Protocol
 
@@ -18,9 +18,9 @@ Message = dict[str, Any]
 
 #: Reading what is already buffered never yields to the loop by itself.
 _MESSAGES_PER_TURN = 16
-_CLOSE_CODES = {"draining": 1012, "internal": 1011}
+_CLOSE_CODES = {"draining": 1012, "internal": 1011, "overloaded": 1013}
 #: uvicorn raises RuntimeError for a send that follows its own close, as after a message that is too big.
-_GONE = (WebSocketDisconnect, RuntimeError)
+GONE = (WebSocketDisconnect, RuntimeError)
 
 
 class Dialect(Protocol):
@@ -33,11 +33,17 @@ class Dialect(Protocol):
     def render(self, letter: Letter) -> Iterable[Message]: ...
 
 
-async def converse(socket: WebSocket, service: Service, stream: Stream, dialect: Dialect) -> None:
+async def converse(
+    socket: WebSocket,
+    service: Service,
+    stream: Stream,
+    dialect: Dialect,
+    take_audio: Callable[[bytes], None] | None = None,
+) -> None:
     """Accept the socket, and carry the stream until it ends, the socket drops, or another takes it over."""
     accepted = asyncio.Event()
     speaker = asyncio.create_task(_speak(socket, stream, dialect, list(dialect.greeting()), accepted))
-    listener = asyncio.create_task(_listen(socket, stream, dialect, accepted))
+    listener = asyncio.create_task(_listen(socket, take_audio or stream.write, dialect, accepted))
     attached, given_up = True, False
 
     def hang_up() -> None:
@@ -61,7 +67,7 @@ async def converse(socket: WebSocket, service: Service, stream: Stream, dialect:
 
 async def turn_away(socket: WebSocket, message: Message) -> None:
     """Accept only to say what is wrong, since a browser cannot read a refused handshake."""
-    with suppress(*_GONE):
+    with suppress(*GONE):
         await socket.accept(subprotocol_of(socket))
         await socket.send_text(json.dumps(message))
         await socket.close(1008)
@@ -70,7 +76,7 @@ async def turn_away(socket: WebSocket, message: Message) -> None:
 async def _speak(
     socket: WebSocket, stream: Stream, dialect: Dialect, messages: Iterable[Message], accepted: asyncio.Event
 ) -> None:
-    with suppress(*_GONE):
+    with suppress(*GONE):
         await socket.accept(subprotocol_of(socket))
         accepted.set()
         event: Event | None = None
@@ -81,10 +87,19 @@ async def _speak(
                 break
             letter = await stream.read()
             event, messages = letter.event, dialect.render(letter)
-        await socket.close(_CLOSE_CODES.get(event.code, 1008) if isinstance(event, Error) else 1000)
+        await close_after(socket, event)
 
 
-async def _listen(socket: WebSocket, stream: Stream, dialect: Dialect, accepted: asyncio.Event) -> int:
+async def close_after(socket: WebSocket, last: Event) -> None:
+    if isinstance(last, Error):
+        await socket.close(_CLOSE_CODES.get(last.code, 1008), last.code)
+    else:
+        await socket.close(1000)
+
+
+async def _listen(
+    socket: WebSocket, take_audio: Callable[[bytes], None], dialect: Dialect, accepted: asyncio.Event
+) -> int:
     """Returns the code that the socket was closed with."""
     await accepted.wait()
     while True:
@@ -93,7 +108,7 @@ async def _listen(socket: WebSocket, stream: Stream, dialect: Dialect, accepted:
             if message["type"] == "websocket.disconnect":
                 return int(message["code"])
             if (data := message.get("bytes")) is not None:
-                stream.write(data)
+                take_audio(data)
             else:
                 dialect.take_text(message["text"])
         await asyncio.sleep(0)

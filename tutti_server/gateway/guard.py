@@ -2,12 +2,14 @@
 
 import ipaddress
 import logging
+import math
 import time
 from collections.abc import Iterator
 
 from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from tutti_server.gateway.dialects.errors import refusal_response
 from tutti_server.gateway.keys import Caller, Keys
 from tutti_server.gateway.refusal import Refusal
 from tutti_server.gateway.stats import Stats
@@ -16,6 +18,8 @@ log = logging.getLogger(__name__)
 
 #: No one on the internet can own a name that ends in one of these.
 _PRIVATE_SUFFIXES = (".localhost", ".local", ".internal", ".svc")
+#: OpenAI's browser clients offer their key as a subprotocol that begins with this.
+_OPENAI_KEY = "openai-insecure-api-key."
 
 
 class Guard:
@@ -40,7 +44,7 @@ class Guard:
         except Refusal as refusal:
             self._stats.refusals[refusal.code] += 1
             log.info("refused", extra={"code": refusal.code})
-            await refusal.response()(scope, receive, send)
+            await refusal_response(_path_of(connection), refusal)(scope, receive, send)
 
     def _identify(self, connection: HTTPConnection) -> Caller:
         secret = next(_secrets(connection), None)
@@ -71,22 +75,38 @@ class Guard:
 
 def subprotocol_of(connection: HTTPConnection) -> str | None:
     """The subprotocol to accept: a browser that offers some drops the connection unless one is."""
-    return next(
-        (name for name in connection.scope.get("subprotocols", ()) if name in ("bearer", "token")), None
-    )
+    offered = connection.scope.get("subprotocols", ())
+    return next((name for name in offered if name in ("bearer", "token", "realtime")), None)
+
+
+def grant_token(request: HTTPConnection, ttl_s: int) -> str:
+    """A short-lived token that stands in for the caller's key. Raises Refusal."""
+    keys: Keys = request.app.state.keys
+    if not keys:
+        raise Refusal(
+            400, "no_keys", "this server has no keys, so it needs no token; start it with --api-key"
+        )
+    if request.state.caller.by_token:
+        raise Refusal(403, "forbidden", "a token cannot make tokens; use the key")
+    return keys.token(request.state.caller.owner, math.ceil(time.time()) + ttl_s)
 
 
 def _secrets(connection: HTTPConnection) -> Iterator[str]:
     scheme, _, secret = connection.headers.get("authorization", "").partition(" ")
     if scheme.lower() in ("bearer", "token"):
         yield secret.strip()
-    if name := subprotocol_of(connection):
-        offered = connection.scope["subprotocols"]
+    offered = connection.scope.get("subprotocols", ())
+    yield from (name.removeprefix(_OPENAI_KEY) for name in offered if name.startswith(_OPENAI_KEY))
+    if (name := subprotocol_of(connection)) in ("bearer", "token"):
         yield from offered[offered.index(name) + 1 :]
 
 
+def _path_of(connection: HTTPConnection) -> str:
+    return str(connection.scope["path"]).removeprefix(connection.scope.get("root_path", ""))
+
+
 def _is_public(connection: HTTPConnection) -> bool:
-    path = connection.scope["path"].removeprefix(connection.scope.get("root_path", ""))
+    path = _path_of(connection)
     if connection.scope["type"] == "websocket":
         # A resume token is its own proof, and outlives the short-lived token that opened the session.
         return path == "/v1/stream" and "resume" in connection.query_params

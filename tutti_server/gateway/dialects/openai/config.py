@@ -1,0 +1,148 @@
+"""A Realtime session's settings, read from and written in the GA shape and the beta one."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field, ValidationError
+
+from tutti_server.batcher.records import ModelInfo
+from tutti_server.gateway.conversation import Message
+from tutti_server.gateway.dialects.openai.shapes import hints_of
+from tutti_server.gateway.dialects.reading import bad_option, options_for
+from tutti_server.session.options import Options
+
+_PCM_RATE, _G711_RATE = 24_000, 8000
+_ENCODINGS = {"audio/pcm": "pcm_s16le", "audio/pcmu": "mulaw", "audio/pcma": "alaw"}
+_BETA_FORMATS = {"pcm16": "audio/pcm", "g711_ulaw": "audio/pcmu", "g711_alaw": "audio/pcma"}
+_LOGPROBS = "item.input_audio_transcription.logprobs"
+
+_Name = Annotated[str, Field(max_length=200)]
+
+
+class _Format(BaseModel):
+    type: Literal["audio/pcm", "audio/pcmu", "audio/pcma"] = "audio/pcm"
+    rate: int | None = None
+
+
+class _Transcription(BaseModel):
+    model: _Name | None = None
+    language: _Name | None = None
+    languages: Annotated[list[_Name], Field(max_length=200)] | None = None
+    keywords: Annotated[list[_Name], Field(max_length=1000)] | None = None
+    prompt: Annotated[str, Field(max_length=20_000)] | None = None
+
+
+class _TurnDetection(BaseModel):
+    silence_duration_ms: Annotated[float, Field(allow_inf_nan=False)] | None = None
+    create_response: bool | None = None
+
+
+class _Input(BaseModel):
+    format: _Format | None = None
+    transcription: _Transcription | None = None
+    turn_detection: _TurnDetection | None = None
+
+
+class _Audio(BaseModel):
+    input: _Input | None = None
+
+
+class _Update(BaseModel):
+    type: Literal["transcription", "realtime"] | None = None
+    include: list[str] | None = None
+    audio: _Audio | None = None
+    input_audio_format: Literal["pcm16", "g711_ulaw", "g711_alaw"] | None = None
+    input_audio_transcription: _Transcription | None = None
+    turn_detection: _TurnDetection | None = None
+
+    def input(self) -> _Input:
+        if self.audio and self.audio.input:
+            return self.audio.input
+        flat: dict[str, Any] = {"transcription": self.input_audio_transcription}
+        if self.input_audio_format:
+            flat["format"] = {"type": _BETA_FORMATS[self.input_audio_format]}
+        if "turn_detection" in self.model_fields_set:
+            flat["turn_detection"] = self.turn_detection
+        return _Input(**flat)
+
+
+@dataclass(frozen=True)
+class Config:
+    format: _Format = field(default_factory=_Format)
+    transcription: _Transcription = field(default_factory=_Transcription)
+    #: None leaves turns to the client's commits.
+    turn_detection: _TurnDetection | None = field(default_factory=_TurnDetection)
+    logprobs: bool = False
+
+    @property
+    def live(self) -> bool:
+        """Whether text flows before its turn is committed, as it does from OpenAI's models of these names."""
+        return bool(re.search("live|realtime", self.transcription.model or ""))
+
+    def updated(self, session: object) -> "Config":
+        """What the update leaves out is kept. Raises Refusal."""
+        update = _parse(session)
+        new, transcription, turn_detection = update.input(), self.transcription, self.turn_detection
+        if new.transcription:
+            given = new.transcription.model_dump(exclude_unset=True)
+            either = {"language": None, "languages": None} if {"language", "languages"} & set(given) else {}
+            transcription = transcription.model_copy(update=either | given)
+        if "turn_detection" in new.model_fields_set:
+            turn_detection = new.turn_detection
+        elif Config(transcription=transcription).live and not self.live:
+            turn_detection = None
+        if update.type == "realtime" and turn_detection and turn_detection.create_response is not False:
+            raise bad_option('this server transcribes and never replies; set session.type to "transcription"')
+        logprobs = (
+            _LOGPROBS in (update.include or ()) if "include" in update.model_fields_set else self.logprobs
+        )
+        return Config(new.format or self.format, transcription, turn_detection, logprobs)
+
+    def options(self, model: ModelInfo) -> Options:
+        """Raises Refusal."""
+        asked, pcm = self.transcription, self.format.type == "audio/pcm"
+        return options_for(
+            model,
+            languages=[asked.language] if asked.language else asked.languages or [],
+            hints=hints_of(asked.keywords or [], asked.prompt or ""),
+            endpoint_ms=self.turn_detection.silence_duration_ms if self.turn_detection else None,
+            partial_ms=None if self.live else 0,
+            encoding=_ENCODINGS[self.format.type],
+            sample_rate=(self.format.rate or _PCM_RATE) if pcm else _G711_RATE,
+        )
+
+    def describe(self, options: Options, *, beta: bool) -> Message:
+        """The settings in force."""
+        transcription = self.transcription.model_dump(exclude_none=True)
+        vad = {"type": "server_vad", "silence_duration_ms": options.endpoint_ms}
+        turn_detection = vad if self.turn_detection else None
+        session: Message = {
+            "object": "realtime.transcription_session",
+            "include": [_LOGPROBS] if self.logprobs else None,
+        }
+        if beta:
+            [name] = [name for name, kind in _BETA_FORMATS.items() if kind == self.format.type]
+            return session | {
+                "input_audio_format": name,
+                "input_audio_transcription": transcription,
+                "turn_detection": turn_detection,
+            }
+        rate = {"rate": options.sample_rate} if self.format.type == "audio/pcm" else {}
+        audio = {
+            "format": {"type": self.format.type, **rate},
+            "transcription": transcription,
+            "turn_detection": turn_detection,
+            "noise_reduction": None,
+        }
+        return session | {"type": "transcription", "audio": {"input": audio}}
+
+
+def _parse(session: object) -> _Update:
+    try:
+        return _Update.model_validate(session)
+    except ValidationError as error:
+        first = error.errors()[0]
+        cause = "it should be an object" if first["type"] == "model_type" else first["msg"]
+        where = ".".join(map(str, ("session", *first["loc"])))
+        raise bad_option(f"{where} is not valid: {cause.replace('Input', 'it', 1)}") from None

@@ -1,0 +1,170 @@
+"""OpenAI's requests: a file's transcription, and the list of models."""
+
+import asyncio
+import json
+import zlib
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, aclosing
+from statistics import fmean
+
+from fastapi import APIRouter, Request
+from starlette.datastructures import ImmutableMultiDict
+from starlette.responses import JSONResponse, PlainTextResponse, Response, StreamingResponse
+from starlette.types import Receive, Scope, Send
+
+from tutti.events import Final
+from tutti.formats import render
+from tutti_server.batcher.records import ModelInfo
+from tutti_server.gateway.conversation import Message
+from tutti_server.gateway.dialects.errors import openai_error
+from tutti_server.gateway.dialects.openai import shapes
+from tutti_server.gateway.dialects.reading import bad_option, options_for, shown
+from tutti_server.gateway.dialects.recording import Recording, text_of
+from tutti_server.gateway.refusal import Refusal
+from tutti_server.gateway.service import Service
+from tutti_server.gateway.uploads import temporary_upload
+from tutti_server.session.options import Options
+
+router = APIRouter()
+
+Form = ImmutableMultiDict[str, str]
+
+_FORMATS = ("json", "text", "verbose_json", "srt", "vtt")
+
+
+@router.get("/v1/models")
+async def models(request: Request) -> Response:
+    """OpenAI's list of models, which holds the one that this server runs."""
+    return JSONResponse({"object": "list", "data": [_model(request)]})
+
+
+@router.get("/v1/models/{name:path}")
+async def model(request: Request, name: str) -> Response:
+    """Every name stands for the model that this server runs."""
+    return JSONResponse(_model(request))
+
+
+@router.post("/v1/audio/translations", include_in_schema=False)
+async def translations() -> Response:
+    raise bad_option("this server cannot translate; use /v1/audio/transcriptions for the words as spoken")
+
+
+@router.post("/v1/audio/transcriptions")
+async def transcriptions(request: Request) -> Response:
+    """OpenAI's transcription of the form's `file`."""
+    service: Service = request.app.state.service
+    service.check_ready()
+    async with AsyncExitStack() as stack:
+        upload = await stack.enter_async_context(temporary_upload(request))
+        form = Form([(name.removesuffix("[]"), value) for name, value in upload.fields if value])
+        streams, options = form.get("stream", "").lower() in ("true", "1"), _options(form, service.model)
+        _check_format(form, streams=streams)
+        recording = Recording(request, upload.path, options)
+        finals = await stack.enter_async_context(aclosing(recording.finals()))
+        if streams:
+            # The first final is awaited here, so that a file that is not audio still gets its status.
+            return _Events(_deltas(await anext(finals, None), finals, recording, form), stack.pop_all())
+        whole = [final async for final in finals]
+    return await asyncio.to_thread(_answer, whole, recording, form, options)
+
+
+class _Events(StreamingResponse):
+    """Keeps the upload and its work until the last event is out, or the client has gone."""
+
+    def __init__(self, events: AsyncIterator[Message], resources: AsyncExitStack) -> None:
+        lines = (f"data: {json.dumps(event)}\n\n" async for event in events)
+        headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
+        super().__init__(lines, headers=headers, media_type="text/event-stream")
+        self._resources = resources
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async with self._resources:
+            await super().__call__(scope, receive, send)
+
+
+def _model(request: Request) -> Message:
+    return {"id": request.app.state.service.model.name, "object": "model", "created": 0, "owned_by": "tutti"}
+
+
+def _options(form: Form, model: ModelInfo) -> Options:
+    silence_ms = form.get("chunking_strategy[silence_duration_ms]", "")
+    return options_for(
+        model,
+        languages=form.getlist("language") or form.getlist("languages"),
+        hints=shapes.hints_of(form.getlist("keywords"), form.get("prompt", "")),
+        endpoint_ms=float(silence_ms) if silence_ms.isdecimal() else None,
+    )
+
+
+def _check_format(form: Form, *, streams: bool) -> None:
+    format = form.get("response_format", "json")
+    if format == "diarized_json" or "known_speaker_names" in form or "known_speaker_references" in form:
+        raise bad_option("this server cannot label speakers; use verbose_json, without known speakers")
+    if format not in _FORMATS:
+        raise bad_option(f"response_format {shown(format)} is not one of {', '.join(_FORMATS)}")
+    if streams and format not in ("json", "text"):
+        raise bad_option(f"stream=true gives plain text; leave it out to get {format}")
+    if "word" in form.getlist("timestamp_granularities") and format != "verbose_json":
+        raise bad_option("word timestamps need response_format=verbose_json")
+
+
+async def _deltas(
+    final: Final | None, rest: AsyncIterator[Final], recording: Recording, form: Form
+) -> AsyncIterator[Message]:
+    finals: list[Final] = []
+    try:
+        while final:
+            delta = f" {final.text}" if finals else final.text
+            yield {"type": "transcript.text.delta", "delta": delta} | _logprobs([final], form)
+            finals.append(final)
+            final = await anext(rest, None)
+    except Refusal as refusal:
+        yield {
+            "type": "error",
+            "error": openai_error(refusal.code, refusal.message, ours=refusal.status >= 500),
+        }
+    else:
+        warning = {"warning": recording.warning} if recording.warning else {}
+        yield {"type": "transcript.text.done", "text": text_of(finals)} | _logprobs(finals, form) | warning
+
+
+def _answer(finals: list[Final], recording: Recording, form: Form, options: Options) -> Response:
+    format, headers = form.get("response_format", "json"), recording.headers
+    if format == "text":
+        return PlainTextResponse(text_of(finals) + "\n", headers=headers)
+    if format in ("srt", "vtt"):
+        return PlainTextResponse("".join(render(finals, format)), headers=headers)
+    body = {"text": text_of(finals), "usage": shapes.usage(recording.duration_s)} | _logprobs(finals, form)
+    if format == "verbose_json":
+        body |= {
+            "task": "transcribe",
+            "language": options.language or "unknown",
+            "duration": recording.duration_s,
+        }
+        body["segments"] = [_segment(number, final) for number, final in enumerate(finals)]
+        if "word" in form.getlist("timestamp_granularities"):
+            words = (word for final in finals for word in final.words)
+            body["words"] = [{"word": word.word, "start": word.start, "end": word.end} for word in words]
+    return JSONResponse(body, headers=headers)
+
+
+def _logprobs(finals: list[Final], form: Form) -> Message:
+    words = (word for final in finals for word in final.words)
+    return {"logprobs": shapes.logprobs(words)} if "logprobs" in form.getlist("include") else {}
+
+
+def _segment(number: int, final: Final) -> Message:
+    text = final.text.encode()
+    return {
+        "id": number,
+        "seek": 0,
+        "start": final.start,
+        "end": final.end,
+        # Whisper's segments begin with their space, and clients join them with none.
+        "text": f" {final.text}",
+        "tokens": [],
+        "temperature": 0.0,
+        "avg_logprob": round(fmean(map(shapes.logprob, final.words)), 4) if final.words else 0.0,
+        "compression_ratio": round(len(text) / len(zlib.compress(text)), 3),
+        "no_speech_prob": 0.0,
+    }

@@ -1,0 +1,71 @@
+"""Reads what other protocols' clients send: their JSON, and their settings as a session's options."""
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from tutti_server.batcher.records import ModelInfo
+from tutti_server.gateway.refusal import Refusal
+from tutti_server.session.options import MAX_HINT_CHARS, MAX_HINTS, OptionError, Options, parse_options
+
+#: A long string is cheap to parse; a million small values would hold the loop for every session.
+MOST_VALUES = 10_000
+#: Frameworks ask for 10 or 25 ms. Cutting at every gap that short would cost words.
+SHORTEST_ENDPOINT_MS = 300
+LONGEST_ENDPOINT_MS = 10_000
+#: The most text that is held for one answer: about two hours of speech.
+TURN_CHARS = 100_000
+_ANY_LANGUAGE = ("", "multi", "auto")
+
+
+def parse_object(text: str | bytes, most_chars: int) -> dict[str, Any]:
+    """Raises ValueError, with words for the client."""
+    if len(text) > most_chars:
+        raise ValueError(f"a message is longer than {most_chars} characters")
+    text = text if isinstance(text, str) else text.decode(errors="replace")
+    if len(text) > MOST_VALUES and text.count(",") > MOST_VALUES:
+        raise ValueError(f"a message holds more than {MOST_VALUES} values")
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        raise ValueError("a message is not JSON") from None
+    if not isinstance(value, dict):
+        raise ValueError("a message is not a JSON object")
+    return value
+
+
+def options_for(
+    model: ModelInfo,
+    *,
+    languages: Sequence[str] = (),
+    hints: Iterable[str] = (),
+    endpoint_ms: float | None = None,
+    **exact: object,
+) -> Options:
+    """What only tunes is clamped, or left out where the model has no use for it. Raises Refusal."""
+    query = [(name, str(value)) for name, value in exact.items() if value is not None]
+    if endpoint_ms is not None:
+        clamped = min(max(endpoint_ms, SHORTEST_ENDPOINT_MS), LONGEST_ENDPOINT_MS)
+        query.append(("endpoint_ms", str(round(clamped))))
+    if model.takes_hints:
+        tidy = (" ".join(hint.split()) for hint in hints)
+        usable = dict.fromkeys(
+            hint for hint in tidy if 0 < len(hint) <= MAX_HINT_CHARS and hint.isprintable()
+        )
+        query += [("hint", hint) for hint in list(usable)[:MAX_HINTS]]
+    # With several languages to choose from, the model detects which.
+    if model.languages and len(languages) == 1 and languages[0].lower() not in _ANY_LANGUAGE:
+        query.append(("language", languages[0]))
+    try:
+        return parse_options(query, model)
+    except OptionError as error:
+        raise bad_option(str(error)) from None
+
+
+def bad_option(message: str) -> Refusal:
+    return Refusal(400, "bad_option", message)
+
+
+def shown(value: object) -> str:
+    """A client's value, short and safe to quote back."""
+    return ascii(value[:40]) if isinstance(value, str) else f"of type {type(value).__name__}"

@@ -1,0 +1,10 @@
+"""The routes of the hosted APIs that Tutti stands in for."""
+
+from fastapi import APIRouter
+
+from tutti_server.gateway.dialects.deepgram import live, prerecorded
+from tutti_server.gateway.dialects.openai import realtime, transcriptions
+
+router = APIRouter()
+for each in (live, prerecorded, realtime, transcriptions):
+    router.include_router(each.router)
