@@ -1,0 +1,54 @@
+import shutil
+
+import pytest
+import pytest_asyncio
+from playwright.async_api import async_playwright, expect
+
+from tests.servers import local_server
+from tests.web.visitor import INSECURE_HOST, PATIENCE_MS, Visitor
+
+FLAGS = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--no-proxy-server",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--deny-permission-prompts",
+    "--use-fake-device-for-media-stream",
+    f"--host-resolver-rules=MAP {INSECURE_HOST} 127.0.0.1",
+]
+
+expect.set_options(timeout=PATIENCE_MS)
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def browser(hello):
+    """Its microphone says the sample once."""
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("the page's tests need chromium on PATH")
+    async with async_playwright() as playwright:
+        microphone = f"--use-file-for-fake-audio-capture={hello.path}%noloop"
+        browser = await playwright.chromium.launch(executable_path=chromium, args=[*FLAGS, microphone])
+        yield browser
+        await browser.close()
+
+
+@pytest_asyncio.fixture(loop_scope="module")
+async def visitor(browser):
+    """Every test fails on a script error, a CSP violation or a console error that it did not expect."""
+    context = await browser.new_context()
+    context.set_default_timeout(PATIENCE_MS)
+    visitor = Visitor(await context.new_page())
+    yield visitor
+    complaints = visitor.complaints()
+    await context.close()
+    assert complaints == []
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def tones():
+    """A server over the tone model, for tests that leave it as it is."""
+    async with local_server() as server:
+        yield server
