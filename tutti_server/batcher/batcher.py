@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from tutti_server.batcher.records import Failure, Kind, Request, Result
 from tutti_server.batcher.scheduler import Batch, Scheduler
-from tutti_server.batcher.workers import Worker
+from tutti_server.batcher.workers import RemoteWorker, Worker, WorkerLost
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +43,7 @@ class Batcher:
         #: Measured time over foreseen time, lately.
         self.slowdown = 1.0
         self._free = deque(workers)
+        self._running: set[Worker] = set()
         self._report = report
         self._hang_s = hang_s
         self._loop = asyncio.get_running_loop()
@@ -63,6 +64,14 @@ class Batcher:
         self._utilization += weight * (self.busy / len(self.workers) - self._utilization)
         self._utilization_at = now
         return self._utilization
+
+    def set_workers(self, workers: Sequence[Worker]) -> None:
+        """Grow or shrink, but not to none. A worker that is left out still finishes its batch."""
+        self.utilization()
+        self.workers = list(workers)
+        self.hung &= set(workers)
+        self._free = deque(worker for worker in workers if worker not in self._running)
+        self._dispatch()
 
     def open(self, source: str, receive: Callable[[Result], None]) -> None:
         """`receive` gets the source's results in order, never from inside `submit`."""
@@ -97,41 +106,45 @@ class Batcher:
             self._give_up(self.scheduler.take_all())
         while self._free and (batch := self.scheduler.next_batch(self._loop.time())):
             self.utilization()
-            task = self._loop.create_task(self._run(self._free.popleft(), batch))
+            self._running.add(worker := self._free.popleft())
+            task = self._loop.create_task(self._run(worker, self.workers.index(worker), batch))
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
         if self._free and (closes_at := self.scheduler.window_closes_at()) is not None:
             self._wake = self._loop.call_at(closes_at + 0.001, self._dispatch)
 
-    async def _run(self, worker: Worker, batch: Batch) -> None:
+    async def _run(self, worker: Worker, index: int, batch: Batch) -> None:
         started_at = self._loop.time()
         call = asyncio.ensure_future(worker.run([entry.request.row for entry in batch.entries]))
         try:
             await asyncio.wait([call], timeout=self._hang_s + batch.cost_s)
             if not call.done():
-                await self._wait_out_hang(worker, batch, call)
+                await self._wait_out_hang(worker, index, batch, call)
             elif error := call.exception():
                 log.warning("batch failed", exc_info=error, extra={"rows": len(batch.entries)})
-                self._deliver(self.scheduler.fail(batch, Failure(f"{type(error).__name__}: {error}")))
+                failure = Failure(f"{type(error).__name__}: {error}")
+                self._deliver(self.scheduler.fail(batch, failure, lost=isinstance(error, WorkerLost)))
             else:
                 self._deliver(self.scheduler.finish(batch, call.result()))
-                self._measure(
-                    BatchReport(batch, self.workers.index(worker), started_at, self._loop.time() - started_at)
-                )
+                started_at += worker.waited_s if isinstance(worker, RemoteWorker) else 0.0
+                self._measure(BatchReport(batch, index, started_at, self._loop.time() - started_at))
         finally:
             call.cancel()
         self.utilization()
-        self._free.append(worker)
+        self._running.remove(worker)
+        if worker in self.workers:
+            self._free.append(worker)
         self._dispatch()
 
-    async def _wait_out_hang(self, worker: Worker, batch: Batch, call: Awaitable[object]) -> None:
-        log.error("worker hung", extra={"worker": self.workers.index(worker)})
-        self.hung.add(worker)
+    async def _wait_out_hang(self, worker: Worker, index: int, batch: Batch, call: Awaitable[object]) -> None:
+        log.error("worker hung", extra={"worker": index})
+        if worker in self.workers:
+            self.hung.add(worker)
         self._give_up(batch)
         self._dispatch()
         await asyncio.gather(call, return_exceptions=True)
         self.hung.discard(worker)
-        log.warning("worker came back", extra={"worker": self.workers.index(worker)})
+        log.warning("worker came back", extra={"worker": index})
 
     def _give_up(self, batch: Batch) -> None:
         failure = Failure(

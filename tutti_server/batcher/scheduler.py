@@ -12,6 +12,8 @@ BULK_SHARE = 0.1
 #: With no live work for this long, batches may be this many times their usual cost.
 _QUIET_S, _QUIET_BUDGETS = 5.0, 3
 _TRIES_ALONE = 2
+#: A machine that fails takes several workers with it; a row that kills workers must still be stopped.
+_TRIES_LOST = 4
 
 
 @dataclass(frozen=True)
@@ -108,7 +110,7 @@ class Scheduler:
             results += self._release(entry, transcript)
         return results
 
-    def fail(self, batch: Batch, failure: Failure, *, retry: bool = True) -> list[Result]:
+    def fail(self, batch: Batch, failure: Failure, *, retry: bool = True, lost: bool = False) -> list[Result]:
         """Retry the batch's finals in halves, until the row to blame fails alone."""
         results = []
         for entry in reversed(batch.entries):
@@ -122,7 +124,7 @@ class Scheduler:
                 continue
             entry.max_rows = max(1, len(batch.entries) // 2)
             entry.failures_alone += len(batch.entries) == 1
-            if retry and entry.failures_alone < _TRIES_ALONE:
+            if retry and entry.failures_alone < (_TRIES_LOST if lost else _TRIES_ALONE):
                 self.queues[entry.rank].push_front(entry)
             else:
                 results += self._release(entry, failure)

@@ -24,6 +24,17 @@ class Worker(Protocol):
     def close(self) -> None: ...
 
 
+class RemoteWorker:
+    """The base of a worker in another process, which other batchers use too."""
+
+    #: How long its last batch waited there behind theirs.
+    waited_s = 0.0
+
+
+class WorkerLost(Exception):
+    """The worker's process went away with the batch, which is probably not to blame."""
+
+
 class DaemonThread:
     """One thread for blocking calls. Unlike an executor's, it cannot keep the process from exiting."""
 

@@ -3,10 +3,15 @@
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from importlib.resources import files
 
+import numpy as np
+
+from tutti.audio import read_audio
+from tutti_server.batcher.cost import Cost
 from tutti_server.batcher.models import default_threads, load_model
 from tutti_server.batcher.records import ModelError, ModelInfo
-from tutti_server.batcher.workers import DaemonThread, ThreadWorker, Worker
+from tutti_server.batcher.workers import DaemonThread, ThreadWorker, Worker, warm_up
 from tutti_server.gateway.settings import Settings, StartError
 
 
@@ -14,15 +19,17 @@ from tutti_server.gateway.settings import Settings, StartError
 class Engine:
     model: ModelInfo
     workers: Sequence[Worker]
+    #: Given where the workers have already been timed.
+    cost: Cost | None = None
 
 
 StartEngine = Callable[[Settings], Awaitable[Engine]]
 
 
-async def start_local_engine(settings: Settings) -> Engine:
+async def start_local_engine(settings: Settings, cores: int | None = None) -> Engine:
     """One copy of the weights on each device, which that device's workers share."""
     devices = [device.strip() for device in settings.device.split(",")]
-    threads = max(1, default_threads() // (settings.workers * len(devices)))
+    threads = max(1, (cores or default_threads()) // (settings.workers * len(devices)))
     loader = DaemonThread("tutti-loader")
     try:
         models = [
@@ -33,3 +40,12 @@ async def start_local_engine(settings: Settings) -> Engine:
     finally:
         loader.close()
     return Engine(models[0].info, [ThreadWorker(model) for _ in range(settings.workers) for model in models])
+
+
+async def time_engine(engine: Engine) -> Cost:
+    """Warms the workers up on a sample. Raises StartError."""
+    speech = read_audio(str(files("tutti.samples") / "hello.wav")).astype(np.float32) / 32768
+    try:
+        return await warm_up(engine.workers, speech)
+    except Exception as error:
+        raise StartError(f"{engine.model.name} failed on a sample: {type(error).__name__}: {error}") from None

@@ -28,10 +28,15 @@ class _Server(uvicorn.Server):
 
 
 @asynccontextmanager
-async def listen(app: ASGIApp, settings: Settings) -> AsyncIterator[str]:
-    """Serve `app` while the block runs, and give its URL. Raises StartError."""
+async def listen(
+    app: ASGIApp, settings: Settings, shared_until: asyncio.Future[None] | None = None
+) -> AsyncIterator[str]:
+    """Serve `app` while the block runs, and give its URL. Raises StartError.
+
+    With `shared_until`, other processes may listen on the port too, and get every newcomer from then on.
+    """
     server = _Server(_config(app, settings))
-    with bind(settings.host, settings.port) as sock:
+    with bind(settings.host, settings.port, shared=bool(shared_until)) as sock:
         if hasattr(socket, "TCP_USER_TIMEOUT"):
             # Otherwise a peer that never reads keeps a closed connection's buffer and descriptor for ever.
             sock.setsockopt(
@@ -41,6 +46,8 @@ async def listen(app: ASGIApp, settings: Settings) -> AsyncIterator[str]:
         if not settings.api_key and not ipaddress.ip_address(host).is_loopback:
             log.warning("listening beyond loopback with no --api-key: anyone who reaches the port can use it")
         serving = asyncio.create_task(server.serve([sock]))
+        if shared_until:
+            shared_until.add_done_callback(lambda _: [each.close() for each in server.servers])
         try:
             yield f"{'https' if settings.tls_cert else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
         finally:
@@ -48,11 +55,11 @@ async def listen(app: ASGIApp, settings: Settings) -> AsyncIterator[str]:
             await serving
 
 
-def bind(host: str, port: int) -> socket.socket:
+def bind(host: str, port: int, *, shared: bool = False) -> socket.socket:
     """Raises StartError."""
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        sock = socket.create_server((host, port), family=family, backlog=_BACKLOG)
+        sock = socket.create_server((host, port), family=family, backlog=_BACKLOG, reuse_port=shared)
     except (OSError, UnicodeError, TypeError) as error:
         if getattr(error, "errno", None) == errno.EADDRINUSE:
             raise StartError(

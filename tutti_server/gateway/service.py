@@ -6,20 +6,15 @@ import logging
 import secrets
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from importlib.resources import files
 from typing import TYPE_CHECKING, Literal
 
-import numpy as np
-
-from tutti.audio import read_audio
 from tutti_server.batcher.batcher import Batcher
 from tutti_server.batcher.records import ModelInfo
 from tutti_server.batcher.scheduler import Policy, Scheduler
-from tutti_server.batcher.workers import warm_up
 from tutti_server.gateway.container import ContainerStream
-from tutti_server.gateway.engine import StartEngine, start_local_engine
+from tutti_server.gateway.engine import StartEngine, start_local_engine, time_engine
 from tutti_server.gateway.refusal import Refusal
-from tutti_server.gateway.settings import Settings, StartError
+from tutti_server.gateway.settings import Settings
 from tutti_server.gateway.stats import Stats
 from tutti_server.gateway.stream import Stream
 from tutti_server.session.options import Options
@@ -70,13 +65,7 @@ class Service:
         """Load the model and time it. Raises StartError."""
         settings = self.settings
         engine = await self._start_engine(settings)
-        speech = read_audio(str(files("tutti.samples") / "hello.wav")).astype(np.float32) / 32768
-        try:
-            cost = await warm_up(engine.workers, speech)
-        except Exception as error:
-            raise StartError(
-                f"{engine.model.name} failed on a sample: {type(error).__name__}: {error}"
-            ) from None
+        cost = engine.cost or await time_engine(engine)
         self._make_vad()
         budget_s = settings.batch_ms / 1000 if settings.batch_ms else None
         scheduler = Scheduler(cost, Policy(budget_s, settings.batch_rows, settings.batch_window_ms / 1000))
