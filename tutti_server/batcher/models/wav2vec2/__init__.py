@@ -1,0 +1,1 @@
+"""wav2vec2 with a CTC head, loaded by transformers or by torchaudio."""

@@ -1,0 +1,59 @@
+"""Loads one of torchaudio's speech recognition pipelines."""
+
+from typing import Any
+
+from torch import Tensor
+from torch.nn import functional
+
+from tutti_server.batcher.models.linear import float_type
+from tutti_server.batcher.models.wav2vec2.model import Wav2Vec2
+from tutti_server.batcher.models.wav2vec2.network import Network, Parts
+from tutti_server.batcher.records import ModelError, ModelInfo
+
+
+def load(name: str, device: str, threads: int) -> Wav2Vec2:
+    """`name` is `torchaudio.pipelines:BUNDLE`."""
+    bundles, wanted = _bundles(), name.partition(":")[2]
+    if wanted not in bundles:
+        raise ModelError(
+            f"torchaudio has no recognition pipeline {wanted!r}; use one of {', '.join(bundles)}"
+        )
+    try:
+        model = bundles[wanted].get_model().to(device, float_type(device))
+    except Exception as error:  # The download and the reading of the file each have errors of their own.
+        raise ModelError(
+            f"cannot get the weights of {wanted} ({type(error).__name__}: {error}); check the network, "
+            "or put the pipeline's file in $TORCH_HOME/hub/checkpoints"
+        ) from error
+    language = wanted[-2:].lower() if wanted.startswith("VOXPOPULI") else "en"
+    info = ModelInfo(name, device, frozenset({language}), exact_times=True)
+    labels = [label.replace("|", " ") for label in bundles[wanted].get_labels()]
+    return Wav2Vec2(info, Network(take_apart(model), device, threads, int8=device == "cpu"), labels, blank=0)
+
+
+def take_apart(model: Any) -> Parts:
+    # A pipeline that normalises its audio wraps its model.
+    normalise, inner = getattr(model, "normalize_waveform", False), getattr(model, "model", model)
+
+    def front(audio: Tensor) -> Tensor:
+        if normalise:
+            audio = functional.layer_norm(audio, audio.shape)
+        frames: Tensor = inner.encoder.feature_projection(inner.feature_extractor(audio, None)[0])
+        return frames
+
+    transformer = inner.encoder.transformer
+    return Parts(front, transformer, inner.aux, transformer.layers[0].layer_norm_first)
+
+
+def _bundles() -> dict[str, Any]:
+    try:
+        from torchaudio import pipelines
+    except ModuleNotFoundError:
+        raise
+    except (ImportError, OSError, RuntimeError) as error:
+        raise ModelError(
+            f"torchaudio does not load beside this build of torch ({error}); install both from one index, "
+            "as in: pip install --force-reinstall torch torchaudio"
+        ) from error
+    named = vars(pipelines).items()
+    return {name: bundle for name, bundle in named if isinstance(bundle, pipelines.Wav2Vec2ASRBundle)}
