@@ -23,7 +23,7 @@ def parse_object(text: str | bytes, most_chars: int) -> dict[str, Any]:
     if len(text) > most_chars:
         raise ValueError(f"a message is longer than {most_chars} characters")
     text = text if isinstance(text, str) else text.decode(errors="replace")
-    if len(text) > MOST_VALUES and text.count(",") > MOST_VALUES:
+    if len(text) > MOST_VALUES and sum(map(text.count, ",[{")) > MOST_VALUES:
         raise ValueError(f"a message holds more than {MOST_VALUES} values")
     try:
         value = json.loads(text)

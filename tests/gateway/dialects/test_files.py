@@ -1,0 +1,161 @@
+import asyncio
+import json
+import tempfile
+
+import numpy as np
+import openai
+import pytest
+
+from tests.fakes import pcm, say
+from tests.gateway.dialects.tools import RAW, fail_on, openai_client, record_rows, tones, wav
+from tests.servers import until
+
+SPEECH = wav(tones(1, 2, 0.6, 3, 2.0, 4))
+
+
+@pytest.fixture
+async def create(fake):
+    async with openai_client(fake) as client:
+        yield lambda file=SPEECH, **more: client.audio.transcriptions.create(
+            file=("a.wav", file), model="whisper-1", **more
+        )
+
+
+async def prerecorded(server, content, **query):
+    return await server.request("POST", "/v1/listen", content=content, params=query)
+
+
+async def test_openai_gets_each_format(create):
+    plain = await create()
+    assert (plain.text, plain.usage.seconds) == ("w1 w2 w3 w4", 4.12)
+    assert await create(response_format="text") == "w1 w2 w3 w4\n"
+    assert (await create(response_format="srt")).startswith("1\n00:00:00,000 --> 00:00:00,810\nw1 w2\n\n2\n")
+    assert (await create(response_format="vtt")).startswith(
+        "WEBVTT\n\n00:00:00.000 --> 00:00:00.810\nw1 w2\n"
+    )
+    verbose = await create(response_format="verbose_json", timestamp_granularities=["word"], language="fr")
+    type(verbose).model_validate(verbose.to_dict())
+    assert (verbose.duration, verbose.language) == (4.12, "fr")
+    assert [segment.text for segment in verbose.segments] == [" w1 w2", " w3", " w4"]
+    assert [word.start for word in verbose.words] == pytest.approx([0, 0.38, 1.36, 3.74], abs=0.02)
+    assert [each.token for each in (await create(include=["logprobs"])).logprobs] == plain.text.split()
+
+
+@pytest.mark.parametrize(
+    ("file", "deltas"), [(SPEECH, ["w1 w2", " w3", " w4"]), (wav(tones(1.0)), [])], ids=["speech", "silence"]
+)
+async def test_streamed_deltas_add_up_to_the_text(create, file, deltas):
+    *events, done = [event async for event in await create(file, stream=True)]
+    assert [event.delta for event in events] == deltas
+    assert (done.type, done.text) == ("transcript.text.done", "".join(deltas))
+
+
+@pytest.mark.parametrize(
+    ("asked", "hints"),
+    [
+        ({"keywords": ["oboe"], "prompt": "ZyntriQix, Digique Plus."}, ("oboe", "ZyntriQix", "Digique Plus")),
+        (
+            {"prompt": "Well, this is a talk about the sea", "temperature": 0.2, "chunking_strategy": "auto"},
+            (),
+        ),
+    ],
+)
+async def test_keywords_and_a_prompt_that_lists_terms_are_hints(fake, create, asked, hints):
+    rows = record_rows(fake)
+    await create(**asked)
+    assert {row.hints for row in rows} == {hints}
+
+
+@pytest.mark.parametrize(
+    ("asked", "named"),
+    [
+        ({"response_format": "diarized_json"}, "speakers"),
+        ({"response_format": "srt", "stream": True}, "srt"),
+        ({"timestamp_granularities": ["word"]}, "verbose_json"),
+        ({"language": "ja"}, "'ja'"),
+        ({"file": b"not audio"}, "not audio"),
+        ({"file": b"not audio", "stream": True}, "not audio"),
+    ],
+)
+async def test_openai_is_refused_in_its_own_shape(create, asked, named):
+    with pytest.raises(openai.BadRequestError) as caught:
+        await create(**asked)
+    assert caught.value.type == "invalid_request_error" and named in caught.value.body["message"]
+
+
+async def test_openai_lists_the_model_and_is_refused_a_translation(fake):
+    async with openai_client(fake) as client:
+        assert [model.id async for model in client.models.list()] == ["tones"]
+        assert (await client.models.retrieve("whisper-1")).id == "tones"
+        with pytest.raises(openai.BadRequestError, match="cannot translate"):
+            await client.audio.translations.create(file=("a.wav", SPEECH), model="whisper-1")
+
+
+async def test_a_transcript_with_a_hole_is_an_error(fake, create):
+    fail_on(fake, "w4")
+    with pytest.raises(openai.InternalServerError):
+        await create()
+    with pytest.raises(openai.APIError, match="segment 2"):
+        [event async for event in await create(stream=True)]
+    answer = await prerecorded(fake, SPEECH)
+    assert (answer.status_code, answer.json()["err_code"]) == (500, "MODEL_ERROR")
+
+
+async def test_a_file_that_is_cut_short_gives_its_words_and_a_warning(fake):
+    answer = await fake.request("POST", "/v1/audio/transcriptions", files={"file": SPEECH[:32_000]})
+    assert answer.json()["text"] == "w1 w2"
+    assert "cut short" in answer.headers["tutti-warning"]
+
+
+@pytest.mark.parametrize("streams", [False, True])
+async def test_a_caller_who_leaves_frees_the_work_and_the_upload(
+    fake, create, streams, monkeypatch, tmp_path
+):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    fake.model.audio_s = 0.05
+    rows = record_rows(fake)
+    asking = asyncio.create_task(create(wav(tones(*[1, 2, 3, 1.0] * 200)), stream=streams))
+    await until(lambda: rows)
+    if streams:
+        await (await asking).close()
+    else:
+        asking.cancel()
+    await until(lambda: not fake.service.files and not list(tmp_path.iterdir()))
+    assert len(rows) < 200
+
+
+async def test_deepgram_gets_utterances_and_paragraphs(fake):
+    body = (await prerecorded(fake, SPEECH, utterances="true", smart_format="true")).json()
+    [[best]] = [channel["alternatives"] for channel in body["results"]["channels"]]
+    assert (best["transcript"], len(best["words"]), body["metadata"]["duration"]) == ("w1 w2 w3 w4", 4, 4.12)
+    assert [utterance["transcript"] for utterance in body["results"]["utterances"]] == ["w1 w2 w3", "w4"]
+    assert best["paragraphs"]["transcript"] == "w1 w2 w3\n\nw4"
+    assert best["paragraphs"]["paragraphs"][1]["sentences"] == [{"text": "w4", "start": 3.74, "end": 3.98}]
+
+
+async def test_deepgram_gets_every_channel_even_a_silent_one(fake):
+    audio = wav(pcm(np.stack([say([1, 0.38]), say([2, 3]), say([0.76])], axis=1)), channels=3)
+    channels = (await prerecorded(fake, audio, multichannel="true")).json()["results"]["channels"]
+    assert [channel["alternatives"][0]["transcript"] for channel in channels] == ["w1", "w2 w3", ""]
+
+
+@pytest.mark.parametrize(
+    ("content", "query"),
+    [
+        (tones(1, 2), RAW),
+        (say([1, 2], 8000).tobytes(), {"encoding": "linear32", "sample_rate": 8000}),
+        (wav(tones(1, 2, rate=48_000), 48_000), RAW),
+    ],
+    ids=["linear16", "linear32", "a header wins"],
+)
+async def test_deepgram_may_send_a_raw_file(fake, content, query):
+    answer = await prerecorded(fake, content, **query)
+    assert answer.json()["results"]["channels"][0]["alternatives"][0]["transcript"] == "w1 w2"
+    assert "tutti-warning" not in answer.headers
+
+
+async def test_deepgram_is_refused_a_url_and_what_is_not_audio(fake):
+    by_url = await fake.request("POST", "/v1/listen", json={"url": f"{fake.http}/static/sample.wav"})
+    not_audio = await prerecorded(fake, json.dumps([1]))
+    assert (by_url.status_code, not_audio.status_code) == (400, 400)
+    assert "does not fetch" in by_url.json()["err_msg"] and not_audio.json()["err_code"] == "BAD_AUDIO"
