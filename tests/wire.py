@@ -16,7 +16,8 @@ normalize = EnglishTextNormalizer()
 
 def dial(server, headers=None, socket_options=None, **options):
     url = f"{server.url}/v1/stream?{urlencode(options, doseq=True)}"
-    return connect(url, additional_headers=headers, proxy=None, open_timeout=60, **(socket_options or {}))
+    patient = {"proxy": None, "open_timeout": 60, "max_queue": None}
+    return connect(url, additional_headers=headers, **patient | (socket_options or {}))
 
 
 async def read_until(socket, kind=None):

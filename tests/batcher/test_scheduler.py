@@ -1,0 +1,157 @@
+import numpy as np
+import pytest
+
+from tutti_server.batcher.cost import Cost
+from tutti_server.batcher.queue import Rank
+from tutti_server.batcher.records import SAMPLE_RATE, Failure, Kind, Request, Row, Transcript
+from tutti_server.batcher.scheduler import BULK_SHARE, Policy, Scheduler
+
+#: A second of audio costs a tenth of a second, and a batch may take one.
+COST = Cost(per_batch_s=0.0, per_row_s=0.0, per_audio_s=0.1)
+
+
+def scheduler_of(sources, **policy):
+    scheduler = Scheduler(COST, Policy(**{"budget_s": 1.0} | policy))
+    for source in sources:
+        scheduler.open(source)
+    return scheduler
+
+
+def request(source, segment=0, kind=Kind.FINAL, seconds=1, bulk=False, row=None):
+    row = row or Row(np.zeros(seconds * SAMPLE_RATE, np.float32))
+    return Request(source, segment, kind, row, bulk=bulk)
+
+
+def submit(scheduler, *requests, now=0.0):
+    return [result for each in requests for result in scheduler.submit(each, now)]
+
+
+def names(batch):
+    return [f"{entry.request.source}{entry.request.segment}" for entry in batch.entries]
+
+
+def finish(scheduler, batch):
+    results = scheduler.finish(batch, [Transcript(name) for name in names(batch)])
+    return [result.outcome.text for result in results]
+
+
+def test_finals_go_before_partials_and_partials_before_bulk():
+    scheduler = scheduler_of("abc")
+    submit(scheduler, request("c", bulk=True))
+    scheduler.next_batch(0)  # Bulk has had its share.
+    submit(scheduler, request("c", 1, bulk=True), request("b", kind=Kind.PARTIAL), request("a"))
+    assert names(scheduler.next_batch(0)) == ["a0", "b0", "c1"]
+
+
+def test_sources_take_turns():
+    scheduler = scheduler_of("ab")
+    submit(scheduler, *(request("a", number) for number in range(3)), request("b"))
+    assert names(scheduler.next_batch(0)) == ["a0", "b0", "a1", "a2"]
+
+
+def test_a_batch_is_limited_by_cost_but_a_long_row_still_runs():
+    scheduler = scheduler_of("abcd")
+    submit(
+        scheduler, request("a", seconds=4), request("b", seconds=4), request("c", seconds=25), request("d")
+    )
+    assert [names(scheduler.next_batch(0)) for _ in range(3)] == [["a0", "b0"], ["c0"], ["d0"]]
+
+
+def test_l1_a_newer_partial_takes_the_older_ones_place_and_a_final_cancels_it():
+    scheduler = scheduler_of("abc")
+    newer = request("a", kind=Kind.PARTIAL, seconds=2)
+    submit(scheduler, *(request(source, kind=Kind.PARTIAL) for source in "abc"), newer, request("c"))
+    batch = scheduler.next_batch(0)
+    assert names(batch) == ["c0", "a0", "b0"]
+    assert batch.entries[1].request is newer
+    assert (scheduler.skipped_partials, scheduler.next_batch(0)) == (2, None)
+
+
+def test_past_capacity_partials_thin_out_evenly():
+    scheduler, served = scheduler_of("abcde", max_rows=2), []
+    for now in range(50):
+        submit(scheduler, *(request(source, kind=Kind.PARTIAL) for source in "abcde"), now=now)
+        served.append(names(scheduler.next_batch(now)))
+    # Five sources at two a batch: each is served in any three batches in a row.
+    assert {len({*served[n], *served[n + 1], *served[n + 2]}) for n in range(48)} == {5}
+
+
+def test_bulk_gets_its_share_and_no_more_under_endless_live_work():
+    scheduler, now, bulk_s = scheduler_of("ab"), 0.0, 0.0
+    submit(scheduler, *(request("b", number, seconds=5, bulk=True) for number in range(100)))
+    for number in range(200):
+        submit(scheduler, request("a", number, seconds=10), now=now)
+        batch = scheduler.next_batch(now)
+        bulk_s += 0.5 * sum(entry.rank is Rank.BULK for entry in batch.entries)
+        now += batch.cost_s
+    assert bulk_s / now == pytest.approx(BULK_SHARE, abs=0.02)
+
+
+def test_the_window_waits_for_more_but_not_once_the_batch_is_full():
+    scheduler = scheduler_of("abc", window_s=0.05, max_rows=2)
+    submit(scheduler, request("a"))
+    assert (scheduler.next_batch(0.01), scheduler.window_closes_at()) == (None, 0.05)
+    submit(scheduler, request("b"), request("c"), now=0.02)
+    assert names(scheduler.next_batch(0.02)) == ["a0", "b0"]
+    assert scheduler.next_batch(0.06) is None
+    assert names(scheduler.next_batch(0.071)) == ["c0"]
+
+
+@pytest.mark.parametrize("finished_first", [True, False])
+def test_a_final_shares_the_work_of_its_speculation(finished_first):
+    scheduler = scheduler_of("a")
+    guess = request("a", kind=Kind.SPECULATIVE)
+    final = request("a", row=guess.row)
+    submit(scheduler, guess)
+    batch = scheduler.next_batch(0)
+    if finished_first:
+        assert finish(scheduler, batch) == ["a0"]
+        [result] = submit(scheduler, final)
+    else:
+        assert submit(scheduler, final) == []
+        [result] = scheduler.finish(batch, [Transcript("a0")])
+    assert (result.request, result.outcome.text, scheduler.next_batch(0)) == (final, "a0", None)
+
+
+def test_a_final_with_other_audio_does_not_take_the_speculations_text():
+    scheduler = scheduler_of("a")
+    submit(scheduler, request("a", kind=Kind.SPECULATIVE))
+    finish(scheduler, scheduler.next_batch(0))
+    assert submit(scheduler, request("a", seconds=2)) == []
+    assert names(scheduler.next_batch(0)) == ["a0"]
+
+
+def test_m4_a_later_segment_waits_for_its_own_source_and_holds_up_no_other():
+    scheduler = scheduler_of("ab")
+    submit(scheduler, request("a", 0, seconds=20), request("a", 1), request("b"))
+    slow, quick = scheduler.next_batch(0), scheduler.next_batch(0)
+    assert finish(scheduler, quick) == ["b0"]
+    assert finish(scheduler, slow) == ["a0", "a1"]
+
+
+def test_m5_a_source_that_leaves_loses_its_queued_work_and_its_late_result():
+    scheduler = scheduler_of("ab", max_rows=2)
+    submit(scheduler, request("a", 0), request("b"), request("a", 1))
+    running = scheduler.next_batch(0)
+    scheduler.close("a")
+    assert (finish(scheduler, running), scheduler.next_batch(0)) == (["b0"], None)
+
+
+def test_m3_halving_finds_the_one_bad_row_among_many_in_few_batches():
+    sources = [f"s{number}-" for number in range(64)]
+    scheduler, outcomes, batches = scheduler_of(sources, budget_s=100), {}, 0
+    submit(scheduler, *map(request, sources))
+    while batch := scheduler.next_batch(0):
+        batches += 1
+        if "s40-0" in names(batch):
+            results = scheduler.fail(batch, Failure("bad row"))
+        else:
+            results = scheduler.finish(batch, [Transcript("fine")] * len(batch.entries))
+        outcomes |= {result.request.source: result.outcome for result in results}
+    assert outcomes == dict.fromkeys(sources, Transcript("fine")) | {"s40-": Failure("bad row")}
+    assert batches <= 16
+
+
+def test_cost_is_recovered_from_three_timings():
+    cost = Cost.fit(short_s=0.01 + 0.002 + 0.03, long_s=0.01 + 0.002 + 0.15, several_s=0.01 + 0.01 + 0.15)
+    assert (cost.per_batch_s, cost.per_row_s, cost.per_audio_s) == pytest.approx((0.01, 0.002, 0.03))

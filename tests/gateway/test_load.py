@@ -1,0 +1,152 @@
+"""Too much of anything: a slow model, a flood, a deaf client, a crowd. Gates stand in for timing."""
+
+import asyncio
+import socket as sockets
+import threading
+
+import pytest
+from websockets.exceptions import InvalidStatus
+
+from tests.fakes import ToneModel, pcm, say, words_of
+from tests.servers import local_server, until
+from tests.wire import END, chunks, dial, exchange, of_type, read_until, text_of
+from tutti_server.batcher.cost import Cost
+from tutti_server.batcher.queue import Rank
+from tutti_server.gateway.service import FINALS_SHARE
+from tutti_server.gateway.settings import Limits
+
+SPEECH = pcm(say([1, 2, 3, 1.0]))
+
+
+async def send_and_await_ack(socket, data, total):
+    await socket.send(data)
+    while (await read_until(socket, "ack"))[-1]["bytes"] < total:
+        pass
+
+
+async def test_l1_behind_a_slow_model_one_partial_waits_per_session_and_the_final_goes_first():
+    async with local_server() as server, dial(server) as talker, dial(server, partial_ms=0) as other:
+        server.model.gate.clear()
+        for number, message in enumerate(chunks(pcm(say([7] * 21))[:224_000], 16_000), 1):
+            await send_and_await_ack(talker, message, 16_000 * number)
+        await other.send(SPEECH)
+        await read_until(other, "speech_end")
+        status = await server.status()
+        server.model.gate.set()
+        await read_until(other, "final")
+        batch = (await server.status())["batches"]["recent"][1]
+    assert (status["queue"]["partial"]["length"], status["queue"]["final"]["length"]) == (1, 1)
+    assert status["partials"]["skipped"] >= 5
+    assert batch["rows"][0]["kind"] == "final"
+
+
+async def test_l2_pings_are_answered_while_the_model_is_busy_and_audio_piles_up():
+    script = [item for word in range(600) for item in (word % 80, 0.6)]
+    async with local_server() as server, dial(server) as socket:
+        server.model.gate.clear()
+        reading = asyncio.create_task(read_until(socket))
+        for message in chunks(pcm(say(script)), 32_000):
+            await socket.send(message)
+        await asyncio.wait_for(await socket.ping(), 30)
+        assert (await server.get("/healthz")).status_code == 200
+        server.model.gate.set()
+        await socket.send(END)
+        assert text_of(await reading).split() == words_of(script)
+
+
+async def test_l3_an_upload_holds_a_bounded_share_of_the_queue_and_a_caller_passes_it():
+    model, turns = ToneModel(), threading.Semaphore(0)
+    async with local_server(model, batch_rows=2) as server, dial(server) as upload, dial(server) as caller:
+        model.hook = lambda rows: turns.acquire()
+        draining = asyncio.create_task(read_until(upload))
+        for _ in range(30):
+            await upload.send(SPEECH * 15)
+        bulk = server.service.batcher.scheduler.queues[Rank.BULK]
+        await until(lambda: len(list(bulk)) > 30)
+        await caller.send(SPEECH)
+        await read_until(caller, "speech_end")
+        queue = (await server.status())["queue"]
+        turns.release(3)  # The batch that is running, and two more.
+        assert text_of(await read_until(caller, "final")) == "w1 w2 w3"
+        model.hook = None
+        turns.release()
+        await upload.send(END)
+        assert len(of_type(await draining, "final")) == 450
+    # Rows also hold context, which the limit on queued audio does not count.
+    assert queue["bulk"]["length"] < 50 and queue["bulk"]["audio_s"] < 3 * Limits().audio_queued_s
+
+
+async def test_audio_past_the_waiting_limit_is_refused_after_the_finals_of_what_was_acknowledged():
+    async with local_server(limits=Limits(audio_waiting_bytes=10**6, audio_queued_s=5)) as server:
+        server.model.gate.clear()
+        async with dial(server) as socket:
+            for _ in range(30):
+                await socket.send(SPEECH)
+                await asyncio.sleep(0.005)
+            await asyncio.wait_for(await socket.ping(), 30)
+            server.model.gate.set()
+            events = await read_until(socket)
+    taken = of_type(events, "ack")[-1]["bytes"]
+    assert events[-1]["code"] == "limit" and "ack" in events[-1]["message"]
+    assert len(of_type(events, "final")) == len(of_type(events, "speech_start")) >= taken // len(SPEECH) > 0
+
+
+async def test_l4_a_client_that_never_reads_is_bounded_then_dropped_and_others_go_on():
+    limits = Limits(events_unread=50, unread_s=0.5)
+    async with local_server(limits=limits) as server:
+        small = sockets.socket()
+        small.setsockopt(sockets.SOL_SOCKET, sockets.SO_RCVBUF, 1024)
+        small.connect(("127.0.0.1", server.port))
+        deaf = await dial(server, socket_options={"sock": small}, endpoint_ms=100)
+        await until(server.service.holding_slots)
+        deaf.transport.pause_reading()
+        [stream], most_unread = server.service.holding_slots(), 0
+        # Long words fill the kernel's buffers in a few segments.
+        hear = server.model._hear
+        server.model._hear = lambda audio: long_winded(hear(audio))
+        await deaf.send(pcm(say([9, 0.2] * 400)))
+        while server.service.holding_slots():
+            most_unread = max(most_unread, len(stream.outbox))
+            await asyncio.sleep(0.01)
+        assert text_of(await exchange(server, [SPEECH])) == "w1 w2 w3"
+        deaf.transport.abort()
+        assert (await server.status())["errors"] == {"limit": 1}
+    # Finals that were already with the model still join the queue.
+    assert 50 <= most_unread < 250
+
+
+def long_winded(transcript):
+    words = [word for word in transcript.words for _ in range(500 if word.word == "w9" else 1)]
+    return type(transcript)(transcript.text, tuple(words))
+
+
+async def test_l5_a_newcomer_past_capacity_gets_503_and_those_admitted_go_on():
+    async with local_server(max_sessions=2) as server, dial(server) as first:
+        async with dial(server):
+            with pytest.raises(InvalidStatus) as refusal:
+                await dial(server)
+            assert (await server.get("/readyz")).json() == {"state": "ready", "full": True}
+            await first.send(SPEECH)
+            assert text_of(await read_until(first, "final")) == "w1 w2 w3"
+        await until(lambda: len(server.service.holding_slots()) == 1)
+        assert text_of(await exchange(server, [SPEECH])) == "w1 w2 w3"
+        assert (await server.status())["refusals"] == {"overloaded": 1}
+    response = refusal.value.response
+    assert (response.status_code, response.headers["Retry-After"]) == (503, "2")
+    assert b"overloaded" in response.body
+
+
+async def test_admission_follows_the_models_measured_speed():
+    async with local_server(max_sessions=None, workers=2) as server:
+        batcher = server.service.batcher
+        batcher.scheduler.cost = Cost(0, 0, FINALS_SHARE / 10.01)
+        assert (await server.status())["sessions"]["limit"] == 20
+        batcher.slowdown = 2
+        assert (await server.status())["sessions"]["limit"] == 10
+
+
+async def test_a_model_that_runs_slower_than_at_warm_up_is_noticed():
+    async with local_server(ToneModel(audio_s=0.002), max_sessions=None) as server:
+        server.model.audio_s = 0.2
+        await exchange(server, [SPEECH])
+        assert server.service.batcher.slowdown > 1

@@ -1,0 +1,178 @@
+"""A session over tones, with no socket and no clock."""
+
+from random import Random
+
+import av
+import numpy as np
+import pytest
+
+from tests.fakes import GAP_S, WORD_S, LoudnessVad, ToneModel, pcm, random_script, say, words_of
+from tests.simulation import TONES, Alone
+from tutti.events import Ack, Done, Error, Final, Finalized, Partial, SpeechEnd, SpeechStart
+from tutti_server.batcher.records import Failure, Kind, ModelInfo, Request, Result, Transcript
+from tutti_server.session.options import Options
+from tutti_server.session.pcm import AudioError
+from tutti_server.session.session import STALL_S, Session
+
+
+def kinds(run):
+    return [event.type for event in run.events if not isinstance(event, Ack | Partial)]
+
+
+@pytest.mark.parametrize("rate", [8000, 11_025, 16_000, 44_100, 48_000, 192_000])
+@pytest.mark.parametrize("heard_s", [0.101, 0.117, 0.133])
+def test_e1_audio_that_ends_inside_a_word_a_frame_or_the_resamplers_delay_keeps_that_word(rate, heard_s):
+    audio = say([1, 2, 3], rate)[: round((2 * (WORD_S + GAP_S) + heard_s) * rate)]
+    run = Alone(sample_rate=rate).feed(pcm(audio), 999).end()
+    [final] = run.of(Final)
+    assert (final.text, final.reason) == ("w1 w2 w3", "end")
+    assert final.end == pytest.approx(len(audio) / rate, abs=0.001)
+
+
+def test_e2_audio_that_stops_during_speech_gets_a_final_after_the_stall_and_the_session_goes_on():
+    run = Alone().feed(pcm(say([1, 2])), 640)
+    assert not run.route(run.session.tick(run.now + STALL_S - 0.1)).of(Final)
+    [final] = run.route(run.session.tick(run.now + STALL_S + 0.1)).of(Final)
+    assert (final.text, final.reason) == ("w1 w2", "stall")
+    assert run.feed(pcm(say([3]))).end().words == ["w1", "w2", "w3"]
+
+
+def test_a_client_that_sends_long_messages_at_real_pace_is_not_stalled():
+    run = Alone().feed(pcm(say([1] * 13))[: 4 * 32_000])
+    assert not run.route(run.session.tick(run.now + 4)).of(Final)
+
+
+def test_e3_each_finalize_is_answered_once_and_in_order_with_or_without_text():
+    run = Alone()
+    run.route(run.session.finalize()).feed(pcm(say([1.0]))).route(run.session.finalize())
+    run.feed(pcm(say([7]))).route(run.session.finalize()).route(run.session.finalize()).end()
+    speech = ["speech_start", "speech_end", "final"]
+    assert kinds(run) == ["finalized", "finalized", *speech, "finalized", "finalized", "done"]
+    assert run.of(Final)[0].reason == "finalize"
+
+
+def test_finalized_and_done_wait_for_finals_that_are_still_with_the_model():
+    session = Session("s", Options(partial_ms=0), TONES.info, LoudnessVad)
+    outputs = session.feed(pcm(say([1, 1.0])), 0) + session.finalize() + session.end()
+    assert not any(isinstance(output, Finalized | Done) for output in outputs)
+    [request] = [output for output in outputs if isinstance(output, Request)]
+    error, *answers = session.take(Result(request, Failure("it broke")))
+    assert (type(error), error.segment, error.fatal, answers) == (Error, 0, False, [Finalized(), Done()])
+
+
+def test_e4_a_segment_that_had_a_partial_and_decodes_to_nothing_gets_an_empty_final():
+    run = Alone(ToneModel()).feed(pcm(say([1, 2, 3])), 640)
+    run.model.transcribe = lambda rows: [Transcript("")]
+    assert run.of(Partial)
+    assert [(final.segment, final.text, final.words) for final in run.end().of(Final)] == [(0, "", ())]
+
+
+@pytest.mark.parametrize(("silence_s", "start_s"), [(0.0, 0.0), (0.2, 0.0), (1.0, 0.7)])
+def test_b1_a_segment_starts_before_its_onset(silence_s, start_s):
+    run = Alone().feed(pcm(say([silence_s, 5, 1.0])), 320)
+    assert run.of(SpeechStart)[0].time == pytest.approx(silence_s, abs=0.02)
+    assert run.of(SpeechEnd)[0].time == pytest.approx(silence_s + WORD_S, abs=0.02)
+    assert (run.of(Final)[0].start, run.words) == (pytest.approx(start_s, abs=0.02), ["w5"])
+
+
+def test_b3_one_message_with_the_end_of_one_utterance_and_the_start_of_the_next_gives_two_finals():
+    run = Alone().feed(pcm(say([1, 2, 0.8, 3, 4]))).end()
+    assert [(final.text, final.reason) for final in run.of(Final)] == [("w1 w2", "pause"), ("w3 w4", "end")]
+
+
+@pytest.mark.parametrize("max_segment_s", [2, 15, 30])
+def test_b4_two_minutes_without_a_pause_are_cut_between_words(max_segment_s):
+    script = Random(1).choices(range(80), k=320)
+    run = Alone(max_segment_s=max_segment_s, partial_ms=0).feed(pcm(say(script)), 6400).end()
+    finals = run.of(Final)
+    assert run.words == words_of(script)
+    assert max(final.end - final.start for final in finals) <= max_segment_s + 0.001
+    assert [final.start for final in finals[1:]] == [final.end for final in finals[:-1]]
+
+
+def test_b5_a_word_that_is_really_repeated_is_kept_in_finals_and_in_partials():
+    script = [9] * 14 + [0.7, 9, 0.7, 9, 9, 1.0]
+    run = Alone(partial_ms=200).feed(pcm(say(script)), 640).end()
+    assert run.words == words_of(script)
+    assert [partial for partial in run.of(Partial) if partial.segment == 0][-1].text == " ".join(["w9"] * 14)
+
+
+@pytest.mark.parametrize("exact_times", [True, False])
+@pytest.mark.parametrize("seed", range(5))
+def test_partials_keep_their_stable_prefix_and_grow_towards_the_final(seed, exact_times):
+    model = ToneModel()
+    model.info = ModelInfo("tones", exact_times=exact_times)
+    run = Alone(model, partial_ms=300).feed(pcm(say(random_script(Random(seed), 4, 20))), 640).end()
+    for final in run.of(Final):
+        stable = ""
+        for partial in (each for each in run.of(Partial) if each.segment == final.segment):
+            assert partial.text.startswith(partial.stable) and partial.stable.startswith(stable)
+            assert final.text.startswith(stable := partial.stable)
+    assert any(partial.stable for partial in run.of(Partial))
+
+
+def test_a_partials_cost_does_not_grow_with_its_segment():
+    run = Alone(max_segment_s=30).feed(pcm(say(list(range(70)))), 640)
+    lengths_s = [request.row.seconds for request in run.requests if request.kind is Kind.PARTIAL]
+    assert len(lengths_s) > 20 and max(lengths_s) < 3.5
+    assert run.of(Partial)[-1].text.startswith(" ".join(words_of(range(66))))
+
+
+def test_the_final_is_asked_for_while_the_endpoint_timer_runs():
+    guess, final = Alone(partial_ms=0).feed(pcm(say([1, 2, 1.0])), 640).requests
+    assert (guess.kind, final.kind) == (Kind.SPECULATIVE, Kind.FINAL)
+    assert final.row is guess.row
+
+
+def test_a_session_that_runs_ahead_of_real_time_is_bulk_until_it_is_live_again():
+    run, utterance = Alone(), pcm(say([1, 2, 1.24]))
+    for _ in range(10):
+        run.route(run.session.feed(utterance, 0.0))
+    assert [request.bulk for request in run.requests] == [False] * 4 + [True] * 6
+    assert not run.feed(utterance * 2, 640).requests[-1].bulk
+
+
+@pytest.mark.parametrize("rate", [8000, 44_100])
+def test_a4_times_do_not_drift_over_long_pauses_and_many_flushes(rate):
+    run, pause = Alone(sample_rate=rate, partial_ms=0), pcm(np.zeros(rate + 1))
+    for _ in range(600):
+        run.feed(pause).route(run.session.finalize())
+    [final] = run.feed(pcm(say([4], rate))).end().of(Final)
+    assert final.words[0].start == pytest.approx(600 * (rate + 1) / rate, abs=0.011)
+
+
+def g711(audio, law):
+    codec = av.CodecContext.create(f"pcm_{law}", "w")
+    codec.sample_rate, codec.layout, codec.format = 8000, "mono", "s16"
+    frame = av.AudioFrame.from_ndarray(np.frombuffer(pcm(audio), "<i2")[None], "s16", "mono")
+    frame.sample_rate = 8000
+    return b"".join(map(bytes, codec.encode(frame)))
+
+
+@pytest.mark.parametrize("encoding", ["pcm_s16le", "pcm_f32le", "mulaw", "alaw"])
+def test_every_raw_encoding_gives_the_same_words_in_messages_that_split_samples(encoding):
+    audio = say([0.5, 10, 20, 30], 8000)
+    data = {"pcm_s16le": pcm(audio), "pcm_f32le": audio.tobytes()}.get(encoding) or g711(audio, encoding)
+    assert Alone(encoding=encoding, sample_rate=8000).feed(data, 77).end().words == ["w10", "w20", "w30"]
+
+
+def test_a7_channels_are_mixed_or_are_sources_of_their_own():
+    left, right = say([1, 1.0, 1.0, 0.38, 3]), say([1.0, 0.38, 2, 1.0, 0.38])
+    data = pcm(np.stack([left, right], axis=1))
+    assert Alone(channels=2).feed(data, 1001).end().words == ["w1", "w2", "w3"]
+    finals = Alone(channels=2, split_channels=True).feed(data, 1001).end().of(Final)
+    assert [(f.channel, f.segment, f.text) for f in finals] == [(0, 0, "w1"), (1, 0, "w2"), (0, 1, "w3")]
+
+
+@pytest.mark.parametrize(
+    ("header", "name"),
+    [
+        (b"RIFF\0\0\0\0WAVE", "WAV"),
+        (b"\x1aE\xdf\xa3", "WebM"),
+        (b"OggS\0", "Ogg"),
+        (b"\0\0\0 ftypisom", "MP4"),
+    ],
+)
+def test_a3_a_container_where_pcm_was_declared_is_named_even_byte_by_byte(header, name):
+    with pytest.raises(AudioError, match=name):
+        Alone().feed(header + bytes(20), 1)

@@ -1,0 +1,132 @@
+"""The six guarantees of docs/architecture.md, over random chunking, arrival, workers, timing and disconnects."""
+
+import asyncio
+import time
+from functools import cache
+from random import Random
+
+import pytest
+
+from tests.fakes import ToneModel, pcm, random_script, say, words_of
+from tests.servers import local_server, until
+from tests.simulation import Alone, World
+from tests.wire import chunks, dial, exchange, of_type, read_until, text_of
+from tutti.events import Done, Error, Final, Partial, SpeechStart
+from tutti_server.batcher.order import Reorder
+
+SEEDS = range(60)
+world = cache(World)
+
+
+def check_order(caller):
+    assert [answer.segment for answer in caller.answers] == list(range(len(caller.answers)))
+    answered = -1
+    for event in caller.events:
+        if isinstance(event, Final | Error):
+            answered = event.segment
+        elif isinstance(event, Partial):
+            assert event.segment > answered
+
+
+@pytest.mark.parametrize("failure_rate", [0, 0.3])
+def test_finals_arrive_once_each_in_order_and_no_partial_follows_its_final(failure_rate):
+    for seed in SEEDS:
+        for caller in world(seed, failure_rate).callers.values():
+            check_order(caller)
+
+
+def test_the_seeds_would_notice_if_results_went_out_as_they_came(monkeypatch):
+    monkeypatch.setattr(Reorder, "release", lambda self, result: [result])
+    with pytest.raises(AssertionError, match="out of order"):
+        for seed in SEEDS:
+            World(seed)
+
+
+def test_a_result_reaches_only_the_source_that_asked_and_no_one_once_it_has_left():
+    leavers = 0
+    for seed in SEEDS:
+        for caller in world(seed, 0).callers.values():
+            heard = [word for final in caller.answers for word in final.text.split()]
+            spoken = words_of(caller.script)
+            if caller.left_at is None:
+                assert heard == spoken, seed
+            else:
+                leavers += 1
+                assert (heard, len(caller.events)) == (spoken[: len(heard)], caller.left_at), seed
+    assert leavers > 10
+
+
+def test_finals_and_times_depend_on_neither_neighbours_nor_chunking_nor_partials():
+    shared = 0
+    for seed in SEEDS:
+        shared += any(len({e.request.source for e in batch.entries}) > 1 for batch in world(seed, 0).batches)
+        for caller in world(seed, 0).callers.values():
+            alone = Alone(**caller.options | {"partial_ms": 0}).feed(caller.data).end().of(Final)
+            assert caller.answers == (alone if caller.left_at is None else alone[: len(caller.answers)]), seed
+    assert shared > 20
+
+
+def test_accepted_audio_ends_in_a_final_or_in_an_error_that_names_its_segment():
+    errors = 0
+    for seed in SEEDS:
+        for caller in world(seed, 0.3).callers.values():
+            if caller.left_at is None:
+                opened = [event.segment for event in caller.events if isinstance(event, SpeechStart)]
+                assert [answer.segment for answer in caller.answers] == opened, seed
+                assert caller.events[-1] == Done(), seed
+                errors += sum(isinstance(answer, Error) for answer in caller.answers)
+    assert errors > 10
+
+
+def test_batches_and_waiting_partials_are_bounded_and_nothing_is_left_behind():
+    for seed in SEEDS:
+        run = world(seed, 0.3)
+        assert run.most_partials_waiting <= 1
+        assert not any(run.scheduler.queues.values())
+        budget_s = run.policy.budget_s or run.scheduler.cost.budget_s
+        for batch in run.batches:
+            assert len(batch.entries) <= run.policy.max_rows
+            assert len(batch.entries) == 1 or batch.cost_s <= 3 * budget_s
+
+
+@pytest.mark.parametrize("seed", range(4))
+async def test_they_hold_over_real_sockets_and_threads(seed):
+    random, model = Random(seed), ToneModel()
+    model.hook = lambda rows: time.sleep(random.choice([0, 0.002, 0.03]))
+
+    async def call(server, script, size, leaves):
+        data = pcm(say(script))
+        if not leaves:
+            events = await exchange(server, chunks(data, size), partial_ms=200)
+            alone = Alone().feed(data).end().of(Final)
+            finals = [(final["segment"], final["start"], final["end"]) for final in of_type(events, "final")]
+            assert finals == [(final.segment, final.start, final.end) for final in alone]
+            assert (text_of(events).split(), events[-1]["type"]) == (words_of(script), "done")
+            return
+        async with dial(server) as socket:
+            await socket.send(data)
+            await read_until(socket, "speech_end")
+            socket.transport.abort()
+
+    async with local_server(model, workers=seed + 1, batch_rows=random.choice([2, 256])) as server:
+        scripts = [[*random_script(random, 5), 1.0] for _ in range(12)]
+        await asyncio.gather(
+            *(
+                call(server, each, random.choice([641, 3200, 320_000]), random.random() < 0.3)
+                for each in scripts
+            )
+        )
+        await until(lambda: not server.service.holding_slots())
+        assert not any(rank["length"] for rank in (await server.status())["queue"].values())
+
+
+async def test_they_hold_for_real_speech_and_the_real_model(server, samples):
+    """B6, too: 10 ms, odd-byte and 10 s messages."""
+    clips = samples[:4]
+    alone = [of_type(await exchange(server, [clip.pcm], partial_ms=0), "final") for clip in clips]
+    before = (await server.status())["batches"]["multi_session"]
+    calls = [(index, size) for index in range(len(clips)) for size in (320, 4001, 320_000)]
+    together = await asyncio.gather(*(exchange(server, chunks(clips[i].pcm, size)) for i, size in calls))
+    assert all(final["text"] for finals in alone for final in finals)
+    assert [of_type(events, "final") for events in together] == [alone[index] for index, _ in calls]
+    assert (await server.status())["batches"]["multi_session"] > before
