@@ -56,7 +56,7 @@ def serve(
             await asked.wait()
             await service.drain()
 
-    _raise_file_limit()
+    raise_file_limit()
     with suppress(asyncio.CancelledError):
         _run(main())
 
@@ -95,7 +95,7 @@ def _run(main: Coroutine[Any, Any, None]) -> None:
         uvloop.run(main)
 
 
-def _raise_file_limit() -> None:
+def raise_file_limit() -> None:
     if sys.platform != "win32":
         import resource
 

@@ -72,7 +72,9 @@ class StatusCollector(Collector):
         self._service = service
 
     def collect(self) -> Iterator[Metric]:
-        status = status_of(self._service)
+        return self.metrics_of(status_of(self._service))
+
+    def metrics_of(self, status: dict[str, Any]) -> Iterator[Metric]:
         sessions, workers, partials = status["sessions"], status["workers"], status["partials"]
         gauge, counter = GaugeMetricFamily, CounterMetricFamily
         yield gauge("tutti_ready", "1 while new sessions are welcome", status["state"] == "ready")

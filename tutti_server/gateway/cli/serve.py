@@ -1,6 +1,7 @@
 """`tutti serve`."""
 
 import re
+from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,6 +9,8 @@ from typing import Annotated, Any
 import typer
 from platformdirs import user_data_path
 
+from tutti_server.gateway.cli.ray_flags import check_ray_flags
+from tutti_server.gateway.cluster.plan import Bounds, Plan
 from tutti_server.gateway.settings import Limits, Settings, StartError
 
 _DEFAULT = Settings()
@@ -23,6 +26,11 @@ def _flag(name: str, meaning: str, **more: Any) -> Any:
 
 
 def serve(
+    context: typer.Context,
+    address: Annotated[
+        str | None,
+        typer.Argument(envvar="TUTTI_RAY_ADDRESS", help="After --ray: the cluster's HOST:PORT, or auto."),
+    ] = None,
     host: Annotated[str, _flag("host", "The address to listen on.")] = _DEFAULT.host,
     port: Annotated[int, _flag("port", "0 takes a free port.", min=0, max=65535)] = _DEFAULT.port,
     wyoming_port: Annotated[
@@ -70,8 +78,20 @@ def serve(
     keep_jobs_h: Annotated[
         float, _flag("keep-jobs-h", "Hours until a finished job is deleted.", min=0.0001, max=1e6)
     ] = Limits.job_keep_s / 3600,
+    ray: Annotated[bool, _flag("ray", "Run on Ray Serve: at ADDRESS, or else on this machine.")] = False,
+    gateways: Annotated[str, _flag("gateways", "With --ray: gateway replicas, as 2 or 2-8.")] = "1",
+    replicas: Annotated[str, _flag("replicas", "With --ray: model replicas, as 2 or 2-8.")] = "1",
+    replica_gpus: Annotated[
+        float | None,
+        _flag("replica-gpus", "A model replica's share of a GPU; by default 1.", min=0.01, max=1),
+    ] = None,
+    replica_cpus: Annotated[int | None, _flag("replica-cpus", "A model replica's cores.", min=1)] = None,
+    scale_down_s: Annotated[
+        float, _flag("scale-down-s", "How long a replica is spare before it goes.", min=0)
+    ] = Plan.scale_down_s,
 ) -> None:
     """Run the server."""
+    check_ray_flags(context)
     settings = Settings(
         host=host,
         port=port,
@@ -100,6 +120,12 @@ def serve(
     )
     if max_sessions_per_key and not settings.api_key:
         raise StartError("--max-sessions-per-key needs --api-key; without keys, use --max-sessions")
+    if ray:
+        counts = Bounds.parse("gateways", gateways), Bounds.parse("replicas", replicas)
+        plan = Plan(address, *counts, replica_gpus, replica_cpus, scale_down_s)
+        # A Serve config file's args come through this command too, and Serve then does the running.
+        (context.obj or _run_on_ray)(replace(settings, data_dir=None), plan)
+        return
     try:
         from tutti_server.gateway import logs, runner
     except ModuleNotFoundError as error:
@@ -107,7 +133,21 @@ def serve(
             f'the server is not installed (no {error.name}); run: pip install ".[server]"'
         ) from None
     logs.configure_logs()
-    runner.serve(settings, lambda url: print(f"Tutti is ready at {url}", flush=True))
+    runner.serve(settings, _announce)
+
+
+def _run_on_ray(settings: Settings, plan: Plan) -> None:
+    try:
+        from tutti_server.gateway import logs
+        from tutti_server.gateway.cluster import launch
+    except ModuleNotFoundError as error:
+        raise StartError(f'Ray Serve is not installed (no {error.name}); run: pip install ".[ray]"') from None
+    logs.configure_logs()
+    launch.run(settings, plan, _announce)
+
+
+def _announce(url: str) -> None:
+    print(f"Tutti is ready at {url}", flush=True)
 
 
 def _split(values: list[str]) -> tuple[str, ...]:

@@ -1,0 +1,82 @@
+"""The server's own app, with seats and figures that come from the roster."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import prometheus_client as prometheus
+from fastapi import FastAPI
+from prometheus_client.core import Metric
+from prometheus_client.registry import Collector
+from starlette.middleware import Middleware
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from tutti_server.gateway.app import create_app
+from tutti_server.gateway.cluster.records import Whole
+from tutti_server.gateway.cluster.service import ClusterService
+from tutti_server.gateway.cluster.totals import counted_metrics, whole_status
+from tutti_server.gateway.status import StatusCollector, status_of
+
+
+def create_cluster_app(service: ClusterService) -> FastAPI:
+    app = create_app(service)
+    app.router.routes[:0] = [
+        Route("/readyz", _readiness),
+        Route("/v1/status", _status),
+        Route("/metrics", _metrics),
+    ]
+    # Last, so inside the guard: a caller without a key never reaches the roster.
+    app.user_middleware.append(Middleware(_Seating, service))
+    return app
+
+
+@dataclass
+class _Seating:
+    app: ASGIApp
+    service: ClusterService
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        # A resume has no caller, and its session has a seat already.
+        if scope["type"] == "websocket" and (caller := scope["state"].get("caller")):
+            async with self.service.seat_for(caller.owner):
+                await self.app(scope, receive, send)
+        else:
+            await self.app(scope, receive, send)
+
+
+@dataclass
+class _Collected(Collector):
+    metrics: Iterable[Metric]
+
+    def collect(self) -> Iterable[Metric]:
+        return self.metrics
+
+
+async def _readiness(request: Request) -> Response:
+    service: ClusterService = request.app.state.service
+    ready = service.state == "ready"
+    return JSONResponse({"state": service.state, "full": ready and service.view.full}, 200 if ready else 503)
+
+
+async def _status(request: Request) -> Response:
+    service: ClusterService = request.app.state.service
+    return JSONResponse(_status_of_all(service, await service.whole()))
+
+
+async def _metrics(request: Request) -> Response:
+    service: ClusterService = request.app.state.service
+    whole = await service.whole()
+    status = _status_of_all(service, whole)
+    gauges = [each for each in StatusCollector(service).metrics_of(status) if each.type == "gauge"]
+    replicas = Metric("tutti_replicas", "Replicas at work", "gauge")
+    for kind, count in status["replicas"].items():
+        replicas.add_sample(replicas.name, {"kind": kind}, count)
+    text = prometheus.generate_latest(_Collected([*gauges, replicas, *counted_metrics(whole)]))
+    return Response(text, media_type="text/plain; version=0.0.4")
+
+
+def _status_of_all(service: ClusterService, whole: Whole) -> dict[str, Any]:
+    return whole_status(status_of(service), whole)

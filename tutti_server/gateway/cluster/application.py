@@ -1,0 +1,88 @@
+"""Binds the three deployments into one Serve application."""
+
+import warnings
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import ray
+from ray import serve
+from ray.serve.config import AutoscalingConfig, AutoscalingPolicy, RequestRouterConfig
+
+from tutti_server.gateway.cluster.gateway_replica import GatewayReplica
+from tutti_server.gateway.cluster.hooks import NamedReplicaRouter, follow_roster
+from tutti_server.gateway.cluster.model_replica import ModelReplica
+from tutti_server.gateway.cluster.plan import Bounds, Plan
+from tutti_server.gateway.cluster.roster_replica import RosterReplica
+from tutti_server.gateway.engine import StartEngine, start_local_engine
+from tutti_server.gateway.settings import Settings
+
+DEFAULT_REPLICA_CPUS = 2
+
+#: One event loop for each replica, and rarer metrics, spare each batch two hand-overs between threads.
+_ENVIRONMENT = {
+    "RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0",
+    "RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP": "0",
+    "RAY_SERVE_METRICS_EXPORT_INTERVAL_MS": "5000",
+}
+
+
+def application(settings: Settings, plan: Plan, start_engine: StartEngine | None = None) -> serve.Application:
+    """Settings travel as constructor arguments, which Ray neither logs nor shows."""
+    gpus, cpus = replica_gpus(settings, plan), plan.replica_cpus or DEFAULT_REPLICA_CPUS
+    limits, keyless = settings.limits, replace(settings, api_key=())
+    replicas = _deployment(
+        ModelReplica,
+        "model",
+        {"num_cpus": cpus, "num_gpus": gpus},
+        autoscaling_config=_scaling(plan.replicas, plan),
+        request_router_config=RequestRouterConfig(request_router_class=NamedReplicaRouter),
+        graceful_shutdown_timeout_s=limits.hang_s,
+    ).bind(
+        replace(keyless, device="cuda" if gpus else "cpu"),
+        start_engine or partial(start_local_engine, cores=cpus),
+    )
+    roster = _deployment(RosterReplica, "roster", {"num_cpus": 0}).bind(keyless, replicas)
+    gateways: serve.Application = _deployment(
+        GatewayReplica,
+        "gateway",
+        {"num_cpus": 1},
+        autoscaling_config=_scaling(plan.gateways, plan),
+        graceful_shutdown_timeout_s=settings.drain_s + limits.hang_s + limits.unread_s,
+    ).bind(settings, roster, replicas)
+    return gateways
+
+
+def replica_gpus(settings: Settings, plan: Plan) -> float:
+    if plan.replica_gpus is not None:
+        return plan.replica_gpus
+    return int(settings.device == "cuda" or (settings.device == "auto" and "GPU" in ray.cluster_resources()))
+
+
+def _deployment(replica: type, name: str, resources: dict[str, float], **options: Any) -> Any:
+    return serve.deployment(
+        replica,
+        name=name,
+        ray_actor_options={**resources, "runtime_env": {"env_vars": _ENVIRONMENT}},
+        # The gateways bound what is under way: one batch for each worker, and one report, from each.
+        max_ongoing_requests=100_000,
+        health_check_period_s=1,
+        graceful_shutdown_wait_loop_s=0.5,
+        max_constructor_retry_count=2,
+        logging_config={"enable_access_log": False, "log_level": "WARNING"},
+        **options,
+    )
+
+
+def _scaling(bounds: Bounds, plan: Plan) -> AutoscalingConfig:
+    # metrics_interval_s is deprecated, but what is to replace it has no effect yet.
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        return AutoscalingConfig(
+            min_replicas=bounds.fewest,
+            max_replicas=bounds.most,
+            policy=AutoscalingPolicy(policy_function=follow_roster),
+            metrics_interval_s=1,
+            look_back_period_s=3,
+            upscale_delay_s=2,
+            downscale_delay_s=plan.scale_down_s,
+        )

@@ -1,0 +1,125 @@
+"""`tutti serve --ray`: deploys the application, and takes it down again at a signal."""
+
+import logging
+import math
+import re
+import signal
+import socket
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from typing import Any
+from urllib.parse import urlsplit
+
+import ray
+from ray import serve
+from ray.serve.handle import DeploymentHandle
+
+from tutti_server.batcher.models import default_threads
+from tutti_server.gateway.cluster.application import DEFAULT_REPLICA_CPUS, application, replica_gpus
+from tutti_server.gateway.cluster.plan import Plan
+from tutti_server.gateway.cluster.process import private_cluster
+from tutti_server.gateway.engine import StartEngine
+from tutti_server.gateway.listener import bind
+from tutti_server.gateway.settings import Settings, StartError
+
+log = logging.getLogger(__name__)
+
+APP = "tutti"
+#: Only batches on their way pass through it.
+_OBJECT_STORE_BYTES = 2**30
+
+
+def run(settings: Settings, plan: Plan, on_ready: Callable[[str], None]) -> None:
+    """The first SIGTERM or Ctrl-C drains; a second stops at once."""
+    plan = _join(plan, plan.address) if plan.address else _start_cluster(settings, plan)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+    try:
+        with suppress(KeyboardInterrupt), deployed(settings, plan) as gateways:
+            with suppress(KeyboardInterrupt):
+                on_ready(gateways.url.remote().result())
+                while True:
+                    time.sleep(3600)
+            # Deleting the application would take the model away from under the last finals.
+            gateways.broadcast("drain").results(return_exceptions=True)
+    finally:
+        ray.shutdown()
+
+
+@contextmanager
+def deployed(
+    settings: Settings, plan: Plan, start_engine: StartEngine | None = None
+) -> Iterator[DeploymentHandle[Any]]:
+    """On the cluster that this process has joined. Gives the gateways' handle. Raises StartError."""
+    serve.start(proxy_location="Disabled", logging_config={"log_level": "WARNING"})
+    if APP in serve.status().applications:
+        raise StartError(f"the cluster already runs an application named {APP}; stop that one first")
+    # Gateways share their port with anything that allows it, such as Serve's proxy, so it is tried alone first.
+    with bind(settings.host, settings.port) as sock:
+        settings = replace(settings, port=sock.getsockname()[1])
+    _warn_if_no_room(settings, plan)
+    log.info("deploying, with /v1/jobs off: a job would live on one gateway's disk")
+    try:
+        try:
+            gateways = serve.run(application(settings, plan, start_engine), name=APP, route_prefix=None)
+        except RuntimeError as error:
+            causes = re.findall(r"StartError: (.*)", str(error))
+            raise StartError(causes[-1] if causes else str(error)) from None
+        yield gateways
+    finally:
+        serve.delete(APP)
+
+
+def _start_cluster(settings: Settings, plan: Plan) -> Plan:
+    plan = replace(plan, replica_cpus=plan.replica_cpus or max(1, default_threads() // plan.replicas.most))
+    with private_cluster():
+        ray.init(
+            "local",
+            # Ray's CPUs are only book-keeping: on one machine, what the flags ask for must fit.
+            num_cpus=_cpus(plan, plan.gateways.most, plan.replicas.most),
+            object_store_memory=_OBJECT_STORE_BYTES,
+            include_dashboard=False,
+            logging_level=logging.WARNING,
+        )
+    cards, each = ray.cluster_resources().get("GPU", 0), replica_gpus(settings, plan)
+    if each and plan.replicas.fewest > cards * math.floor(1 / each):
+        ray.shutdown()
+        raise StartError(
+            f"{plan.replicas.fewest} model replica(s) of {each:g} GPU do not fit on this machine's {cards:g}; "
+            "lower --replicas or --replica-gpus, or use --device cpu"
+        )
+    return plan
+
+
+def _join(plan: Plan, address: str) -> Plan:
+    try:
+        if address != "auto":
+            # Ray would go on trying for minutes.
+            parts = urlsplit(f"//{address}")
+            if not parts.port:
+                raise ValueError("it is not HOST:PORT")
+            socket.create_connection((parts.hostname, parts.port), timeout=10).close()
+        ray.init(address, logging_level=logging.WARNING)
+    except (OSError, ValueError) as error:
+        raise StartError(
+            f"no Ray cluster answers at {address} ({error}); give its head's HOST:PORT or `auto`, "
+            "or no address to start one here"
+        ) from None
+    return plan
+
+
+def _warn_if_no_room(settings: Settings, plan: Plan) -> None:
+    """Not an error, since a cluster may add nodes by itself."""
+    needs = {
+        "CPU": _cpus(plan, plan.gateways.fewest, plan.replicas.fewest),
+        "GPU": plan.replicas.fewest * replica_gpus(settings, plan),
+    }
+    has = {name: ray.cluster_resources().get(name, 0) for name in needs}
+    if any(needs[name] > has[name] for name in needs):
+        log.warning("waiting for the cluster to grow", extra={"needs": needs, "has": has})
+
+
+def _cpus(plan: Plan, gateways: int, replicas: int) -> int:
+    return gateways + replicas * (plan.replica_cpus or DEFAULT_REPLICA_CPUS)

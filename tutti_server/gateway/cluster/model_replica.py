@@ -1,0 +1,104 @@
+"""A model replica, and the worker that stands for it in a gateway's batcher."""
+
+import asyncio
+import logging
+import time
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from ray.exceptions import RayError
+from ray.serve.exceptions import RayServeException
+from ray.serve.handle import DeploymentHandle
+
+from tutti_server.batcher.records import Row, Transcript
+from tutti_server.batcher.workers import RemoteWorker, Worker, WorkerLost
+from tutti_server.gateway.cluster.hooks import WANTED
+from tutti_server.gateway.cluster.process import set_up_replica
+from tutti_server.gateway.cluster.records import Card
+from tutti_server.gateway.engine import StartEngine, time_engine
+from tutti_server.gateway.settings import Settings
+
+log = logging.getLogger(__name__)
+
+_UTILIZATION_BEATS = 10
+
+
+@dataclass(frozen=True)
+class Answer:
+    #: A fault comes back as text: Serve would log a raised one, whose message can quote a client's hints.
+    outcome: list[Transcript] | str
+    waited_s: float
+
+
+class ReplicaError(Exception):
+    pass
+
+
+class ModelReplica:
+    """Runs the batches of every gateway in the order of their arrival. Serve drains it before it goes."""
+
+    async def __init__(self, settings: Settings, start_engine: StartEngine) -> None:  # type: ignore[misc]
+        name = set_up_replica()
+        engine = await start_engine(settings)
+        self._card = Card(name, engine.model, await time_engine(engine), len(engine.workers))
+        self._hang_s = settings.limits.hang_s
+        self._free: asyncio.Queue[Worker] = asyncio.Queue()
+        for worker in engine.workers:
+            self._free.put_nowait(worker)
+        self._busy_since: dict[Worker, float] = {}
+        self._worked_s = 0.0
+        self._marks = deque([(time.monotonic(), 0.0)], maxlen=_UTILIZATION_BEATS)
+        self._wanted: dict[str, float] = {}
+
+    async def run(self, name: str, rows: Sequence[Row]) -> Answer:
+        """`name` is for the router."""
+        arrived_at = time.monotonic()
+        worker = await self._free.get()
+        started_at = self._busy_since[worker] = time.monotonic()
+        try:
+            return Answer(await worker.run(rows), started_at - arrived_at)
+        except Exception as error:
+            log.warning("batch failed", exc_info=error, extra={"rows": len(rows)})
+            return Answer(f"{type(error).__name__}: {error}", started_at - arrived_at)
+        finally:
+            self._worked_s += time.monotonic() - self._busy_since.pop(worker)
+            self._free.put_nowait(worker)
+
+    async def describe(self, wanted: float | None) -> Card:
+        if wanted is not None:
+            self._wanted = {WANTED: wanted}
+        now = time.monotonic()
+        worked_s = self._worked_s + sum(now - since for since in self._busy_since.values())
+        then, worked_then_s = self._marks[0]
+        self._marks.append((now, worked_s))
+        utilization = (worked_s - worked_then_s) / (now - then) / self._card.workers
+        return replace(self._card, busy=len(self._busy_since), hung=self._hung(), utilization=utilization)
+
+    async def record_autoscaling_stats(self) -> dict[str, float]:
+        return self._wanted
+
+    async def check_health(self) -> None:
+        if self._hung():
+            raise RuntimeError(f"a batch has run for over {self._hang_s:g} s")
+
+    def _hung(self) -> int:
+        return sum(time.monotonic() - since > self._hang_s for since in self._busy_since.values())
+
+
+class ReplicaWorker(RemoteWorker):
+    def __init__(self, replicas: DeploymentHandle[ModelReplica], name: str) -> None:
+        self._run, self._name = replicas.options(method_name="run"), name
+
+    async def run(self, rows: Sequence[Row]) -> list[Transcript]:
+        try:
+            answer: Answer = await self._run.remote(self._name, rows)
+        except (RayError, RayServeException) as error:
+            raise WorkerLost(f"the model replica did not answer ({type(error).__name__})") from None
+        self.waited_s = answer.waited_s
+        if isinstance(answer.outcome, str):
+            raise ReplicaError(answer.outcome)
+        return answer.outcome
+
+    def close(self) -> None:
+        """The replica is Serve's to stop."""

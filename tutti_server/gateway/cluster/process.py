@@ -1,0 +1,41 @@
+"""Keeps Ray's processes to themselves, where Ray has no setting for it."""
+
+import ipaddress
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from unittest.mock import patch
+
+import ray
+from ray import serve
+from ray.serve._private import replica
+
+from tutti_server.gateway.logs import configure_logs
+
+
+@contextmanager
+def private_cluster() -> Iterator[None]:
+    """A cluster started inside this block listens on loopback, and contacts no other host."""
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    # Despite its name, this is what makes a node's address loopback on Linux too.
+    os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+    # Even with the dashboard and usage statistics off, the API server asks three clouds' metadata addresses.
+    with (
+        patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
+        patch("ray._private.node.Node.start_api_server"),
+    ):
+        yield
+
+
+def set_up_replica() -> str:
+    """For a replica's constructor. Returns the replica's name."""
+    configure_logs()
+    address = ray.util.get_node_ip_address()
+    if ipaddress.ip_address(address).is_loopback:
+        # After the constructor Serve opens a gRPC port on every interface, whatever the node's address.
+        add_port = replica.add_port_to_grpc_server  # type: ignore[attr-defined]
+        host = f"[{address}]" if ":" in address else address
+        patch.object(
+            replica, "add_port_to_grpc_server", lambda server, _: add_port(server, f"{host}:0")
+        ).start()
+    return serve.get_replica_context().replica_id.unique_id

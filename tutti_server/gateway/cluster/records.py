@@ -1,0 +1,74 @@
+"""What the replicas tell each other. No record holds a key, text or audio."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+from tutti_server.batcher.cost import Cost
+from tutti_server.batcher.records import ModelInfo
+
+#: How often gateways report, and model replicas are asked.
+BEAT_S = 0.5
+#: A gateway or a roster that has been silent for this long is taken for gone.
+SILENT_S = 5.0
+
+#: Figures that only grow, each under the path of its place in /v1/status or /metrics.
+Counts = dict[tuple[Any, ...], float]
+
+
+@dataclass(frozen=True)
+class Card:
+    """A model replica, as it describes itself."""
+
+    name: str
+    model: ModelInfo
+    cost: Cost
+    workers: int
+    busy: int = 0
+    hung: int = 0
+    utilization: float = 0.0
+
+
+@dataclass(frozen=True)
+class Figures:
+    """One gateway's part of the whole."""
+
+    #: Its own /v1/status, in which `batches.recent` holds only what it has not yet reported.
+    status: dict[str, Any]
+    counts: Counts
+    delays_s: list[float]
+    slowdown: float
+    #: The share of a core that it uses.
+    cpu: float
+
+
+@dataclass(frozen=True)
+class Report:
+    gateway: str
+    #: Sessions by owner, with those that were granted a seat and have yet to open.
+    seats: Counter[str]
+    #: The owners of the newcomers who wait for a seat.
+    asks: list[str]
+    figures: Figures
+    wants_whole: bool = False
+
+
+@dataclass(frozen=True)
+class Whole:
+    """The deployment's figures: the fields of /v1/status that are not counts, and the counts."""
+
+    status: dict[str, Any]
+    counts: Counts
+
+
+@dataclass(frozen=True)
+class View:
+    """The roster's answer to a report."""
+
+    cards: list[Card]
+    limit: int
+    full: bool
+    gateways_wanted: float
+    #: For each ask, None if it has a seat, or else the refusal's code and message.
+    verdicts: list[tuple[str, str] | None]
+    whole: Whole | None

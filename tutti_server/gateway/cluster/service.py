@@ -1,0 +1,203 @@
+"""A gateway's service, whose workers, seats and figures are those of the whole deployment."""
+
+import asyncio
+import logging
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from tutti_server.batcher.workers import Worker
+from tutti_server.gateway.cluster.records import BEAT_S, SILENT_S, Card, Figures, Report, View, Whole
+from tutti_server.gateway.cluster.totals import counts_of
+from tutti_server.gateway.engine import Engine
+from tutti_server.gateway.refusal import Refusal
+from tutti_server.gateway.service import Service, State
+from tutti_server.gateway.settings import Settings
+from tutti_server.gateway.stats import Stats
+from tutti_server.gateway.status import status_of
+from tutti_server.gateway.stream import Stream
+from tutti_server.session.options import Options
+
+log = logging.getLogger(__name__)
+
+_NO_ROSTER = "warming", "the deployment's roster does not answer; try again shortly"
+
+
+@dataclass(eq=False)
+class _Seat:
+    owner: str
+    refusal: tuple[str, str] | None = _NO_ROSTER
+
+
+@dataclass
+class _Round:
+    """What waits for the next report."""
+
+    asks: list[_Seat] = field(default_factory=list)
+    wants_whole: bool = False
+    whole: Whole | None = None
+    due: asyncio.Event = field(default_factory=asyncio.Event)
+    over: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+_seat: ContextVar[_Seat] = ContextVar("seat")
+
+
+class _Stats(Stats):
+    def __init__(self, started_at: float) -> None:
+        super().__init__(started_at)
+        self.unreported_delays_s: list[float] = []
+
+    def count_final(self, delay_s: float, *, bulk: bool) -> None:
+        super().count_final(delay_s, bulk=bulk)
+        if not bulk:
+            self.unreported_delays_s.append(delay_s)
+
+
+class ClusterService(Service):
+    """Has one report under way at a time, so that the roster never sees them out of order."""
+
+    stats: _Stats
+
+    def __init__(
+        self,
+        settings: Settings,
+        name: str,
+        tell_roster: Callable[[Report], Awaitable[View]],
+        worker_at: Callable[[str], Worker],
+    ) -> None:
+        super().__init__(settings, self._find_replicas)
+        self.stats = _Stats(self.stats.started_at)
+        self.view = View([], 0, False, 0.0, [], None)
+        self._name, self._tell_roster, self._worker_at = name, tell_roster, worker_at
+        self._workers: dict[tuple[str, int], Worker] = {}
+        self._unopened: set[_Seat] = set()
+        self._round = _Round()
+        self._reported_batches = 0
+        self._heard_at = self._loop.time()
+        self._cpu, self._cpu_mark = 0.0, (self._heard_at, time.process_time())
+        self._reporting: asyncio.Task[None] | None = None
+
+    @property
+    def state(self) -> State:
+        own = super().state
+        if own == "draining" or not self.batcher:
+            return own
+        if not self.view.cards or self._loop.time() - self._heard_at > SILENT_S:
+            return "warming"
+        return "unhealthy" if all(card.hung == card.workers for card in self.view.cards) else "ready"
+
+    @property
+    def session_limit(self) -> int:
+        return self.view.limit
+
+    @asynccontextmanager
+    async def seat_for(self, owner: str) -> AsyncIterator[None]:
+        """Asks the roster for the seat that an `open` inside this block will take."""
+        seat = _Seat(owner)
+        self._round.asks.append(seat)
+        self._unopened.add(seat)
+        _seat.set(seat)
+        try:
+            await self._next_round()
+            yield
+        finally:
+            self._unopened.discard(seat)
+
+    def open(self, options: Options, owner: str, *, bulk: bool = False) -> Stream:
+        self.check_ready()
+        seat = _seat.get()
+        self._unopened.discard(seat)
+        if seat.refusal:
+            raise Refusal(503, *seat.refusal)
+        return super().open(options, owner, bulk=bulk)
+
+    def leave(self, stream: Stream, *, for_good: bool = True) -> None:
+        super().leave(stream, for_good=for_good)
+        if for_good:
+            # The client may be back at once, at another gateway.
+            self._round.due.set()
+
+    async def whole(self) -> Whole:
+        """Raises Refusal."""
+        self._round.wants_whole = True
+        if whole := (await self._next_round()).whole:
+            return whole
+        raise Refusal(503, *_NO_ROSTER)
+
+    async def drain(self) -> None:
+        await super().drain()
+        await self._next_round()
+
+    def close(self) -> None:
+        if self._reporting:
+            self._reporting.cancel()
+        super().close()
+
+    async def _find_replicas(self, settings: Settings) -> Engine:
+        self._reporting = asyncio.create_task(self._keep_reporting())
+        while not self.view.cards:
+            await self._round.over.wait()
+        return Engine(self.view.cards[0].model, list(self._workers.values()), self.view.cards[0].cost)
+
+    async def _next_round(self) -> _Round:
+        coming = self._round
+        coming.due.set()
+        await coming.over.wait()
+        return coming
+
+    async def _keep_reporting(self) -> None:
+        while True:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._round.due.wait(), BEAT_S)
+            this, self._round = self._round, _Round()
+            try:
+                view = await asyncio.wait_for(self._tell_roster(self._report(this)), SILENT_S)
+                self.view, self._heard_at, this.whole = (
+                    replace(view, whole=None),
+                    self._loop.time(),
+                    view.whole,
+                )
+                for seat, verdict in zip(this.asks, view.verdicts, strict=True):
+                    seat.refusal = verdict
+                self._follow(view.cards)
+            except Exception as error:
+                log.warning("no answer from the roster", exc_info=error)
+            this.over.set()
+
+    def _report(self, this: _Round) -> Report:
+        seats = Counter(stream.owner for stream in self.holding_slots())
+        seats.update(seat.owner for seat in self._unopened if not seat.refusal)
+        status = status_of(self)
+        self._keep_unreported(status["batches"])
+        delays_s, self.stats.unreported_delays_s = self.stats.unreported_delays_s, []
+        counts = counts_of(status, self.stats.registry.collect())
+        slowdown = self.batcher.slowdown if self.batcher else 1.0
+        figures = Figures(status, counts, delays_s, slowdown, self._measure_cpu())
+        return Report(self._name, seats, [seat.owner for seat in this.asks], figures, this.wants_whole)
+
+    def _keep_unreported(self, batches: dict[str, Any]) -> None:
+        batches["recent"] = [each for each in batches["recent"] if each["id"] > self._reported_batches]
+        self._reported_batches = batches["total"]
+
+    def _measure_cpu(self) -> float:
+        (then, used_then_s), now, used_s = self._cpu_mark, self._loop.time(), time.process_time()
+        if now - then >= BEAT_S:
+            # Starting up is not load.
+            self._cpu = (used_s - used_then_s) / (now - then) if self.holding_slots() or self.files else 0.0
+            self._cpu_mark = now, used_s
+        return self._cpu
+
+    def _follow(self, cards: list[Card]) -> None:
+        """With no replica left the old workers stay, and Serve holds their batches until one is back."""
+        places = [(card.name, index) for card in cards for index in range(card.workers)]
+        if places and places != list(self._workers):
+            self._workers = {each: self._workers.get(each) or self._worker_at(each[0]) for each in places}
+            log.info("workers changed", extra={"replicas": len(cards)})
+            if self.batcher:
+                self.model, self.batcher.scheduler.cost = cards[0].model, cards[0].cost
+                self.batcher.set_workers(list(self._workers.values()))
