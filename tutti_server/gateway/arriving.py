@@ -14,6 +14,7 @@ from tutti_server.session.options import Encoding
 _NAME = "the stream"
 _LONGEST_WAV_HEADER = 2**16
 _TRAILING_BYTES = 256
+_LONGEST_FRAME_S = 60
 #: A program that cannot know a WAV's length writes 0, or a size from here up.
 _UNKNOWN_WAV_BYTES = 0x7FFF0000
 #: By a WAV's format tag and bits a sample.
@@ -89,7 +90,19 @@ class PlainWav:
         self._pipe.expect_end()
 
 
-class ArrivingAudio(AudioFile):
+class BoundedAudio(AudioFile):
+    """A frame is resampled whole, so a few bytes that claim a rate of 1 Hz could fill the memory."""
+
+    def _decode(self) -> Iterator[av.AudioFrame]:
+        for frame in super()._decode():
+            if frame.samples > _LONGEST_FRAME_S * frame.sample_rate:
+                raise AudioError(
+                    f"{self.name}: {frame.sample_rate} Hz is too low for speech; check its header"
+                )
+            yield frame
+
+
+class ArrivingAudio(BoundedAudio):
     """An AudioFile that starts at once, and holds nothing back to fill a chunk."""
 
     def __init__(self, pipe: Pipe, split_channels: bool) -> None:

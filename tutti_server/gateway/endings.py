@@ -37,7 +37,8 @@ def _in_an_element(tail: bytes) -> bool:
         return False
     # A live recorder's cluster has no size, so step into it and over each thing that it holds.
     at, _ = _number(tail, at + len(_CLUSTER))
-    while at < len(tail) and tail[at]:
+    # Chrome ends each chunk with the first byte of the next block; no audio is missing then.
+    while at < len(tail) - 1 and tail[at]:
         at, size = _number(tail, _number(tail, at)[0])
         at += size
     return at > len(tail)

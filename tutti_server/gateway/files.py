@@ -6,9 +6,9 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
-from tutti.audio import AudioFile
 from tutti.events import Ack, Done, Error, Final
 from tutti_server.batcher.records import Request, Result, Transcript
+from tutti_server.gateway.arriving import BoundedAudio
 from tutti_server.gateway.container import ContainerStream
 from tutti_server.gateway.endings import TAIL_BYTES, stops_early
 from tutti_server.gateway.refusal import Refusal
@@ -59,7 +59,7 @@ async def transcribe_file(
             stream.close()
 
 
-class UploadedFile(AudioFile):
+class UploadedFile(BoundedAudio):
     """Its messages do not show the server's path."""
 
     def __init__(self, path: Path, split_channels: bool) -> None:

@@ -23,9 +23,15 @@ from tutti_server.gateway.settings import Settings
 @asynccontextmanager
 async def running(service: Service) -> AsyncIterator[str]:
     """Gives the URL once the server is ready. It listens before that, so probes see it warming."""
-    async with keeping_jobs(service), listen(create_app(service), service.settings) as url, listen_wyoming(service):
+    async with (
+        keeping_jobs(service),
+        listen(create_app(service), service.settings) as url,
+        listen_wyoming(service),
+    ):
         try:
             await service.start()
+            if service.jobs:
+                service.jobs.wake()
             yield url
         finally:
             if service.jobs:

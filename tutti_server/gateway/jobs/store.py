@@ -134,6 +134,9 @@ class Store:
         # The audio first: on a full disk, that makes the room to record the rest.
         self._remove_audio(id)
         self._run("DELETE FROM jobs WHERE id = ?", (id,))
+        # The write-ahead log would hold the text for a while yet.
+        with suppress(sqlite3.OperationalError):
+            self._run("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
 
     def summary(self) -> dict[str, int]:
         counts = dict(self._run(f"SELECT state, count(*) FROM jobs WHERE {_OPEN} GROUP BY state").fetchall())
@@ -145,7 +148,7 @@ class Store:
 
     def take_next(self) -> Work | None:
         row = self._run(
-            "SELECT id, owner, options FROM jobs WHERE state = 'queued' AND server = ? ORDER BY number LIMIT 1",
+            "SELECT * FROM jobs WHERE state = 'queued' AND server = ? ORDER BY number LIMIT 1",
             (self._me,),
         ).fetchone()
         start = "UPDATE jobs SET state = 'running' WHERE id = ? AND state = 'queued'"

@@ -1,12 +1,13 @@
 // Starts the page: switches views, and keeps the server's state in sight.
 
 import { byId, setText } from "./dom.js";
+import { showJobs, startJobsView } from "./jobs.js";
 import { askForKey } from "./key-dialog.js";
 import { showStatus, showStatusProblem } from "./live.js";
 import { fetchStatus } from "./server.js";
 import { startTranscribeView } from "./transcribe.js";
 
-const POLL_MS = { live: 1000, transcribe: 5000 };
+const POLL_MS = { jobs: 1000, live: 1000, transcribe: 5000 };
 const STATES = {
   ready: "Ready",
   warming: "Warming up",
@@ -16,7 +17,7 @@ const STATES = {
   unauthorized: "Key needed",
 };
 
-const currentView = () => (location.hash === "#live" ? "live" : "transcribe");
+const currentView = () => (["#jobs", "#live"].includes(location.hash) ? location.hash.slice(1) : "transcribe");
 let timer;
 let polls = 0;
 
@@ -51,6 +52,7 @@ async function poll() {
   } else {
     setText(byId("server-model"), answer.model ?? "");
     showStatus(answer);
+    showJobs(answer);
   }
   return state;
 }
@@ -64,4 +66,5 @@ byId("key-open").addEventListener("click", askForKey);
 byId("key-dialog").addEventListener("close", poll);
 showView();
 startTranscribeView();
+startJobsView();
 if ((await poll()) === "unauthorized") askForKey();

@@ -1,0 +1,38 @@
+"""Audio at 16 kHz in the containers that recorders write."""
+
+import io
+from types import SimpleNamespace
+
+import av
+import numpy as np
+
+_RECIPES = {
+    "wav": ("wav", "pcm_s16le", 16_000, {}),
+    "wav24": ("wav", "pcm_s24le", 48_000, {}),
+    "flac": ("flac", "flac", 16_000, {"metadata_header_padding": "0"}),
+    "mp3": ("mp3", "libmp3lame", 44_100, {}),
+    "ogg": ("ogg", "libopus", 48_000, {"page_duration": "100000"}),
+    "webm": ("webm", "libopus", 48_000, {}),
+    "mp4": ("mp4", "aac", 48_000, {"movflags": "empty_moov+default_base_moof", "frag_duration": "100000"}),
+    "m4a": ("mp4", "aac", 16_000, {}),
+}
+#: Those that can be decoded while they arrive.
+KINDS = [kind for kind in _RECIPES if kind != "m4a"]
+
+
+def encode(audio, kind, seekable=False):
+    """Unless `seekable`, the writer cannot go back to state the length, as in a live recording."""
+    format, codec, rate, options = _RECIPES[kind]
+    samples = (audio * 32767).round().astype(np.int16).reshape(len(audio), -1)
+    layout = "mono" if samples.shape[1] == 1 else "stereo"
+    file = io.BytesIO()
+    sink = file if seekable or kind == "m4a" else SimpleNamespace(write=file.write)
+    with av.open(sink, "w", format=format, options=options) as container:
+        quick = {"compression_level": "0"} if codec == "libopus" else {"aac_coder": "fast"}
+        stream = container.add_stream(codec, rate=rate, layout=layout, options=quick)
+        for start in range(0, len(samples), 1600):
+            frame = av.AudioFrame.from_ndarray(samples[start : start + 1600].reshape(1, -1), "s16", layout)
+            frame.sample_rate, frame.pts = 16_000, start
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode(None))
+    return file.getvalue()

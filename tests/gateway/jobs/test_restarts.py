@@ -1,0 +1,155 @@
+"""Jobs outlive their server, and a data folder outlives its release."""
+
+import asyncio
+import json
+import shutil
+import signal
+import sqlite3
+import stat
+from contextlib import aclosing, closing
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tutti
+from tests.fakes import ToneModel, say
+from tests.gateway.jobs.helpers import LONG, LONG_WORDS, SHORT, client, finish, held, process_over, when
+from tests.gateway.jobs.media import encode
+from tests.servers import local_server
+from tutti_server.gateway.jobs.folder import MIGRATIONS
+from tutti_server.gateway.settings import StartError
+
+
+def change(folder, script):
+    with closing(sqlite3.connect(folder / "jobs.sqlite")) as database:
+        database.executescript(script)
+
+
+async def segments_of(server, job):
+    return json.loads(await client(server).result(await client(server).wait(job), "json"))["segments"]
+
+
+@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM], ids=lambda ending: ending.name)
+async def test_a_job_goes_on_after_its_server_ends_and_its_follower_misses_nothing(serving, tmp_path, ending):
+    finals = []
+    with process_over(tmp_path / "data") as (process, first):
+        job, waiting = await client(first).submit(LONG), await client(first).submit(SHORT)
+        events = client(first).events(job)
+        while len(finals) < 3:
+            finals += [event] if isinstance(event := await anext(events), tutti.Final) else []
+        process.send_signal(ending)
+        assert await asyncio.to_thread(process.wait) == (0 if ending is signal.SIGTERM else -ending)
+    async with serving(port=first.port) as second, aclosing(events):
+        finals += [event async for event in events if isinstance(event, tutti.Final)]
+        assert len(await segments_of(second, waiting)) == 2
+        assert 0 < second.service.stats.batches()["rows"] - 2 <= len(finals) - 3
+        assert await segments_of(second, job) == await segments_of(second, await finish(second, LONG))
+    assert " ".join(final.text for final in finals).split() == LONG_WORDS
+
+
+async def test_each_channel_goes_on_from_its_own_last_final(serving, tmp_path):
+    stereo = encode(np.stack([say([1, 0.76] * 4), say([2, 3, 0.76] * 3)], axis=1), "wav")
+    async with serving() as server:
+        job = await finish(server, stereo, split_channels=True)
+        unbroken = await segments_of(server, job)
+    (tmp_path / "data/audio" / job.id).write_bytes(stereo)
+    change(
+        tmp_path / "data",
+        "UPDATE jobs SET state = 'running'; DELETE FROM segments WHERE end_s > 4 - 2 * channel",
+    )
+    async with serving() as server:
+        assert await segments_of(server, job) == unbroken
+
+
+async def test_no_word_is_lost_or_doubled_when_the_rest_is_cut_differently(serving, tmp_path):
+    async with serving() as server:
+        job = await finish(server, LONG)
+    (tmp_path / "data/audio" / job.id).write_bytes(LONG)
+    change(
+        tmp_path / "data",
+        """UPDATE jobs SET state = 'running', options = '{"endpoint_ms": 5000}';
+        DELETE FROM segments WHERE number > 2""",
+    )
+    async with serving() as server:
+        segments = await segments_of(server, job)
+    assert " ".join(segment["text"] for segment in segments).split() == LONG_WORDS
+    assert [segment["segment"] for segment in segments] == list(range(len(segments)))
+
+
+async def test_a_drain_lets_a_running_job_finish(serving):
+    async with serving(drain_s=60) as server:
+        with held(server.model):
+            job = await when(
+                client(server), await client(server).submit(SHORT), lambda job: job.state == "running"
+            )
+            draining = asyncio.create_task(server.service.drain())
+        await draining
+        assert (await client(server).get(job)).state == "done"
+
+
+async def test_servers_share_a_folder_and_take_over_only_from_one_that_is_gone(serving):
+    async with serving() as staying:
+        async with serving() as leaving:
+            with held(leaving.model):
+                job, doomed = [await client(leaving).submit(audio) for audio in (LONG, LONG)]
+                async with serving() as newcomer:
+                    await finish(newcomer)
+                    assert newcomer.service.stats.finals == 2
+                assert (await client(staying).cancel(doomed)).state == "cancelled"
+                assert staying.service.stats.finals == 0
+                await leaving.service.jobs.stop()
+        assert (await client(staying).result(await client(staying).wait(job))).split() == LONG_WORDS
+        assert (await client(staying).get(doomed)).state == "cancelled"
+
+
+async def test_a_job_that_cannot_go_on_fails_by_name_and_leftovers_are_removed(serving, tmp_path):
+    async with serving() as server:
+        with held(server.model):
+            french, lost, fatal, half = [
+                await client(server).submit(SHORT, language=code) for code in ("fr", "en", "en", "en")
+            ]
+            await server.service.jobs.stop()
+    (tmp_path / "data/audio" / lost.id).unlink()
+    change(
+        tmp_path / "data",
+        f"""UPDATE jobs SET state = 'running', crashes = 4 WHERE id = '{fatal.id}';
+        UPDATE jobs SET state = 'uploading' WHERE id = '{half.id}'""",
+    )
+    other = ToneModel()
+    other.info = replace(other.info, name="english", languages=frozenset({"en"}))
+    async with serving(other) as server:
+        for job, cause in ((french, "language 'fr'"), (lost, "audio is gone"), (fatal, "stopped 5 times")):
+            with pytest.raises(tutti.JobError, match=cause):
+                await client(server).wait(job)
+    assert not list((tmp_path / "data/audio").iterdir())
+
+
+async def test_a_folder_of_version_1_opens_and_its_unfinished_job_goes_on(serving, tmp_path):
+    """The fixture is never made again: it is what users have on their disks."""
+    shutil.copytree(Path(__file__).with_name("version-1"), tmp_path / "data")
+    async with serving() as server:
+        cut_off, done = await client(server).list()
+        assert (done.name, done.state, done.options["language"]) == ("réunion.flac", "done", "fr")
+        assert await client(server).result(done, "srt") == "1\n00:00:00,000 --> 00:00:00,430\nw9\n\n"
+        assert await client(server).result(await client(server).wait(cut_off)) == "w1 w2\nw3\n"
+
+
+async def test_a_folder_that_cannot_be_used_stops_the_start_by_name(serving, tmp_path):
+    async def refusal(folder):
+        with pytest.raises(StartError) as error:
+            async with local_server(data_dir=folder):
+                pass
+        return str(error.value)
+
+    database = tmp_path / "data/jobs.sqlite"
+    async with serving():
+        assert stat.S_IMODE(database.stat().st_mode) == 0o600
+    change(database.parent, f"PRAGMA user_version = {len(MIGRATIONS) + 1}")
+    before = database.read_bytes()
+    assert f"schema version {len(MIGRATIONS) + 1}, from a newer Tutti" in await refusal(database.parent)
+    assert database.read_bytes() == before
+    assert "--data-dir" in await refusal(database)
+    database.write_bytes(b"something else" * 100)
+    assert "not a database" in await refusal(database.parent)
