@@ -14,7 +14,7 @@ from tutti_server.batcher.workers import ThreadWorker
 from tutti_server.gateway import logs, runner
 from tutti_server.gateway.engine import Engine
 from tutti_server.gateway.settings import Settings
-from tutti_server.session.vad import VADS
+from tutti_server.session.vad import VADS, Verdict
 
 VOCABULARY = 80
 WORD_S, GAP_S = 0.24, 0.14
@@ -88,8 +88,9 @@ class ToneModel:
 class LoudnessVad:
     frame_samples = 320
 
-    def is_speech(self, frames):
-        return (np.abs(frames).max(axis=1) > _LOUD).tolist()
+    def judge(self, frames):
+        loud = (np.abs(frames).max(axis=1) > _LOUD).tolist()
+        return [Verdict.SPEECH if each else Verdict.SILENCE for each in loud]
 
 
 VADS["loudness"] = LoudnessVad

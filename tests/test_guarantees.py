@@ -1,4 +1,4 @@
-"""The six guarantees of docs/architecture.md, over random chunking, arrival, workers, timing and disconnects."""
+"""The six guarantees of docs/architecture.md, over random chunks, arrivals, workers and disconnects."""
 
 import asyncio
 import time

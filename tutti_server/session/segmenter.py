@@ -6,7 +6,7 @@ import numpy as np
 
 from tutti_server.batcher.records import SAMPLE_RATE, Audio
 from tutti_server.session.tape import Tape
-from tutti_server.session.vad import Vad
+from tutti_server.session.vad import Vad, Verdict
 
 _MS = SAMPLE_RATE // 1000
 
@@ -14,6 +14,8 @@ PRE_ROLL = 300 * _MS
 TAIL = 190 * _MS
 #: Speech this long opens a segment; a click does not.
 ONSET = 60 * _MS
+#: Until VAD has been sure for this long, a segment may be a noise.
+SURE = 90 * _MS
 #: Past this share of the longest segment, a breath is enough for a cut.
 LONG_SHARE = 0.5
 BREATH = 280 * _MS
@@ -46,6 +48,7 @@ class Closed:
     end_sample: int
     speech_end_sample: int
     reason: str
+    doubtful: bool
 
 
 Mark = Opened | Paused | Closed
@@ -67,6 +70,11 @@ class Segmenter:
         self._run_start_sample = 0
         self._speech_end_sample = 0
         self._last_cut_sample = 0
+        self._sure_samples = 0
+
+    @property
+    def doubtful(self) -> bool:
+        return self._sure_samples < SURE
 
     @property
     def undecided_sample(self) -> int:
@@ -83,9 +91,11 @@ class Segmenter:
         marks: list[Mark] = []
         if count:
             frames = self.tape.view(self._judged_sample, self._judged_sample + count * size)
-            for speech in self._vad.is_speech(_tame(frames).reshape(count, size)):
+            for verdict in self._vad.judge(_tame(frames).reshape(count, size)):
                 self._judged_sample += size
-                marks += self._on_speech() if speech else self._on_silence()
+                marks += self._on_speech() if verdict else self._on_silence()
+                if verdict is Verdict.SPEECH:
+                    self._sure_samples += size
                 if self.open and not self.paused:
                     marks += self._keep_within_length(self._judged_sample)
         return marks
@@ -126,6 +136,7 @@ class Segmenter:
     def _on_silence(self) -> list[Mark]:
         self._run_start_sample = max(self._judged_sample, self._last_cut_sample)
         if not self.open:
+            self._sure_samples = 0
             return []
         silence = self._judged_sample - self._speech_end_sample
         end_sample = self._speech_end_sample + self._tail
@@ -157,7 +168,9 @@ class Segmenter:
     def _close(self, end_sample: int, reason: str) -> Closed:
         assert self.open
         speech_end = min(self._speech_end_sample, end_sample)
-        closed = Closed(self.open.segment, self.open.start_sample, end_sample, speech_end, reason)
+        closed = Closed(
+            self.open.segment, self.open.start_sample, end_sample, speech_end, reason, self.doubtful
+        )
         self.open = self.paused = None
         self._last_cut_sample = end_sample
         self._run_start_sample = max(self._run_start_sample, end_sample)

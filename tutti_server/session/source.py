@@ -9,7 +9,15 @@ from tutti_server.batcher.records import SAMPLE_RATE, Audio, Failure, Kind, Mode
 from tutti_server.session.options import Options
 from tutti_server.session.resample import Resampler
 from tutti_server.session.segmenter import Closed, Mark, Opened, Paused, Segmenter
-from tutti_server.session.transcript import AgreedText, WindowedText, end_sample_of, join, own_words, seconds
+from tutti_server.session.transcript import (
+    AgreedText,
+    WindowedText,
+    end_sample_of,
+    join,
+    own_words,
+    seconds,
+    sounds_like_noise,
+)
 from tutti_server.session.vad import Vad
 
 Output = Event | Request
@@ -28,6 +36,7 @@ class _Segment:
         self.live = (WindowedText if model.exact_times else AgreedText)(opened.start_sample)
         self.asked_sample = opened.onset_sample
         self.heard_sample = 0
+        self.doubtful = True
         self.speculation: Request | None = None
 
 
@@ -103,9 +112,10 @@ class Source:
         """The partial or the speculative final that the open segment is due."""
         segment, pause = self._segments[number], self._segmenter.paused
         now = self._segmenter.tape.end_sample
+        segment.doubtful = self._segmenter.doubtful
         if pause is None:
             due = self._partial_gap and now - segment.asked_sample >= self._partial_gap
-            return [self._tail(number, now)] if due else []
+            return [self._tail(number, now)] if due and not segment.doubtful else []
         if segment.speculation and end_sample_of(segment.speculation) == pause.end_sample:
             return []
         # A busy batcher declines to speculate; with a long endpoint the last words need a partial then.
@@ -159,9 +169,13 @@ class Source:
                 channel=self._channel,
             )
         words = own_words(request, outcome)
+        text = join(words) if self._model.exact_times else outcome.text
+        # Only when both doubt it: either alone would drop real words.
+        if closed.doubtful and sounds_like_noise(words):
+            text, words = "", []
         return Final(
             segment=closed.segment,
-            text=join(words) if self._model.exact_times else outcome.text,
+            text=text,
             start=start,
             end=end,
             words=tuple(words),
@@ -174,7 +188,7 @@ class Source:
         segment, end_sample = self._segments.get(request.segment), end_sample_of(request)
         if not segment or not self._partial_gap or isinstance(outcome, Failure):
             return []
-        if end_sample <= segment.heard_sample:
+        if end_sample <= segment.heard_sample or segment.doubtful:
             return []
         segment.heard_sample = end_sample
         segment.live.update(request, outcome)

@@ -1,6 +1,7 @@
 """Turns the model's results into the text of partials and the words of finals."""
 
 from itertools import takewhile
+from statistics import fmean
 
 from tutti.events import Word
 from tutti_server.batcher.records import SAMPLE_RATE, Request, Transcript
@@ -11,6 +12,7 @@ SETTLE_S = 0.5
 LEFT_CONTEXT_S = 0.8
 #: Two decodings place the same word within this of each other.
 _JITTER_S = 0.25
+_NOISE_WORDS, _NOISE_CONFIDENCE = 3, 0.8
 
 
 def seconds(sample: int) -> float:
@@ -35,6 +37,11 @@ def own_words(request: Request, transcript: Transcript) -> list[Word]:
         for word in transcript.words
         if not has_context or origin + word.start >= start - _JITTER_S / 2
     ]
+
+
+def sounds_like_noise(words: list[Word]) -> bool:
+    """A model makes a few unsure words of any noise: "Mm.", "Okay.", "Ha ha"."""
+    return 0 < len(words) <= _NOISE_WORDS and fmean(word.confidence for word in words) < _NOISE_CONFIDENCE
 
 
 def join(words: list[Word]) -> str:

@@ -1,6 +1,7 @@
 """Voice activity detectors behind one interface."""
 
 from collections.abc import Callable
+from enum import IntEnum
 from functools import cache
 from importlib.metadata import distribution
 from typing import Protocol
@@ -12,12 +13,19 @@ import webrtcvad
 from tutti_server.batcher.records import SAMPLE_RATE, Audio
 
 
+class Verdict(IntEnum):
+    SILENCE = 0
+    #: Enough for a segment, but a tick or a bark scores this too.
+    LIKELY = 1
+    SPEECH = 2
+
+
 class Vad(Protocol):
     """One source's detector. Its answers depend on the audio alone, not on how many frames a call holds."""
 
     frame_samples: int
 
-    def is_speech(self, frames: Audio) -> list[bool]:
+    def judge(self, frames: Audio) -> list[Verdict]:
         """A verdict for each of [frame, sample]: finite audio at 16 kHz in [-1, 1]."""
         ...
 
@@ -30,8 +38,11 @@ class WebRtcVad:
     def __init__(self) -> None:
         self._vad = webrtcvad.Vad(2)
 
-    def is_speech(self, frames: Audio) -> list[bool]:
-        return [self._vad.is_speech(frame.tobytes(), SAMPLE_RATE) for frame in (frames * 32767).astype("<i2")]
+    def judge(self, frames: Audio) -> list[Verdict]:
+        return [
+            Verdict.SPEECH if self._vad.is_speech(frame.tobytes(), SAMPLE_RATE) else Verdict.SILENCE
+            for frame in (frames * 32767).astype("<i2")
+        ]
 
 
 class SileroVad:
@@ -40,15 +51,19 @@ class SileroVad:
     frame_samples = 512
 
     _LEAD_SAMPLES = 64
-    _STARTS_AT, _ENDS_BELOW = 0.5, 0.35
+    _STARTS_AT, _ENDS_BELOW, _SURE_AT = 0.5, 0.35, 0.9
+    # It misses a third of lone words at -30 dB, so quiet audio is raised towards this peak, for it alone.
+    _WANTED_PEAK, _MOST_GAIN, _PEAK_DECAY = 0.1, 20, 0.995
 
     def __init__(self) -> None:
         self._network = _silero_network()
         self._hidden = self._cell = np.zeros((1, 1, 128), np.float32)
         self._lead = np.zeros(self._LEAD_SAMPLES, np.float32)
         self._speaking = False
+        self._peak = 0.0
 
-    def is_speech(self, frames: Audio) -> list[bool]:
+    def judge(self, frames: Audio) -> list[Verdict]:
+        frames = self._raised(frames)
         windows = np.empty((len(frames), self._LEAD_SAMPLES + self.frame_samples), np.float32)
         windows[:, self._LEAD_SAMPLES :] = frames
         windows[0, : self._LEAD_SAMPLES] = self._lead
@@ -60,8 +75,15 @@ class SileroVad:
         verdicts = []
         for chance in chances.tolist():
             self._speaking = chance >= (self._ENDS_BELOW if self._speaking else self._STARTS_AT)
-            verdicts.append(self._speaking)
+            verdicts.append(Verdict(self._speaking + (chance >= self._SURE_AT)))
         return verdicts
+
+    def _raised(self, frames: Audio) -> Audio:
+        gains = []
+        for peak in np.abs(frames).max(axis=1).tolist():
+            self._peak = max(peak, self._peak * self._PEAK_DECAY, self._WANTED_PEAK / self._MOST_GAIN)
+            gains.append([max(1.0, self._WANTED_PEAK / self._peak)])
+        return frames * np.array(gains, np.float32)
 
 
 @cache
