@@ -96,7 +96,8 @@ class Jobs:
 
     async def list(self, state: JobState | None = None) -> list[Job]:
         """Newest first."""
-        jobs, after = [], None
+        jobs: list[Job] = []
+        after = None
         while True:
             page = self._server.json(await self._text("GET", "", params={"state": state, "after": after}))
             jobs += map(_job_of, page["jobs"])

@@ -4,7 +4,6 @@ import asyncio
 import os
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -93,7 +92,9 @@ async def submit_job(request: Request, response: Response, caller: Caller) -> Jo
     parse_job_options(query, service.model)
     id = await desk.call(store.reserve, caller.owner, service.model.name)
     try:
-        upload = await receive_upload(request, store.audio_of(id), partial(desk.call, store.claim_space, id))
+        upload = await receive_upload(
+            request, store.audio_of(id), lambda size: desk.call(store.claim_space, id, size)
+        )
         pairs = [("name", upload.filename or ""), *query, *upload.fields]
         options, name = parse_job_options(pairs, service.model)
         duration_s = await asyncio.to_thread(_examine, upload.path, options)
