@@ -21,12 +21,12 @@ def check_ray_flags(context: typer.Context) -> None:
         return
     if not flags["no_jobs"] and (flag := _given(context, _OF_JOBS)):
         raise StartError(
-            f"{flag} cannot go with --ray: a job lives on one gateway's disk, where the others cannot find it; "
+            f"{flag} cannot go with --ray: a job would live on one gateway's disk, unseen by the others; "
             "add --no-jobs, and send jobs to a plain `tutti serve`"
         )
     if flags["wyoming_port"] is not None:
         raise StartError(
-            "--wyoming-port cannot go with --ray: its sessions would not count against the deployment's limits; "
+            "--wyoming-port cannot go with --ray: its sessions would escape the deployment's limits; "
             "give Home Assistant a plain `tutti serve`"
         )
     if _given(context, ["api_key"], ("COMMANDLINE",)):

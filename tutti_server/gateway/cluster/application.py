@@ -19,11 +19,13 @@ from tutti_server.gateway.settings import Settings
 
 DEFAULT_REPLICA_CPUS = 2
 
-#: One event loop for each replica, and rarer metrics, spare each batch two hand-overs between threads.
 _ENVIRONMENT = {
+    # One event loop for each replica spares every batch its hand-overs between threads.
     "RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0",
     "RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP": "0",
     "RAY_SERVE_METRICS_EXPORT_INTERVAL_MS": "5000",
+    # A busy replica that is slow to answer a probe should still get its batch.
+    "RAY_SERVE_QUEUE_LENGTH_RESPONSE_DEADLINE_S": "1",
 }
 
 

@@ -19,7 +19,7 @@ from ray.serve.handle import DeploymentHandle
 from tutti_server.batcher.models import default_threads
 from tutti_server.gateway.cluster.application import DEFAULT_REPLICA_CPUS, application, replica_gpus
 from tutti_server.gateway.cluster.plan import Plan
-from tutti_server.gateway.cluster.process import private_cluster
+from tutti_server.gateway.cluster.process import leave_cluster, private_cluster
 from tutti_server.gateway.engine import StartEngine
 from tutti_server.gateway.listener import bind
 from tutti_server.gateway.settings import Settings, StartError
@@ -45,7 +45,7 @@ def run(settings: Settings, plan: Plan, on_ready: Callable[[str], None]) -> None
             # Deleting the application would take the model away from under the last finals.
             gateways.broadcast("drain").results(return_exceptions=True)
     finally:
-        ray.shutdown()
+        leave_cluster()
 
 
 @contextmanager
@@ -56,7 +56,7 @@ def deployed(
     serve.start(proxy_location="Disabled", logging_config={"log_level": "WARNING"})
     if APP in serve.status().applications:
         raise StartError(f"the cluster already runs an application named {APP}; stop that one first")
-    # Gateways share their port with anything that allows it, such as Serve's proxy, so it is tried alone first.
+    # Gateways would share their port with Serve's proxy unawares, so it is tried alone first.
     with bind(settings.host, settings.port) as sock:
         settings = replace(settings, port=sock.getsockname()[1])
     _warn_if_no_room(settings, plan)
@@ -85,9 +85,9 @@ def _start_cluster(settings: Settings, plan: Plan) -> Plan:
         )
     cards, each = ray.cluster_resources().get("GPU", 0), replica_gpus(settings, plan)
     if each and plan.replicas.fewest > cards * math.floor(1 / each):
-        ray.shutdown()
+        leave_cluster()
         raise StartError(
-            f"{plan.replicas.fewest} model replica(s) of {each:g} GPU do not fit on this machine's {cards:g}; "
+            f"{plan.replicas.fewest} model replica(s) of {each:g} GPU do not fit on the {cards:g} here; "
             "lower --replicas or --replica-gpus, or use --device cpu"
         )
     return plan

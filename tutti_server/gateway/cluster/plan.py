@@ -8,8 +8,8 @@ from tutti_server.gateway.settings import StartError
 
 
 class Bounds(NamedTuple):
-    fewest: int = 1
-    most: int = 1
+    fewest: int
+    most: int
 
     @classmethod
     def parse(cls, flag: str, text: str) -> "Bounds":
@@ -25,9 +25,9 @@ class Bounds(NamedTuple):
 @dataclass(frozen=True)
 class Plan:
     #: The cluster to join, or None to start one on this machine.
-    address: str | None = None
-    gateways: Bounds = Bounds()
-    replicas: Bounds = Bounds()
+    address: str | None
+    gateways: Bounds
+    replicas: Bounds
     #: For each model replica. None follows the device and the cluster.
     replica_gpus: float | None = None
     replica_cpus: int | None = None

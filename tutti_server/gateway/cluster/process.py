@@ -8,6 +8,7 @@ from unittest.mock import patch
 
 import ray
 from ray import serve
+from ray._private import auto_init_hook
 from ray.serve._private import replica
 
 from tutti_server.gateway.logs import configure_logs
@@ -25,6 +26,13 @@ def private_cluster() -> Iterator[None]:
         patch("ray._private.node.Node.start_api_server"),
     ):
         yield
+
+
+def leave_cluster() -> None:
+    """Also stops a cluster that this process started."""
+    # Or else a thread of Serve's that outlives the connection would start a new cluster, with Ray's defaults.
+    auto_init_hook.enable_auto_connect = False
+    ray.shutdown()
 
 
 def set_up_replica() -> str:
