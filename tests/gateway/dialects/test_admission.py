@@ -7,7 +7,7 @@ import pytest
 from websockets.exceptions import InvalidStatus
 
 from tests.gateway.dialects.tools import RAW, deepgram_client, dial, openai_client, tones, wav
-from tests.servers import local_server
+from tests.servers import local_server, until
 from tutti_server.gateway.settings import Limits
 
 SOCKETS = ["/v1/listen", "/v1/realtime"]
@@ -31,6 +31,15 @@ async def test_a_full_server_answers_a_handshake_with_503(path):
         assert (await server.status())["refusals"] == {"overloaded": 1}
     assert (response.status_code, response.headers["retry-after"]) == (503, "2")
     assert code_of(path, json.loads(response.body)) == "overloaded"
+
+
+@pytest.mark.parametrize("path", SOCKETS)
+async def test_a_dropped_connection_leaves_its_slot_for_the_reconnect(path):
+    async with local_server(max_sessions=1) as server:
+        for _ in range(3):
+            (await dial(server, path, **RAW)).transport.abort()
+            await until(lambda: not server.service.holding_slots())
+        assert (await server.status())["sessions"]["total"] == 3
 
 
 @pytest.mark.parametrize("path", ["/v1/listen", "/v1/audio/transcriptions"])

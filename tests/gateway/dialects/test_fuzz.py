@@ -11,10 +11,9 @@ from tests.fakes import ToneModel
 from tests.gateway.dialects import tools
 from tests.gateway.dialects.tools import RAW, append, dial, listen, send, tones, update, wav
 from tests.wire import of_type, read_until
-from tutti_server.gateway.dialects.deepgram.live import _past_header
 from tutti_server.gateway.dialects.deepgram.query import read_query
 from tutti_server.gateway.dialects.errors import refusal_response
-from tutti_server.gateway.dialects.reading import MOST_VALUES, parse_object
+from tutti_server.gateway.dialects.reading import MOST_VALUES, parse_object, past_wav_header
 from tutti_server.gateway.refusal import Refusal
 from tutti_server.session.options import Options
 
@@ -75,12 +74,10 @@ def test_a_damaged_wav_header_never_costs_audio():
     for _ in range(2000):
         data = bytearray(wav(audio))
         data[rng.randrange(44)] = rng.choice([0, 1, 255, rng.randrange(256)])
-        assert _past_header(bytes(data), Options()).endswith(audio)
+        assert past_wav_header(bytes(data), Options()).endswith(audio)
 
 
-@pytest.mark.parametrize(
-    "text", ["[" * 5000, '{"a":[' + "0," * MOST_VALUES + "0]}", "1" * 5000, " " * 10**6]
-)
+@pytest.mark.parametrize("text", ["[" * 5000, '{"a":[' + "0," * MOST_VALUES + "0]}", "1" * 5000, " " * 10**6])
 def test_json_that_is_deep_wide_or_long_is_refused(text):
     with pytest.raises(ValueError, match="a message"):
         parse_object(text, 200_000)

@@ -23,6 +23,7 @@ from tests.wire import chunks, of_type, read_until
 from tutti.events import Final, Finalized, Partial, SpeechEnd, SpeechStart
 from tutti_server.gateway.dialects.openai import turns
 from tutti_server.gateway.dialects.openai.config import Config
+from tutti_server.gateway.settings import Limits
 
 MANUAL = update(turn_detection=None)
 LIVE = update(transcription={"model": "gpt-live-transcribe"})
@@ -89,7 +90,10 @@ async def test_a_live_model_gives_deltas_before_the_commit(fake):
     assert completed(events) == joined_deltas(events) == ["w0 w1 w2 w3 w4 w5 w6 w7"]
 
 
-def test_deltas_repeat_nothing_when_the_final_corrects_them():
+@pytest.mark.parametrize(
+    "final", ["Wreck a nice beach.", "Oh, wreck a nice beach.", "A nice beach.", "Rack the nice beach."]
+)
+def test_deltas_repeat_and_skip_nothing_when_the_final_corrects_them(final):
     """C5"""
     maker = turns.Turns(Config().updated(LIVE["session"]), beta=False)
     maker.cuts.append(turns.Cut(True, 2))
@@ -97,11 +101,11 @@ def test_deltas_repeat_nothing_when_the_final_corrects_them():
         SpeechStart(segment=0, time=0),
         Partial(segment=0, text="wreck a nice", stable="wreck a", start=0, end=1),
         SpeechEnd(segment=0, time=2),
-        Final(segment=0, text="Wreck a nice beach.", start=0, end=2, words=(), reason="finalize"),
+        Final(segment=0, text=final, start=0, end=2, words=(), reason="finalize"),
         Finalized(),
     ]
     events = [message for event in script for message in maker.take(event)]
-    assert (joined_deltas(events), completed(events)) == (["wreck a nice beach."], ["Wreck a nice beach."])
+    assert (joined_deltas(events), completed(events)) == (["wreck a nice beach."], [final])
 
 
 async def test_a_turn_longer_than_a_segment_is_one_item_even_from_one_large_message(fake):
@@ -139,6 +143,15 @@ async def test_updates_take_effect_in_order_with_the_audio_and_need_no_second_sl
         assert [(row.language, row.hints) for row in (rows[0], rows[-1])] == [(None, ()), ("fr", ("oboe",))]
         await until(lambda: not server.service.holding_slots())
         assert (await server.status())["sessions"]["total"] == 1
+
+
+async def test_a_flood_of_updates_meets_the_limit_on_controls():
+    async with local_server(limits=Limits(control_burst=10, controls_per_s=1)) as server:
+        async with dial(server, "/v1/realtime") as socket:
+            await send(socket, *[MANUAL, update(turn_detection={"type": "server_vad"})] * 50)
+            events = await read_until(socket)
+        assert events[-1]["error"]["code"] == "limit"
+        await until(lambda: not server.service.holding_slots())
 
 
 async def test_an_update_that_changes_nothing_in_the_stream_cuts_no_word(fake):

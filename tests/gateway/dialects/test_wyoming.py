@@ -12,7 +12,7 @@ from wyoming.error import Error
 from wyoming.info import Describe, Info
 from wyoming.ping import Ping, Pong
 
-from tests.gateway.dialects.tools import RAW, dial, fail_on, record_rows, tones
+from tests.gateway.dialects.tools import RAW, dial, fail_on, record_rows, tones, wav
 from tests.servers import ServerProcess, local_server, until
 from tests.wire import chunks, exchange, text_of, wer
 from tutti_server.gateway.dialects.wyoming import server as wyoming_server
@@ -77,6 +77,7 @@ async def test_the_first_transcript_holds_the_whole_utterance(serve):
         assert (transcript.text, transcript.language) == ("w1 w2 w3 w4", "fr")
         assert {(row.language, row.hints) for row in rows} == {("fr", ("Salon", "lampe"))}
         assert (await transcribe(client, tones(5, rate=22_050), rate=22_050)).text == "w5"
+        assert (await transcribe(client, wav(tones(6)))).text == "w6"
         assert (await transcribe(client, b"")).text == ""
         await client.write_event(Ping("there?").event())
         assert Pong.from_event(await client.read_event()).text == "there?"

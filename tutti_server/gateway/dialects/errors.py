@@ -6,7 +6,7 @@ from starlette.responses import JSONResponse
 
 from tutti_server.gateway.refusal import Refusal
 
-_DEEPGRAM_PATHS = ("/v1/listen", "/v2/listen", "/v1/auth/")
+_DEEPGRAM_PATHS = ("/v1/listen", "/v1/auth/")
 _OPENAI_PATHS = ("/v1/audio/", "/v1/models", "/v1/realtime")
 #: What the client can mend. Any other code is the server's own trouble.
 _CLIENT_FAULTS = ("bad_option", "bad_message", "bad_audio", "after_end", "limit", "idle")

@@ -1,11 +1,15 @@
-"""Reads what other protocols' clients send: their JSON, and their settings as a session's options."""
+"""Reads what other protocols' clients send: their JSON, their audio and their settings."""
 
+import io
 import json
+import wave
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from tutti_server.batcher.records import ModelInfo
 from tutti_server.gateway.refusal import Refusal
+from tutti_server.gateway.stream import Stream
 from tutti_server.session.options import MAX_HINT_CHARS, MAX_HINTS, OptionError, Options, parse_options
 
 #: A long string is cheap to parse; a million small values would hold the loop for every session.
@@ -16,6 +20,7 @@ LONGEST_ENDPOINT_MS = 10_000
 #: The most text that is held for one answer: about two hours of speech.
 TURN_CHARS = 100_000
 _ANY_LANGUAGE = ("", "multi", "auto")
+_WAV_HEADER_BYTES = 8192
 
 
 def parse_object(text: str | bytes, most_chars: int) -> dict[str, Any]:
@@ -32,6 +37,21 @@ def parse_object(text: str | bytes, most_chars: int) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise ValueError("a message is not a JSON object")
     return value
+
+
+def write_audio(stream: Stream, data: bytes) -> None:
+    stream.write(data if stream.received_bytes else past_wav_header(data, stream.options))
+
+
+def past_wav_header(data: bytes, options: Options) -> bytes:
+    """Other servers let a WAV file pass as PCM. A header that disagrees stays, and the session says why."""
+    if options.encoding == "pcm_s16le":
+        head = io.BytesIO(data[:_WAV_HEADER_BYTES])
+        # `wave` raises RuntimeError for a chunk that runs past its parent.
+        with suppress(wave.Error, EOFError, RuntimeError), wave.open(head) as wav:
+            if wav.getparams()[:3] == (options.channels, 2, options.sample_rate):
+                return data[head.tell() :]
+    return data
 
 
 def options_for(

@@ -1,9 +1,6 @@
 """Deepgram's live protocol."""
 
 import hashlib
-import io
-import wave
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from fastapi import APIRouter, WebSocket
@@ -12,17 +9,15 @@ from tutti.events import Ack, Done, Error, Event, Final, Finalized, Partial, Spe
 from tutti_server.gateway.conversation import Message, converse
 from tutti_server.gateway.dialects.deepgram import shapes
 from tutti_server.gateway.dialects.deepgram.query import Query, read_query
-from tutti_server.gateway.dialects.reading import parse_object, shown
+from tutti_server.gateway.dialects.reading import parse_object, shown, write_audio
 from tutti_server.gateway.inbox import Control
 from tutti_server.gateway.outbox import Letter
 from tutti_server.gateway.service import Service
 from tutti_server.gateway.stream import Stream
-from tutti_server.session.options import Options
 
 router = APIRouter()
 
 _WANTED = "send KeepAlive, Finalize or CloseStream as JSON text, and audio as binary"
-_WAV_HEADER_BYTES = 8192
 
 
 @router.websocket("/v1/listen")
@@ -68,7 +63,7 @@ class Live:
             self._stream.control(Control.END)
             return
         self._digest.update(data)
-        self._stream.write(data if self._stream.received_bytes else _past_header(data, self._query.options))
+        write_audio(self._stream, data)
 
     def take_text(self, text: str) -> None:
         stream = self._stream
@@ -210,14 +205,3 @@ class Live:
 
 def _nothing(time_s: float) -> Final:
     return Final(segment=0, text="", start=time_s, end=time_s, words=(), reason="pause")
-
-
-def _past_header(data: bytes, options: Options) -> bytes:
-    """Deepgram lets a WAV file pass as linear16. A header that disagrees stays, and the session says why."""
-    if options.encoding == "pcm_s16le":
-        head = io.BytesIO(data[:_WAV_HEADER_BYTES])
-        # `wave` raises RuntimeError for a chunk that runs past its parent.
-        with suppress(wave.Error, EOFError, RuntimeError), wave.open(head) as wav:
-            if wav.getparams()[:3] == (options.channels, 2, options.sample_rate):
-                return data[head.tell() :]
-    return data

@@ -4,6 +4,7 @@ import asyncio
 import binascii
 import itertools
 import json
+import time
 from contextlib import suppress
 
 from fastapi import APIRouter, WebSocket
@@ -13,7 +14,7 @@ from tutti_server.gateway.conversation import GONE, Message, close_after
 from tutti_server.gateway.dialects.errors import openai_error
 from tutti_server.gateway.dialects.openai.config import Config
 from tutti_server.gateway.dialects.openai.turns import Cut, Turns
-from tutti_server.gateway.dialects.reading import parse_object, shown
+from tutti_server.gateway.dialects.reading import parse_object, shown, write_audio
 from tutti_server.gateway.guard import subprotocol_of
 from tutti_server.gateway.inbox import Control
 from tutti_server.gateway.refusal import Refusal
@@ -44,6 +45,7 @@ class Realtime:
         self._stream = service.open(self._config.options(service.model), socket.state.caller.owner)
         self._id = f"sess_{self._stream.name}"
         self._origin_s = self._cut_s = 0.0
+        self._opened_at, self._restarts = time.monotonic(), 0
         self._event_numbers = itertools.count()
         self._sending, self._restarted = asyncio.Lock(), asyncio.Event()
         self._tasks: list[asyncio.Task[None]] = []
@@ -156,7 +158,7 @@ class Realtime:
             data = binascii.a2b_base64(audio, strict_mode=True)
         except ValueError:
             raise Refusal(400, "bad_message", "`audio` is not base64, so it was not used") from None
-        self._stream.write(data)
+        write_audio(self._stream, data)
 
     def _cut(self, *, commits: bool) -> None:
         if commits and self._written_s == self._cut_s:
@@ -174,6 +176,13 @@ class Realtime:
             self._turns.config = config
             return
         self._restarted.clear()
+        self._restarts += 1
+        limits = self._stream.limits
+        # Each new stream counts messages afresh, so the limit on their rate is kept here.
+        if self._restarts > limits.control_burst + limits.controls_per_s * (
+            time.monotonic() - self._opened_at
+        ):
+            self._stream.stop("limit", f"more than {limits.controls_per_s} updates a second; send fewer")
         self._stream.control(Control.END)
         # What the client sends next is for the new stream, so it stays unread until then.
         await self._restarted.wait()

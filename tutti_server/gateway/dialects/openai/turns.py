@@ -3,6 +3,7 @@
 import secrets
 from collections import deque
 from dataclasses import dataclass, field
+from difflib import SequenceMatcher
 from typing import NamedTuple
 
 from tutti.events import Error, Event, Final, Finalized, Partial, SpeechEnd, SpeechStart, Word
@@ -13,6 +14,7 @@ from tutti_server.gateway.dialects.openai.config import Config
 from tutti_server.gateway.dialects.reading import TURN_CHARS
 
 _TRANSCRIPTION = "conversation.item.input_audio_transcription"
+_MOST_ADDED_WORDS = 3
 
 
 class Cut(NamedTuple):
@@ -30,9 +32,9 @@ class _Item:
     end_s: float = 0.0
     text: str = ""
     words: list[Word] = field(default_factory=list)
-    #: The deltas so far, joined; and how many of the open segment's words they hold.
+    #: The deltas so far, joined; and the open segment's words among them.
     sent: str = ""
-    sent_words: int = 0
+    sent_words: list[str] = field(default_factory=list)
     failure: Error | None = None
 
 
@@ -100,7 +102,7 @@ class Turns:
             item.words += outcome.words
             if reason != "finalize" or self.cuts[0].commits:
                 messages += self._live_delta(outcome.text.split())
-        item.sent_words = 0
+        item.sent_words = []
         goes_on = reason in ("finalize", "end") or (reason == "length" and self._onsets_s)
         if (self.config.turn_detection and not goes_on) or len(item.text) > TURN_CHARS:
             messages += self._commit(item.end_s)
@@ -150,10 +152,9 @@ class Turns:
 
     def _live_delta(self, segment_words: list[str]) -> list[Message]:
         item = self._item
-        fresh = segment_words[item.sent_words :]
-        if not fresh or not self.config.live:
+        if not self.config.live or not (fresh := _after(item.sent_words, segment_words)):
             return []
-        item.sent_words += len(fresh)
+        item.sent_words += fresh
         return self._delta((" " if item.sent else "") + " ".join(fresh))
 
     def _delta(self, text: str) -> list[Message]:
@@ -162,3 +163,16 @@ class Turns:
 
     def _about(self, kind: str, **fields: object) -> Message:
         return {"type": kind, "item_id": self._item.id, **fields}
+
+
+def _after(sent: list[str], words: list[str]) -> list[str]:
+    """What follows the words sent. A final may add or drop some among them, so a count is not enough."""
+    if words[: len(sent)] == sent:
+        return words[len(sent) :]
+    old, new = (["".join(filter(str.isalnum, word)).casefold() for word in each] for each in (sent, words))
+    # Far enough for a few added words, and not so far as to meet the same phrase said again.
+    blocks = SequenceMatcher(
+        None, old, new[: len(old) + _MOST_ADDED_WORDS], autojunk=False
+    ).get_matching_blocks()
+    shift = blocks[-2].b - blocks[-2].a if len(blocks) > 1 else 0
+    return words[len(sent) + shift :]

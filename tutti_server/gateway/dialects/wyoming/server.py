@@ -9,7 +9,7 @@ from typing import Any
 
 from tutti.events import Done, Error, Final
 from tutti_server.batcher.records import ModelInfo
-from tutti_server.gateway.dialects.reading import TURN_CHARS, bad_option, options_for
+from tutti_server.gateway.dialects.reading import TURN_CHARS, bad_option, options_for, write_audio
 from tutti_server.gateway.dialects.wyoming.frames import JSON_BYTES, Frame, read_frame
 from tutti_server.gateway.inbox import Control
 from tutti_server.gateway.listener import bind
@@ -103,7 +103,10 @@ class _Connection:
         try:
             with suppress(OSError, EOFError):
                 await self._part(await self._serve())
+            self._leave()
             self._writer.close()
+            with suppress(OSError):
+                await asyncio.wait_for(self._writer.wait_closed(), self._limits.unread_s)
         except Exception:
             log.exception("Wyoming connection failed")
         finally:
@@ -155,7 +158,7 @@ class _Connection:
             return utterance.answer.result()
         if _format_of(frame.data) != utterance.format:
             raise bad_option("the audio's format changed; send audio-stop first")
-        utterance.stream.write(frame.payload)
+        write_audio(utterance.stream, frame.payload)
         return None
 
     async def _finish(self) -> Frame:
@@ -172,6 +175,8 @@ class _Connection:
         self._utterance, self._request = None, {}
 
     async def _send(self, frame: Frame) -> None:
+        if self._writer.is_closing():
+            raise ConnectionResetError
         self._writer.write(frame.encode())
         async with asyncio.timeout(self._limits.unread_s):
             await self._writer.drain()
