@@ -117,7 +117,7 @@ async def test_a_server_that_never_returns_is_given_up_and_the_words_so_far_stay
     async with proxy_to(tones) as proxy:
         await visitor.page.clock.install()
         await visitor.open(proxy.http)
-        await visitor.play([1, 400.0])
+        await visitor.play([1, 60.0])
         await expect(visitor.finals).to_have_text(["w1"])
         proxy.target = None
         proxy.cut()

@@ -68,6 +68,33 @@ async def test_a_partial_shows_its_stable_prefix_until_the_final_replaces_it(vis
     assert shown == [["um", "so far so"], ["um", " so"], ["So far, so good."], ["1:05"]]
 
 
+async def test_the_newest_words_stay_in_sight_when_the_screen_turns_unless_the_reader_scrolls_up(
+    visitor, tones
+):
+    page = visitor.page
+    await visitor.open(tones.http)
+    await page.evaluate("""async () => {
+        const { Transcript } = await import("./static/transcript.js");
+        window.transcript = new Transcript({ name: "Test", live: true });
+    }""")
+
+    async def hidden_px_after(count):
+        return await page.evaluate(
+            """(count) => {
+                while (count--) transcript.showFinal({ start: 0, text: "word ".repeat(14), words: [] });
+                const lines = document.querySelector(".lines");
+                return lines.scrollHeight - lines.scrollTop - lines.clientHeight;
+            }""",
+            count,
+        )
+
+    assert await hidden_px_after(6) < 2
+    await page.set_viewport_size({"width": 320, "height": 640})
+    assert await hidden_px_after(1) < 2
+    await page.evaluate("document.querySelector('.lines').scrollTop -= 100")
+    assert await hidden_px_after(2) > 200
+
+
 async def test_a_dropped_file_can_be_copied_and_downloaded_and_outlasts_the_next(visitor, tones):
     page = visitor.page
     await page.context.grant_permissions(["clipboard-read", "clipboard-write"])
@@ -154,13 +181,15 @@ async def test_options_reach_the_model_and_a_refused_one_shows_the_servers_messa
 
 
 class Awkward(ToneModel):
-    """Hears markup in w1, and fails on w2."""
+    """Hears markup in w1, and once warm fails on w2."""
+
+    warm = False
 
     def transcribe(self, rows):
         return [self._spoil(transcript) for transcript in super().transcribe(rows)]
 
     def _spoil(self, transcript):
-        if transcript.text.endswith("w2"):
+        if self.warm and transcript.text.endswith("w2"):
             raise ValueError(MARKUP)
         words = tuple(replace(word, word=word.word.replace("w1", MARKUP)) for word in transcript.words)
         return Transcript(" ".join(word.word for word in words), words)
@@ -168,6 +197,7 @@ class Awkward(ToneModel):
 
 async def test_markup_stays_text_and_a_failed_segment_is_shown_in_its_place(visitor):
     async with local_server(Awkward()) as server:
+        server.model.warm = True
         await visitor.open(server.http)
         await visitor.choose(wav([1, 1.0, 2, 1.0, 3]), "<img src=x>.wav")
         assert await visitor.words_when_done() == [MARKUP, "w3"]

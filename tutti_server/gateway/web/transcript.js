@@ -14,6 +14,7 @@ export class Transcript {
   #partials = new Map();
   #delaysS = [];
   #words = 0;
+  #followedToPx = 0;
 
   constructor(source) {
     this.#source = source;
@@ -80,13 +81,16 @@ export class Transcript {
   /** Add a finished line, if any, and redraw the partials. Follow the text unless the reader has scrolled up. */
   #update(finished) {
     const lines = this.#part(".lines");
-    const following = lines.scrollHeight - lines.scrollTop - lines.clientHeight < FOLLOW_WITHIN_PX;
+    const nearEnd = lines.scrollHeight - lines.scrollTop - lines.clientHeight < FOLLOW_WITHIN_PX;
+    // A turned phone moves the end away, though the reader has not scrolled.
+    const following = nearEnd || lines.scrollTop >= this.#followedToPx;
     if (finished) this.#part(".finals").append(finished);
     const partials = [...this.#partials.values()].sort((one, other) => one.segment - other.segment);
     this.#part(".partials").replaceChildren(
       ...partials.map(({ start, text, stable }) => line("partial", start, [stable, element("span", "unstable", text.slice(stable.length))])),
     );
     if (following) lines.scrollTop = lines.scrollHeight;
+    this.#followedToPx = following ? lines.scrollTop : Infinity;
   }
 
   #noteDelay(delayS) {
