@@ -211,6 +211,12 @@ async def test_transcribe_names_a_bad_file_before_it_loads_a_model():
     assert (status, err.count("\n")) == (1, 1) and "missing.wav" in err
 
 
+async def test_transcribe_names_a_wrong_model_in_one_line(monkeypatch):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    status, out, err = await run("transcribe", "a.wav", "--model", "./no-such-model")
+    assert (status, out, err.count("\n")) == (1, "", 1) and "no-such-model" in err
+
+
 async def test_transcribe_needs_no_server(hello):
     status, _, err = await run(
         "transcribe", str(hello.path), "-", "notes.txt", "--output", "out", stdin=hello.path.read_bytes()
