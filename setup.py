@@ -8,19 +8,26 @@ from setuptools import Extension, find_packages, setup
 
 SOURCES = "tutti_server/batcher/models/parakeet/csrc"
 
-kernels = Extension(
-    "tutti_server.batcher.models.parakeet._kernels",
-    sources=sorted(glob(f"{SOURCES}/*.c")),
-    depends=glob(f"{SOURCES}/*.h"),
-    # No contraction: every copy that the compiler makes of a loop must round alike.
-    extra_compile_args=["-O2", "-g0", "-mavx2", "-mfma", "-ffp-contract=off", "-fvisibility=hidden", "-pthread"],
-    extra_link_args=["-pthread", "-Wl,-Bsymbolic"],
-    libraries=["m"],
-    optional=True,  # Without a compiler, the model runs in torch.
-)
+#: One library each, so that a compiler too old for one still builds the others. native.py picks at run time.
+VARIANTS = {"avx2": [], "avx_vnni": ["-mavxvnni"], "avx512_vnni": ["-mavx512vnni", "-mavx512bw"]}
+# No contraction: every copy that the compiler makes of a loop must round alike.
+FLAGS = ["-O2", "-g0", "-mavx2", "-mfma", "-ffp-contract=off", "-fvisibility=hidden", "-pthread"]
+
+kernels = [
+    Extension(
+        f"tutti_server.batcher.models.parakeet._{variant}",
+        sources=sorted(glob(f"{SOURCES}/*.c")),
+        depends=glob(f"{SOURCES}/*.h"),
+        extra_compile_args=FLAGS + flags,
+        extra_link_args=["-pthread", "-Wl,-Bsymbolic"],
+        libraries=["m"],
+        optional=True,  # Without a compiler, the model runs in torch.
+    )
+    for variant, flags in VARIANTS.items()
+]
 
 setup(
     packages=[*find_packages(include=["tutti*"]), "tutti.samples"],
     package_dir={"tutti.samples": "samples"},
-    ext_modules=[kernels] if platform.machine() == "x86_64" and sys.platform == "linux" else [],
+    ext_modules=kernels if platform.machine() == "x86_64" and sys.platform == "linux" else [],
 )

@@ -38,8 +38,8 @@ def load_network(checkpoint: Checkpoint, shape: Shape, device: str, threads: int
     path = checkpoint.file(WEIGHTS_FILE)
     try:
         if device == "cpu" and (kernels := choose_kernels(shape)) != "torch":
-            recipe = f"{RECIPE} {native.PACKING} {shape}"
-            arrays = cached(path, "native", recipe, partial(_for_native, path, shape))
+            recipe = f"{RECIPE} {native.INTERFACE} {shape}"
+            arrays = cached(path, "native", recipe, partial(_for_native, kernels, path, shape))
             return native_network.NativeNetwork(arrays, shape, kernels, threads)
         return _torch_network(path, shape, device, threads)
     except (SafetensorError, OSError) as error:
@@ -52,7 +52,7 @@ def choose_kernels(shape: Shape) -> str:
     usable = ["torch"]
     if asked != "torch" and native_network.fits(shape):
         try:
-            usable[:0] = native.working_products()
+            usable[:0] = native.working_variants()
         except OSError as error:
             logger.warning("The model runs in torch, at a fraction of the C kernels' speed: %s", error)
     if asked and asked not in usable:
@@ -60,10 +60,10 @@ def choose_kernels(shape: Shape) -> str:
     return asked or usable[0]
 
 
-def _for_native(path: Path, shape: Shape) -> Iterator[tuple[str, NDArray[Any]]]:
+def _for_native(variant: str, path: Path, shape: Shape) -> Iterator[tuple[str, NDArray[Any]]]:
     from tutti_server.batcher.models.parakeet.weights import fold
 
-    return native_network.pack_all((name, tensor.numpy()) for name, tensor in fold(path, shape))
+    return native_network.pack_all(variant, ((name, tensor.numpy()) for name, tensor in fold(path, shape)))
 
 
 def _torch_network(path: Path, shape: Shape, device: str, threads: int) -> Network:

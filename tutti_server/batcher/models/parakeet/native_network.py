@@ -66,30 +66,35 @@ def fits(shape: Shape) -> bool:
     )
 
 
-def pack_all(folded: Iterable[tuple[str, Floats]]) -> Iterator[tuple[str, NDArray[Any]]]:
+def pack_all(variant: str, folded: Iterable[tuple[str, Floats]]) -> Iterator[tuple[str, NDArray[Any]]]:
     """Pack each matrix with the bias that follows it, and note its outputs before padding."""
     remaining = iter(folded)
     for name, array in remaining:
         if name.endswith(".matrix"):
             layer = name.removesuffix(".matrix")
-            yield from native.pack(layer, array, next(remaining)[1]).items()
+            yield from native.pack(native.library(variant), layer, array, next(remaining)[1]).items()
             yield f"{layer}.outputs", np.array([len(array)])
+        elif name.endswith(".positions"):
+            padded = np.pad(array, ((0, 0), (0, 0), (0, 1)))  # To 2 * MAX_FRAMES distances, in whole panels.
+            yield name, padded.reshape(*array.shape[:2], -1, native.PANEL).swapaxes(1, 2)
         else:
             yield name, array
 
 
 class NativeNetwork:
-    def __init__(self, arrays: Arrays, shape: Shape, product: str, threads: int) -> None:
-        self.kernels = product
+    def __init__(self, arrays: Arrays, shape: Shape, variant: str, threads: int) -> None:
+        self.kernels = variant
         self._arrays, self._threads, self._local = arrays, threads, threading.local()
-        linear = partial(native.bind, arrays, product=product)
+        linear = partial(native.bind, arrays)
 
         def depthwise(name: str) -> Depthwise:
             return Depthwise(address(arrays[f"{name}.taps"]), address(arrays[f"{name}.bias"]))
 
         def block(index: int) -> Block:
             floats = (address(arrays[f"{index}.{name}"]) for name in BLOCK_FLOATS)
-            return Block(*floats, depthwise(f"{index}.conv"), *(linear(f"{index}.{n}") for n in BLOCK_LINEARS))
+            return Block(
+                *floats, depthwise(f"{index}.conv"), *(linear(f"{index}.{n}") for n in BLOCK_LINEARS)
+            )
 
         self._encoder = Encoder(
             *(getattr(shape, size) for size in ENCODER_SIZES),
@@ -111,7 +116,7 @@ class NativeNetwork:
     @property
     def _team(self) -> Team:
         if not hasattr(self._local, "team"):
-            self._local.team = Team(self._threads)
+            self._local.team = Team(native.library(self.kernels), self._threads)
         team: Team = self._local.team
         return team
 
@@ -136,8 +141,15 @@ class NativeNetwork:
         mel_starts = offsets(0, *accumulate(map(len, features)))
         starts = offsets(0, *accumulate(encoder_frames(len(row)) for row in features))
         mel, team = np.ascontiguousarray(mel), self._team
-        arguments = (address(mel), len(features), mel_starts, starts, address(team.workspace), address(encoded))
-        native.library().encode(team.pointer, byref(self._encoder), *arguments)
+        arguments = (
+            address(mel),
+            len(features),
+            mel_starts,
+            starts,
+            address(team.workspace),
+            address(encoded),
+        )
+        team.kernels.encode(team.pointer, byref(self._encoder), *arguments)
 
     def stepper(self, encoded: Floats, rows: int) -> "NativeStepper":
         return NativeStepper(self._transducer, self._team, encoded, rows)
@@ -163,7 +175,7 @@ class NativeStepper:
         if not all(0 <= r < rows and 0 <= f < frames and token < model.vocabulary for r, f, token in moves):
             raise IndexError(f"a move is outside the batch or the vocabulary: {moves}")
         self._moves[:count] = moves
-        native.library().step(self._team.pointer, byref(model), self._steps, count)
+        self._team.kernels.step(self._team.pointer, byref(model), self._steps, count)
         choices = list(map(Choice._make, self._choices[:count].tolist()))
         return self._logits[:count, : model.vocabulary + model.durations], choices
 

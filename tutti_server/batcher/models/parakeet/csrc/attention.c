@@ -3,11 +3,11 @@
 
 #include <math.h>
 
-enum { LINE = MAX_FRAMES + 3 * PANEL, DISTANCES = 2 * MAX_FRAMES - 1 };
+enum { LINE = MAX_FRAMES + 3 * PANEL, DISTANCES = 2 * MAX_FRAMES };
 
-/* The right-hand sides are copied into panels, [panel][depth][PANEL], to be read in order. */
+/* The right-hand sides are kept in panels, [panel][depth][PANEL], to be read in order. */
 typedef struct {
-    float keys[MAX_FRAMES * MAX_HEAD], values[MAX_FRAMES * MAX_HEAD], positions[2 * MAX_FRAMES * MAX_HEAD];
+    float keys[MAX_FRAMES * MAX_HEAD], values[MAX_FRAMES * MAX_HEAD];
     float for_keys[TILE][LINE], for_positions[TILE][LINE], scores[TILE][LINE], by_distance[TILE][LINE];
     float mixed[TILE][LINE];
 } Scratch;
@@ -21,45 +21,45 @@ typedef struct {
     float *y;
 } Job;
 
-static void multiply(float left[TILE][LINE], const float *right, int depth, int panels, float out[TILE][LINE]) {
-    for (int p = 0; p < panels; p++) {
-        Vec low[TILE], high[TILE];
-        UNROLL for (int t = 0; t < TILE; t++) low[t] = high[t] = ZERO;
-        for (int k = 0; k < depth; k++, right += PANEL) {
-            Vec first = load(right), second = load(right + 8);
-            UNROLL for (int t = 0; t < TILE; t++) {
-                Vec x = splat(left[t][k]);
-                low[t] = fmadd(x, first, low[t]);
-                high[t] = fmadd(x, second, high[t]);
-            }
-        }
+INLINE void multiply_panels(float left[TILE][LINE], const float *right, int depth, float *out, const int vectors) {
+    Vec sums[TILE][2] = {0}, column[2];
+    for (int k = 0; k < depth; k++, right += PANEL) {
+        UNROLL for (int v = 0; v < vectors; v++) column[v] = load(right + v / PARTS * depth * PANEL + v % PARTS * LANES);
         UNROLL for (int t = 0; t < TILE; t++) {
-            store(out[t] + p * PANEL, low[t]);
-            store(out[t] + p * PANEL + 8, high[t]);
+            Vec x = splat(left[t][k]);
+            UNROLL for (int v = 0; v < vectors; v++) sums[t][v] = fmadd(x, column[v], sums[t][v]);
         }
     }
+    UNROLL for (int t = 0; t < TILE; t++)
+        UNROLL for (int v = 0; v < vectors; v++) store(out + t * LINE + v * LANES, sums[t][v]);
+}
+
+/* At least `columns` of left times right, in whole panels. */
+static void multiply(float left[TILE][LINE], const float *right, int depth, int columns, float out[TILE][LINE]) {
+    for (int n = 0; n < columns; n += 2 * LANES)
+        if (PARTS == 2 || columns - n > PANEL) multiply_panels(left, right + n * depth, depth, out[0] + n, 2);
+        else multiply_panels(left, right + n * depth, depth, out[0] + n, 1);
 }
 
 /* Leaves exp(score - best) in `scores`, and returns their sum. */
 static float weigh(float *scores, const float *by_key, int frames) {
-    Vec best = splat(-INFINITY), sum = ZERO;
-    store(scores + frames, best);
-    for (int j = 0; j < frames; j += 8) {
-        Vec inside = _mm256_cmp_ps((Vec){0, 1, 2, 3, 4, 5, 6, 7}, splat(frames - j), _CMP_LT_OQ);
-        Vec score = load(scores + j) + _mm256_and_ps(inside, load(by_key + j));
+    Vec best = splat(-INFINITY), sums[PARTS] = {0};
+    UNROLL for (int i = 0; i < 16; i += LANES) store(scores + frames + i, best);
+    for (int j = 0; j < frames; j += LANES) {
+        Vec score = load(scores + j) + (Vec)((lane_numbers() < frames - j) & (Ints)load(by_key + j));
         store(scores + j, score);
         best = vmax(best, score);
     }
     best = splat(max_of(best));
-    for (int j = 0; j < frames; j += 8) {
-        Vec weight = exponential(load(scores + j) - best);
-        store(scores + j, weight);
-        sum += weight;
+    for (int j = 0; j < frames; j += 16) UNROLL for (int i = 0; i < PARTS; i++) {
+        Vec weight = exponential(load(scores + j + i * LANES) - best);
+        store(scores + j + i * LANES, weight);
+        sums[i] += weight;
     }
-    return sum_of(sum);
+    return sum_of(sums);
 }
 
-static void gather(Scratch *s, const float *qkv, const float *positions, int width, int depth, int frames) {
+static void gather(Scratch *s, const float *qkv, int width, int depth, int frames) {
     memset(s->keys + (frames - 1) / PANEL * PANEL * depth, 0, PANEL * depth * sizeof(float));
     for (int j = 0; j < frames; j++) {
         const float *key = qkv + (size_t)j * 3 * width + width, *value = key + width;
@@ -71,12 +71,6 @@ static void gather(Scratch *s, const float *qkv, const float *positions, int wid
             memcpy(s->values + k * frames + j * PANEL, value + k, PANEL * sizeof(float));
         }
     }
-    /* The last panel reads past the distances in use, and at most one float past the table's line. */
-    for (int k = 0; k < depth; k++, positions += DISTANCES)
-        for (int d = 0; d < 2 * frames - 1; d += PANEL) {
-            __builtin_prefetch(positions + 4 * DISTANCES + d);
-            memcpy(s->positions + d * depth + k * PANEL, positions + d, PANEL * sizeof(float));
-        }
 }
 
 static void attend_head(const void *shared, int index, float *scratch) {
@@ -86,28 +80,28 @@ static void attend_head(const void *shared, int index, float *scratch) {
     int row = index % job->packing->rows, offset = index / job->packing->rows * depth;
     int start = job->packing->starts[row], frames = job->packing->starts[row + 1] - start;
     const float *qkv = job->qkv + (size_t)start * 3 * width + offset, *biases = job->block->query_biases + offset;
-    gather(s, qkv, job->block->positions + offset * DISTANCES + MAX_FRAMES - frames, width, depth, frames);
+    const float *positions = job->block->positions + offset * DISTANCES;
+    gather(s, qkv, width, depth, frames);
     Vec scale = splat(1 / sqrtf(depth));
     for (int first = 0; first < frames; first += TILE) {
         int count = MIN(TILE, frames - first);
         for (int t = 0; t < TILE; t++)
-            for (int k = 0; k < depth; k += 8) {
+            for (int k = 0; k < depth; k += LANES) {
                 const float *query = qkv + (size_t)(first + MIN(t, count - 1)) * 3 * width + k;
                 __builtin_prefetch(query + TILE * 3 * width);
                 store(s->for_keys[t] + k, (load(query) + load(biases + k)) * scale);
                 store(s->for_positions[t] + k, (load(query) + load(biases + width + k)) * scale);
             }
-        /* Query i meets key j at distance frames - 1 - i + j: only that band is computed. */
-        int nearest = (frames - first - count) / PANEL * PANEL, farthest = 2 * frames - 1 - first;
-        multiply(s->for_keys, s->keys, depth, CEIL_DIV(frames, PANEL), s->scores);
-        multiply(s->for_positions, s->positions + nearest * depth, depth, CEIL_DIV(farthest - nearest, PANEL),
-                 s->by_distance);
+        /* Query i meets key j at distance MAX_FRAMES - 1 - i + j: only that band is computed. */
+        int nearest = (MAX_FRAMES - first - count) / PANEL * PANEL, end = MAX_FRAMES - 1 - first + frames;
+        multiply(s->for_keys, s->keys, depth, frames, s->scores);
+        multiply(s->for_positions, positions + nearest * depth, depth, end - nearest, s->by_distance);
         float totals[TILE];
         for (int t = 0; t < count; t++)
-            totals[t] = weigh(s->scores[t], s->by_distance[t] + frames - 1 - first - t - nearest, frames);
-        multiply(s->scores, s->values, frames, depth / PANEL, s->mixed);
+            totals[t] = weigh(s->scores[t], s->by_distance[t] + MAX_FRAMES - 1 - first - t - nearest, frames);
+        multiply(s->scores, s->values, frames, depth, s->mixed);
         for (int t = 0; t < count; t++)
-            for (int k = 0; k < depth; k += 8)
+            for (int k = 0; k < depth; k += LANES)
                 store(job->y + (size_t)(start + first + t) * width + offset + k,
                       load(s->mixed[t] + k) * splat(1 / totals[t]));
     }

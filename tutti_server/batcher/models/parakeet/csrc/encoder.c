@@ -22,21 +22,22 @@ static void convolve(const void *shared, int index, float *padded) {
     int row = index % job->packing->rows, channel = index / job->packing->rows * CONV_CHANNELS;
     int start = job->packing->starts[row], frames = job->packing->starts[row + 1] - start;
     memset(padded, 0, (frames + taps) * CONV_CHANNELS * sizeof(float));
-    for (int t = 0; t < frames; t++) UNROLL for (int c = 0; c < CONV_CHANNELS; c += 8) {
+    for (int t = 0; t < frames; t++) UNROLL for (int c = 0; c < CONV_CHANNELS; c += LANES) {
         const float *x = job->work->wide + (size_t)(start + t) * 2 * width + channel + c;
-        __builtin_prefetch(x + (c & 8 ? 9 * width - 8 : 8 * width));
+        __builtin_prefetch(x + 8 * width);
+        __builtin_prefetch(x + 9 * width);
         store(padded + (t + taps / 2) * CONV_CHANNELS + c, gated(load(x), load(x + width)));
     }
     const Depthwise *conv = &job->block->conv;
     for (int t = 0; t < frames; t++) {
-        Vec sums[CONV_CHANNELS / 8];
-        UNROLL for (int c = 0; c < CONV_CHANNELS; c += 8) sums[c / 8] = load(conv->bias + channel + c);
-        for (int k = 0; k < taps; k++) UNROLL for (int c = 0; c < CONV_CHANNELS; c += 8) {
+        Vec sums[CONV_CHANNELS / LANES];
+        UNROLL for (int c = 0; c < CONV_CHANNELS; c += LANES) sums[c / LANES] = load(conv->bias + channel + c);
+        for (int k = 0; k < taps; k++) UNROLL for (int c = 0; c < CONV_CHANNELS; c += LANES) {
             Vec tap = load(conv->taps + k * width + channel + c);
-            sums[c / 8] = fmadd(load(padded + (t + k) * CONV_CHANNELS + c), tap, sums[c / 8]);
+            sums[c / LANES] = fmadd(load(padded + (t + k) * CONV_CHANNELS + c), tap, sums[c / LANES]);
         }
         float *y = job->work->narrow + (size_t)(start + t) * width + channel;
-        UNROLL for (int c = 0; c < CONV_CHANNELS; c += 8) store(y + c, gated(sums[c / 8], sums[c / 8]));
+        UNROLL for (int c = 0; c < CONV_CHANNELS; c += LANES) store(y + c, gated(sums[c / LANES], sums[c / LANES]));
     }
 }
 

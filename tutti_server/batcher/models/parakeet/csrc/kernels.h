@@ -1,22 +1,22 @@
-/* What the kernels share. native.py mirrors the exported structs and functions.
+/* What the kernels share. native.py mirrors the exported structs and functions, and setup.py builds
+ * them all once for each instruction set.
  *
  * Every output is computed by one thread, from its own row, in a fixed order: so neither the batch nor
  * the number of threads can change a bit of it. */
 #pragma once
 
-#include <immintrin.h>
+#include "vectors.h"
+
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>
 
 #define EXPORT __attribute__((visibility("default")))
-#define INLINE static inline __attribute__((always_inline))
-#define UNROLL _Pragma("GCC unroll 32")
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define CEIL_DIV(a, b) (((a) + (b) - 1) / (b))
 
 enum {
-    INTERFACE = 1,     /* Raise it, here and in native.py, when a struct or the packing changes. */
+    INTERFACE = 2,     /* Raise it, here and in native.py, when a struct or a layout changes. */
     MAX_FRAMES = 448,  /* of one call to the encoder, so of one row */
     MAX_WIDTH = 4096,  /* of any layer's input */
     MAX_HEAD = 128,
@@ -35,13 +35,13 @@ typedef void Piece(const void *job, int index, float *scratch);
 /* Runs pieces 0 to count - 1 and waits for them. With no team, they run here and get no scratch. */
 void share(Team *team, Piece *piece, const void *job, int count);
 
-/* products.c: exact integer products of one tile of tokens with some panels of weights. */
+/* linear.c */
 
 /* SPAN inputs of a tile. Weights are stored plus 128, and `starts` takes that back out: two 16-bit
  * sums, one for the first two of every four inputs and one for the last two. */
 typedef struct {
     int8_t values[TILE][SPAN];
-    int16_t starts[8][2];
+    int16_t starts[16][2]; /* more than TILE, to keep spans on cache lines */
 } Span;
 
 typedef struct {
@@ -51,27 +51,10 @@ typedef struct {
 } Tile;
 
 typedef struct {
-    const Tile *tile;
-    const uint8_t *weights; /* [panel][input / 4][PANEL][4] */
-    int tokens, spans;
-    const uint8_t *upcoming; /* weights to prefetch: `upcoming_lines` cache lines for each span */
-    int upcoming_lines;
-} Operands;
-
-typedef struct {
-    void (*multiply)(const Operands *, int32_t sums[TILE][GROUP]);
-    int panels;
-} Product;
-
-extern const Product PRODUCTS[];
-
-/* linear.c */
-
-typedef struct {
-    const uint8_t *weights;
+    const uint8_t *weights; /* [output / PANEL][input / 4][PANEL][4] */
     const float *step, *bias;
-    const float *balance; /* multiplies the inputs before they are rotated */
-    int32_t inputs, outputs, product;
+    const float *signs; /* multiply the inputs before they are rotated */
+    int32_t inputs, outputs;
 } Linear;
 
 typedef enum { STORE, ADD, RELU, SILU } Finish;
@@ -108,42 +91,3 @@ typedef struct {
 
 void subsample(Team *, const Encoder *, const Packing *, const float *mel, float *y);
 void attend(Team *, const Encoder *, const Block *, const Packing *, const float *qkv, float *y);
-
-/* Eight floats at a time. */
-
-typedef __m256 Vec;
-#define load _mm256_loadu_ps
-#define store _mm256_storeu_ps
-#define splat _mm256_set1_ps
-#define fmadd _mm256_fmadd_ps
-#define vmax _mm256_max_ps
-#define ZERO _mm256_setzero_ps()
-#define swap1(x) _mm256_permute_ps(x, 0xB1)
-#define swap2(x) _mm256_permute_ps(x, 0x4E)
-#define swap4(x) _mm256_permute2f128_ps(x, x, 1)
-
-INLINE float sum_of(Vec x) {
-    x += swap4(x);
-    x += swap2(x);
-    return (x + swap1(x))[0];
-}
-
-INLINE float max_of(Vec x) {
-    x = vmax(x, swap4(x));
-    x = vmax(x, swap2(x));
-    return vmax(x, swap1(x))[0];
-}
-
-/* Good to 4e-6. The clamp keeps later products clear of denormals, which are slow. */
-INLINE Vec exponential(Vec x) {
-    x = _mm256_min_ps(vmax(x, splat(-50)), splat(50));
-    Vec shifted = fmadd(x, splat(1.44269504f), splat(0x1.8p23f)); /* rounds x / ln 2 into the low bits */
-    Vec rest = fmadd(shifted - splat(0x1.8p23f), splat(-0.69314718f), x);
-    Vec series = fmadd(rest, splat(1.f / 120), splat(1.f / 24));
-    series = fmadd(fmadd(series, rest, splat(1.f / 6)), rest, splat(.5f));
-    series = fmadd(fmadd(series, rest, splat(1)), rest, splat(1));
-    return (Vec)_mm256_add_epi32((__m256i)series, _mm256_slli_epi32((__m256i)shifted, 23));
-}
-
-/* x * sigmoid(gate) */
-INLINE Vec gated(Vec x, Vec gate) { return x / (splat(1) + exponential(-gate)); }

@@ -24,7 +24,7 @@ static const float SILENCE[MAX_LINE];
 /* One output line from three input lines, which have one channel if `from_mel`. */
 INLINE void halve(const Depthwise *layer, const float *lines[3], int bins, int channels, float *y,
                   const int from_mel) {
-    for (int c = 0; c < channels; c += 8) {
+    for (int c = 0; c < channels; c += LANES) {
         Vec taps[9], bias = load(layer->bias + c);
         UNROLL for (int i = 0; i < 9; i++) taps[i] = load(layer->taps + i * channels + c);
         for (int f = 0; f < bins; f += 2) {

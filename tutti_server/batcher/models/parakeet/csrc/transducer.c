@@ -38,7 +38,7 @@ typedef struct {
 INLINE Vec hyperbolic_tangent(Vec x) { return gated(splat(2), x + x) - splat(1); }
 
 static void update_cell(const float *gates, int width, float *hidden, float *cell) {
-    for (int i = 0; i < width; i += 8) {
+    for (int i = 0; i < width; i += LANES) {
         Vec admitted = gated(hyperbolic_tangent(load(gates + 2 * width + i)), load(gates + i));
         Vec kept = gated(load(cell + i), load(gates + width + i)) + admitted;
         store(cell + i, kept);
@@ -76,20 +76,21 @@ static void predict(Team *team, const Transducer *model, const Steps *s, int cou
 static int best_of(const float *x, int count) {
     Vec tops = splat(-INFINITY);
     int i = 0;
-    for (; i + 8 <= count; i += 8) tops = vmax(tops, load(x + i));
+    for (; i + LANES <= count; i += LANES) tops = vmax(tops, load(x + i));
     float top = max_of(tops);
     for (; i < count; i++) top = fmaxf(top, x[i]);
-    for (i = 0; i + 8 < count && !_mm256_movemask_ps(_mm256_cmp_ps(load(x + i), splat(top), _CMP_EQ_OQ));) i += 8;
+    for (i = 0; i + LANES < count && max_of(load(x + i)) != top;) i += LANES;
     while (i < count - 1 && x[i] != top) i++;
     return i;
 }
 
 static Choice choose(const Transducer *model, const float *logits) {
     int token = best_of(logits, model->vocabulary), i = 0;
-    Vec sums = ZERO;
-    for (; i + 8 <= model->vocabulary; i += 8) sums += exponential(load(logits + i) - splat(logits[token]));
+    Vec sums[PARTS] = {0};
+    for (; i + 16 <= model->vocabulary; i += 16) UNROLL for (int j = 0; j < PARTS; j++)
+        sums[j] += exponential(load(logits + i + j * LANES) - splat(logits[token]));
     float sum = sum_of(sums);
-    for (; i < model->vocabulary; i++) sum += expf(logits[i] - logits[token]);
+    for (; i < model->vocabulary; i++) sum += exponential(splat(logits[i] - logits[token]))[0];
     return (Choice){token, 1 / sum, best_of(logits + model->vocabulary, model->durations)};
 }
 
@@ -98,7 +99,7 @@ EXPORT void step(Team *team, const Transducer *model, const Steps *s, int count)
     predict(team, model, s, count);
     for (int i = 0; i < count; i++) {
         const float *heard = s->encoded + s->moves[i].frame * width, *said = state_of(model, s, s->moves[i].row, 0);
-        for (size_t k = 0; k < width; k += 8) store(s->x + i * width + k, vmax(load(heard + k) + load(said + k), ZERO));
+        for (size_t k = 0; k < width; k += LANES) store(s->x + i * width + k, vmax(load(heard + k) + load(said + k), ZERO));
     }
     linear(team, &model->joint, s->x, count, NULL, STORE, s->logits, s->tiles);
     for (int i = 0; i < count; i++) s->choices[i] = choose(model, s->logits + (size_t)i * model->joint.outputs);
