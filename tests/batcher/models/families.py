@@ -2,12 +2,16 @@
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack
+from unittest.mock import patch
 
 import numpy as np
 
 from tests.servers import local_server
 from tests.wire import exchange, of_type
+from tutti_server.batcher.cost import Cost
 from tutti_server.batcher.records import SAMPLE_RATE, Row
+from tutti_server.gateway import service
 
 
 def mixed_rows(samples):
@@ -28,7 +32,10 @@ async def two_sessions(model, clips, options=({}, {})):
     """Each session's finals, having checked that the two shared a batch."""
     # The window outlasts any delay between the two, and the second row closes it.
     settings = {"batch_rows": 2, "batch_ms": 600_000, "batch_window_ms": 3000}
-    async with local_server(model, vad="silero", **settings) as server:
+    async with AsyncExitStack() as stack:
+        # Warming up would take longer than the test, for timings that these settings override.
+        stack.enter_context(patch.object(service, "warm_up", return_value=Cost(0.1, 0.1, 0.1)))
+        server = await stack.enter_async_context(local_server(model, vad="silero", **settings))
         sessions = [
             exchange(server, [clip.pcm], partial_ms=0, endpoint_ms=2000, **own)
             for clip, own in zip(clips, options, strict=True)

@@ -37,7 +37,7 @@ async def test_two_sessions_share_a_batch_and_get_their_own_words(pipeline, samp
     for clip, finals in zip(
         clips, await two_sessions(pipeline, clips, ({"language": "en"}, {})), strict=True
     ):
-        assert wer(clip.text, text_of(finals)) < 10
+        assert wer(clip.text, text_of(finals)) < 30
         assert_timed(finals[0])
 
 

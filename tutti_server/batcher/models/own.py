@@ -41,7 +41,7 @@ class OwnModel:
         with self._turn:
             results = self._instance.transcribe(given)
         if not isinstance(results, list | tuple):
-            raise TypeError(f"transcribe returned {_kind(results)}; return a list with one result per row")
+            raise TypeError(f"what transcribe returned is {_kind(results)}; return a list, a result per row")
         if len(results) != len(rows):
             raise ValueError(
                 f"transcribe returned {len(results)} result(s) for {len(rows)} row(s); "
