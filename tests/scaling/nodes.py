@@ -1,0 +1,51 @@
+"""A real Ray cluster of two nodes on this machine, on loopback."""
+
+import logging
+import os
+from contextlib import contextmanager, suppress
+from unittest.mock import patch
+
+import psutil
+import ray
+from ray import serve
+from ray.cluster_utils import Cluster
+
+from tests.servers import ROOT
+from tutti_server.gateway.cluster.process import leave_cluster, private_cluster
+
+
+@contextmanager
+def two_nodes(cpus_each):
+    """Joins it, and gives Ray's `Cluster`. Replicas can import the tests' modules."""
+    with patch.dict(os.environ, PYTHONPATH=str(ROOT)), private_cluster():
+        cluster = Cluster(shutdown_at_exit=False)
+        try:
+            for _ in range(2):
+                cluster.add_node(num_cpus=cpus_each, object_store_memory=200 << 20, include_dashboard=False)
+            ray.init(cluster.address, logging_level=logging.WARNING)
+            yield cluster
+            serve.shutdown()
+        finally:
+            leave_cluster()
+            cluster.shutdown()
+
+
+def processes(cluster):
+    nodes = cluster.list_all_nodes()
+    tops = [
+        psutil.Process(each.process.pid)
+        for node in nodes
+        for kind in node.all_processes.values()
+        for each in kind
+    ]
+    return [each for top in tops for each in (top, *top.children(recursive=True))]
+
+
+def replicas(cluster, kind):
+    """The live processes of the `gateway`, `model` or `roster` deployment."""
+    found = []
+    for process in processes(cluster):
+        with suppress(psutil.NoSuchProcess):
+            if f"ServeReplica:tutti:{kind}" in " ".join(process.cmdline()):
+                found.append(process)
+    return found

@@ -1,0 +1,119 @@
+"""Plain instances behind the configs in deploy/, with only their ports and folders changed."""
+
+import asyncio
+import shutil
+import socket
+import subprocess
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
+
+import httpx
+import pytest
+from websockets.exceptions import InvalidStatus
+
+from tests.scaling.crowd import talking
+from tests.servers import ROOT, Address, ServerProcess, local_server
+from tests.wire import dial, read_until
+
+pytestmark = pytest.mark.parametrize("program", ["nginx", "haproxy"])
+
+
+@asynccontextmanager
+async def proxy(program, folder, instances):
+    if not (path := shutil.which(program) or shutil.which(program, path="/usr/sbin")):
+        pytest.skip(f"{program} is not installed")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    config = folder / "config"
+    text = (ROOT / "deploy" / {"nginx": "nginx.conf", "haproxy": "haproxy.cfg"}[program]).read_text()
+    for shipped, own in enumerate([port, *(each.port for each in instances)], 8000):
+        text = text.replace(f"127.0.0.1:{shipped}", f"127.0.0.1:{own}")
+    kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+    config.write_text(
+        text.replace("http {", "http {" + "".join(f"{k}_temp_path {folder / k};" for k in kinds))
+    )
+    flags = {"nginx": ["-e", "stderr", "-g", f"daemon off; pid {folder}/pid;", "-c"], "haproxy": ["-f"]}
+    with (folder / "log").open("a") as log:
+        process = subprocess.Popen([path, *flags[program], config], stdout=log, stderr=log)
+    try:
+        front = Address(f"http://127.0.0.1:{port}")
+        await until_answer(front, 200)
+        yield front
+    finally:
+        process.terminate()
+        process.wait()
+
+
+async def until_answer(server, status):
+    async with asyncio.timeout(60):
+        while True:
+            with suppress(httpx.TransportError):
+                if (await server.get("/readyz")).status_code == status:
+                    return
+            await asyncio.sleep(0.05)
+
+
+async def admitted(stack, server, **options):
+    client = await stack.enter_async_context(dial(server, **options))
+    return (await read_until(client, "ready"))[-1]
+
+
+async def test_a_rolling_restart_under_live_streams_loses_no_word(program, tmp_path):
+    with ExitStack() as stack:
+
+        async def start(port=0):
+            return stack.enter_context(await asyncio.to_thread(ServerProcess, fake=True, port=port))
+
+        instances = await asyncio.gather(start(), start())
+        async with proxy(program, tmp_path, instances) as front, talking(front.url, 4) as speakers:
+            for instance in instances:
+                assert (await instance.status())["sessions"]["active"] >= 2
+                instance.process.terminate()
+                assert await asyncio.to_thread(instance.process.wait) == 0
+                await start(instance.port)
+    assert all(each.session.restarts for each in speakers)
+
+
+async def test_newcomers_go_to_the_emptiest_instance_and_past_a_full_one(program, tmp_path):
+    async with (
+        local_server(max_sessions=2) as small,
+        local_server(max_sessions=4) as large,
+        proxy(program, tmp_path, [small, large]) as front,
+        AsyncExitStack() as stack,
+    ):
+        counts = []
+        for _ in range(6):
+            await admitted(stack, front)
+            counts.append([len(each.service.holding_slots()) for each in (small, large)])
+        assert counts[1::2] == [[1, 1], [2, 2], [2, 4]]
+        with pytest.raises(InvalidStatus) as refused:
+            await admitted(stack, front)
+        assert (refused.value.response.status_code, refused.value.response.headers["Retry-After"]) == (
+            503,
+            "2",
+        )
+
+
+async def test_a_draining_instance_gets_no_newcomers(program, tmp_path):
+    async with (
+        local_server() as leaving,
+        local_server() as staying,
+        proxy(program, tmp_path, [leaving, staying]) as front,
+        AsyncExitStack() as stack,
+    ):
+        await leaving.service.drain()
+        for _ in range(4):
+            await admitted(stack, front)
+        assert len(staying.service.holding_slots()) == 4
+
+
+async def test_no_query_reaches_the_log(program, tmp_path):
+    async with AsyncExitStack() as outer:
+        async with local_server() as one, local_server() as two, AsyncExitStack() as stack:
+            front = await outer.enter_async_context(proxy(program, tmp_path, [one, two]))
+            assert (await admitted(stack, front, hint="secret"))["type"] == "ready"
+        # With every instance gone, it is the proxy's error path that runs.
+        assert (await front.get("/v1/stream?resume=secret&seq=0")).status_code in (502, 503)
+        await until_answer(front, 502 if program == "nginx" else 503)
+    log = (tmp_path / "log").read_text()
+    assert log.count("GET /v1/stream ") == 2
+    assert "secret" not in log

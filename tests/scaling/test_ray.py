@@ -1,0 +1,270 @@
+"""Deployments on one real Ray cluster of two nodes, one after another."""
+
+import asyncio
+import ipaddress
+import os
+import socket
+import subprocess
+import sys
+import time
+from contextlib import AsyncExitStack, suppress
+from pathlib import Path
+from random import Random
+
+import httpx
+import psutil
+import pytest
+import yaml
+from prometheus_client.parser import text_string_to_metric_families
+from ray import serve
+from websockets.exceptions import InvalidStatus
+
+import tutti
+from tests.fakes import pcm, say, words_of
+from tests.scaling.crowd import assert_whole, talking
+from tests.scaling.nodes import processes, replicas, two_nodes
+from tests.scaling.tones import DEADLY, FAULTY, Speaker, Tones, Vad, phrases
+from tests.servers import ROOT, Address, ServerProcess, until
+from tests.wire import END, dial, exchange, of_type, read_until, text_of
+from tutti_server.gateway.cluster.launch import deployed
+from tutti_server.gateway.cluster.plan import Bounds, Plan
+from tutti_server.gateway.settings import Settings
+
+KEYS = "first-secret-key", "second-secret-key"
+PATIENCE_S = 240
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with two_nodes(cpus_each=3) as nodes:
+        yield nodes
+
+
+def bearer(key):
+    return {"Authorization": f"Bearer {key}"}
+
+
+async def status_when(server, condition, **more):
+    async with asyncio.timeout(PATIENCE_S):
+        while True:
+            with suppress(httpx.TransportError):
+                answer = await server.get("/v1/status", **more)
+                if answer.is_success and condition(answer.json()):
+                    return answer.json()
+            await asyncio.sleep(0.2)
+
+
+async def at_size(server, gateway, model):
+    wanted = {"gateway": gateway, "model": model}
+    return await status_when(server, lambda each: each["replicas"] == wanted and each["state"] == "ready")
+
+
+async def try_session(stack, server, key):
+    """The `ready` event, or the refusal's code."""
+    try:
+        client = await stack.enter_async_context(dial(server, bearer(key), resumable=True))
+    except InvalidStatus as refused:
+        return yaml.safe_load(bytes(refused.response.body))["code"]
+    return (await read_until(client, "ready"))[-1]
+
+
+def clients_of(gateway, server):
+    connections = gateway.net_connections()
+    return sum(
+        each.laddr.port == server.port and each.status == psutil.CONN_ESTABLISHED for each in connections
+    )
+
+
+def listens(gateway):
+    """On its own port, beside the two that Ray opens."""
+    return sum(each.status == psutil.CONN_LISTEN for each in gateway.net_connections()) >= 3
+
+
+def logs_of(cluster):
+    files = Path(cluster.head_node.get_logs_dir_path()).rglob("*")
+    return "".join(each.read_text(errors="replace") for each in files if each.is_file())
+
+
+class TestTheCommandWithTheRealModel:
+    @pytest.fixture(scope="class")
+    def tutti_on_ray(self, cluster):
+        flags = "--gateways 2 --replicas 2 --replica-cpus 1 --max-sessions 10 --max-sessions-per-key 6"
+        env = os.environ | {"TUTTI_API_KEY": ",".join(KEYS)}
+        with ServerProcess("--ray", cluster.address, "--device", "cpu", *flags.split(), env=env) as process:
+            yield process
+        serve.delete("tutti")
+
+    async def test_speech_through_two_replicas_gives_the_finals_of_one_process(
+        self, tutti_on_ray, cluster, server, samples
+    ):
+        async def finals(where):
+            runs = [
+                exchange(where, [clip.pcm], headers=bearer(KEYS[0]), partial_ms=0) for clip in samples[:4]
+            ]
+            return [of_type(events, "final") for events in await asyncio.gather(*runs)]
+
+        await status_when(tutti_on_ray, lambda each: each["workers"]["count"] == 2, headers=bearer(KEYS[0]))
+        alone = await finals(server)
+        assert all(map(text_of, alone))
+        assert await finals(tutti_on_ray) == alone
+        status = await status_when(
+            tutti_on_ray,
+            lambda each: each["finals"]["total"] == sum(map(len, alone)),
+            headers=bearer(KEYS[0]),
+        )
+        assert {batch["worker"] for batch in status["batches"]["recent"]} == {0, 1}
+        assert len({each.ppid() for each in replicas(cluster, "model")}) == 2, "one on each node"
+
+    async def test_limits_tokens_and_figures_are_those_of_the_whole_deployment(self, tutti_on_ray, cluster):
+        server, auth = tutti_on_ray, {"headers": bearer(KEYS[0])}
+        before = await status_when(server, lambda each: each["load"] == 0, **auth)
+        token = (await server.request("POST", "/v1/tokens?ttl_s=600", **auth)).json()["token"]
+        async with AsyncExitStack() as stack:
+            first = await asyncio.gather(*(try_session(stack, server, token) for _ in range(20)))
+            second = await asyncio.gather(*(try_session(stack, server, KEYS[1]) for _ in range(20)))
+            assert (first.count("key_limit"), second.count("overloaded")) == (14, 16)
+            await status_when(server, lambda each: sum(each["refusals"].values()) == 30, **auth)
+            await asyncio.sleep(1)
+            # Each request is a new connection, so both gateways answer some.
+            for _ in range(8):
+                status = (await server.get("/v1/status", **auth)).json()
+                total = before["sessions"]["total"] + 10
+                assert status["sessions"] == {"active": 10, "detached": 0, "limit": 10, "total": total}
+                assert status["replicas"] == {"gateway": 2, "model": 2}
+                assert (await server.get("/readyz")).json() == {"state": "ready", "full": True}
+                families = text_string_to_metric_families((await server.get("/metrics", **auth)).text)
+                metrics = {(s.name, *s.labels.values()): s.value for each in families for s in each.samples}
+                assert metrics["tutti_sessions", "active"] == 10
+                assert metrics["tutti_refusals_total", "key_limit"] == 14
+                assert metrics["tutti_batch_rows_count",] == status["batches"]["total"]
+            secrets = [*KEYS, token, *(each["resume_token"] for each in first if isinstance(each, dict))]
+            await exchange(server, [], resume=secrets[-1], seq=0)
+        logs = logs_of(cluster) + server.log()
+        assert "session opened" in logs
+        assert [secret for secret in secrets if secret in logs] == []
+        assert (await server.get("/metrics")).status_code == 401
+        assert (await server.get("/v1/jobs", **auth)).json()["code"] == "jobs_off"
+
+    def test_nothing_listens_beyond_loopback(self, tutti_on_ray, cluster):
+        addresses = set()
+        for process in [*processes(cluster), psutil.Process(tutti_on_ray.process.pid)]:
+            with suppress(psutil.NoSuchProcess):
+                addresses |= {e.laddr.ip for e in process.net_connections() if e.status == psutil.CONN_LISTEN}
+        assert addresses
+        assert all(ipaddress.ip_address(each.removeprefix("::ffff:")).is_loopback for each in addresses)
+
+    async def test_sigterm_gives_accepted_audio_its_finals_and_removes_the_application(
+        self, tutti_on_ray, hello
+    ):
+        await status_when(tutti_on_ray, lambda each: each["load"] == 0, headers=bearer(KEYS[0]))
+        async with dial(tutti_on_ray, bearer(KEYS[0]), partial_ms=0) as client:
+            await client.send(hello.pcm)
+            await client.send(END)
+            events = await read_until(client, "speech_start")
+            tutti_on_ray.process.terminate()
+            events += await read_until(client)
+        assert text_of(events).endswith("at the same time.")
+        assert await asyncio.to_thread(tutti_on_ray.process.wait) == 0
+        assert serve.status().applications == {}
+
+
+class TestFaultsAndScaling:
+    @pytest.fixture(scope="class")
+    def grave(self, tmp_path_factory):
+        return tmp_path_factory.mktemp("ray") / "grave"
+
+    @pytest.fixture(scope="class")
+    def tones(self, cluster, grave):
+        settings = Settings(port=0, device="cpu", vad=Vad.LOUDNESS, max_sessions=100)
+        plan = Plan(cluster.address, Bounds(2, 2), Bounds(2, 3), replica_cpus=1, scale_down_s=1)
+        with deployed(settings, plan, Tones(audio_s=0.03, grave=grave)) as gateways:
+            yield Address(gateways.url.remote().result())
+
+    async def test_a_model_replica_killed_mid_batch_loses_doubles_and_reorders_nothing(self, tones, grave):
+        await at_size(tones, 2, 2)
+        async with (
+            talking(tones.url, 3, partial_ms=0) as others,
+            tutti.connect(tones.url, partial_ms=0) as own,
+        ):
+            speaker = Speaker(own)
+            await speaker.talk([[1, DEADLY, 0.6, 2, 0.6, 3, 0.6]])
+        assert_whole(speaker)
+        assert not psutil.pid_exists(int(grave.read_text()))
+        assert [each.session.restarts + each.session.resumes for each in (speaker, *others)] == [0] * 4
+
+    async def test_a_models_fault_costs_one_segment_and_its_text_stays_out_of_the_logs(self, tones, cluster):
+        events = await exchange(tones, [pcm(say([1, 1.0, FAULTY, 1.0]))], hint="Bartholomew", partial_ms=0)
+        (error,) = of_type(events, "error")
+        assert (text_of(events), error["segment"], error["code"]) == ("w1", 1, "model_error")
+        assert "Bartholomew" in error["message"]
+        assert "Bartholomew" not in logs_of(cluster)
+
+    async def test_clients_of_a_killed_gateway_carry_on_at_another(self, tones, cluster):
+        await at_size(tones, 2, 2)
+        async with talking(tones.url, 6) as speakers:
+            before = await status_when(tones, lambda each: each["sessions"]["active"] == 6)
+            victim = max(replicas(cluster, "gateway"), key=lambda each: clients_of(each, tones))
+            held = clients_of(victim, tones)
+            victim.kill()
+            await until(lambda: sum(each.session.restarts for each in speakers) >= held >= 3)
+        after = await status_when(tones, lambda each: each["load"] == 0)
+        assert after["sessions"]["total"] >= before["sessions"]["total"] + held, (
+            "a dead gateway's counts stay"
+        )
+
+    async def test_open_sessions_outlive_the_roster_and_a_new_one_counts_them(self, tones, cluster):
+        await at_size(tones, 2, 2)
+        async with talking(tones.url, 3) as speakers:
+            (roster,) = replicas(cluster, "roster")
+            killed_at = time.monotonic()
+            roster.kill()
+            status = await status_when(
+                tones,
+                lambda each: each["uptime_s"] < time.monotonic() - killed_at and each["state"] == "ready",
+            )
+            assert status["sessions"]["active"] == 3
+        assert not any(each.session.restarts for each in speakers)
+
+    async def test_queued_audio_adds_a_replica_which_leaves_again_under_live_streams(self, tones, cluster):
+        async def send_files():
+            while len(replicas(cluster, "model")) < 3:
+                script = phrases(Random(0), 40)
+                events = await exchange(tones, [pcm(say(script))], partial_ms=0)
+                assert text_of(events).split() == words_of(script)
+
+        await at_size(tones, 2, 2)
+        async with talking(tones.url, 2):
+            await asyncio.gather(at_size(tones, 2, 3), *(send_files() for _ in range(3)))
+            await at_size(tones, 2, 2)
+            await until(lambda: len(replicas(cluster, "model")) == 2, PATIENCE_S)
+
+
+async def test_the_config_file_runs_the_same_application_and_its_gateways_follow_the_sessions(
+    cluster, tmp_path
+):
+    config = yaml.safe_load((ROOT / "deploy/ray-serve.yaml").read_text())
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        server = Address(f"http://127.0.0.1:{free.getsockname()[1]}")
+    config["applications"][0]["args"] |= {
+        "port": server.port,
+        "model": "tests.scaling.tones:Mute",
+        "vad": "webrtc",
+        "replicas": 1,
+        "max_sessions": 400,
+        "scale_down_s": 1,
+    }
+    (tmp_path / "config.yaml").write_text(yaml.dump(config))
+    command = [Path(sys.executable).with_name("serve"), "run", "--non-blocking", "--address", cluster.address]
+    subprocess.run([*command, tmp_path / "config.yaml"], check=True)
+    await at_size(server, 1, 1)
+    async with AsyncExitStack() as crowd, AsyncExitStack() as few:
+        for _ in range(36):
+            await asyncio.gather(*(crowd.enter_async_context(dial(server)) for _ in range(10)))
+        await at_size(server, 2, 1)
+        await until(lambda: all(listens(each) for each in replicas(cluster, "gateway")), PATIENCE_S)
+        sessions = [await few.enter_async_context(tutti.connect(server.url)) for _ in range(24)]
+        await crowd.aclose()
+        await at_size(server, 1, 1)
+        assert any(each.restarts for each in sessions)
+        assert (await server.status())["errors"].keys() == {"draining"}
+        assert (await server.status())["sessions"]["active"] == 24
