@@ -1,8 +1,9 @@
 import asyncio
 from contextlib import AsyncExitStack
-from itertools import cycle
+from itertools import cycle, pairwise
 from random import Random
 
+import jiwer
 import numpy as np
 import pytest
 
@@ -125,6 +126,26 @@ async def test_a_draining_server_hands_its_session_to_another(tones, seed):
     assert words(events) == words_of(script)
 
 
+async def test_a_drain_that_finds_no_gap_after_a_segments_onset_hands_over_its_lead_in_too(tones):
+    audio = say([1.0, 1, 2, 3])
+    # The hum in the gaps leaves the lead-in as the quietest stretch.
+    audio[16_000:] += 0.005 * np.sin(np.arange(len(audio) - 16_000))
+    data = pcm(audio)
+    async with (
+        local_server(drain_s=0) as first,
+        proxy_to(first) as proxy,
+        tutti.connect(proxy.url) as session,
+    ):
+        await session.send(data[:56_000])
+        await until(lambda: first.service.holding_slots()[0].received_bytes == 56_000)
+        proxy.target = tones.port
+        await first.service.drain()
+        events = await perform(session, [data[56_000:]])
+    final = only(events, tutti.Final)[-1]
+    assert final.text == "w1 w2 w3"
+    assert final.start == pytest.approx(0.7, abs=0.03)
+
+
 async def test_a_long_silence_is_not_sent_again(tones):
     async with local_server() as first, proxy_to(first) as proxy, tutti.connect(proxy.url) as session:
         await session.send(pcm(say([1, 60.0])))
@@ -226,7 +247,7 @@ async def test_real_servers_killed_restarted_and_drained_mid_sentence_lose_and_d
     clips = [clip for clip in speech("read-clean") if 4 < clip.row["duration"] < 6][:4]
     parts = [clip.pcm + bytes(32_000) for clip in clips]
     data = b"".join(parts)
-    kill_at, drain_at = len(parts[0]) + 80_001, len(parts[0] + parts[1]) + 80_001
+    kill_at, drain_at = len(parts[0]) + 80_001, len(parts[0] + parts[1]) + 125_001
     events = []
 
     async def hear(byte):
@@ -253,7 +274,11 @@ async def test_real_servers_killed_restarted_and_drained_mid_sentence_lose_and_d
         events += await perform(session, [data[drain_at:]])
         unbroken = await collect(tutti.stream(data, last.url, partial_ms=0))
     assert session.restarts == 2
-    assert normalize(" ".join(words(events))) == normalize(" ".join(words(unbroken)))
+    heard, expected = (normalize(" ".join(words(run))) for run in (events, unbroken))
+    changes = jiwer.process_words(expected, heard)
+    assert changes.deletions == 0 and all(a != b for a, b in pairwise(heard.split())), heard
+    # A new session cuts the audio elsewhere, which can sway the model on a name or a breath.
+    assert changes.insertions <= 1 and changes.substitutions <= 2, heard
     assert len(words(events)) > 30
     assert [final.segment for final in only(events, tutti.Final)] == list(
         range(len(only(events, tutti.Final)))

@@ -115,7 +115,10 @@ class Segmenter:
             return self.cut(reason)
         first = max(self.open.start_sample, self._judged_sample - _RECENT)
         recent = self.tape.view(first, self._judged_sample)
-        return [self._close(first + (_quietest(recent) if len(recent) >= QUIET_STRETCH else 0), reason)]
+        cut_sample = first + (_quietest(recent) if len(recent) >= QUIET_STRETCH else 0)
+        # A cut in the lead-in would part no words, and would rob the first one of its soft start.
+        in_lead_in = cut_sample < self.open.onset_sample + QUIET_STRETCH
+        return [self._close(self.open.start_sample if in_lead_in else cut_sample, reason)]
 
     def _on_speech(self) -> list[Mark]:
         now = self._judged_sample
