@@ -126,11 +126,8 @@ async def test_a_draining_server_hands_its_session_to_another(tones, seed):
     assert words(events) == words_of(script)
 
 
-async def test_a_drain_that_finds_no_gap_after_a_segments_onset_hands_over_its_lead_in_too(tones):
-    audio = say([1.0, 1, 2, 3])
-    # The hum in the gaps leaves the lead-in as the quietest stretch.
-    audio[16_000:] += 0.005 * np.sin(np.arange(len(audio) - 16_000))
-    data = pcm(audio)
+async def test_a_drain_that_finds_no_pause_hands_the_sentence_over_whole(tones):
+    data = pcm(say([1.0, 1, 2, 3]))
     async with (
         local_server(drain_s=0) as first,
         proxy_to(first) as proxy,
@@ -141,9 +138,8 @@ async def test_a_drain_that_finds_no_gap_after_a_segments_onset_hands_over_its_l
         proxy.target = tones.port
         await first.service.drain()
         events = await perform(session, [data[56_000:]])
-    final = only(events, tutti.Final)[-1]
-    assert final.text == "w1 w2 w3"
-    assert final.start == pytest.approx(0.7, abs=0.03)
+    assert [final.text for final in only(events, tutti.Final)] == ["", "w1 w2 w3"]
+    assert only(events, tutti.Final)[1].start == pytest.approx(0.7, abs=0.03)
 
 
 async def test_a_long_silence_is_not_sent_again(tones):

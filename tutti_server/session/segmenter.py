@@ -22,7 +22,6 @@ BREATH = 280 * _MS
 #: A forced cut looks for a quiet stretch longer than the closure inside a "p" or a "t".
 QUIET_STRETCH = 120 * _MS
 _QUIET_STEP = 10 * _MS
-_RECENT = 3000 * _MS
 
 
 @dataclass(frozen=True)
@@ -109,16 +108,14 @@ class Segmenter:
         marks = self._keep_within_length(self.tape.end_sample)
         return [*marks, self._close(self.tape.end_sample, reason)] if self.open else marks
 
-    def cut_between_words(self, reason: str) -> list[Mark]:
-        """End the open segment at its quietest recent point, and leave the rest unused."""
+    def hand_over(self, reason: str) -> list[Mark]:
+        """Close a segment that is still being spoken with none of its audio, to be heard whole elsewhere.
+
+        Even at its quietest point, a cut can fall inside a word, which both sides would then write.
+        """
         if not self.open or self.paused:
             return self.cut(reason)
-        first = max(self.open.start_sample, self._judged_sample - _RECENT)
-        recent = self.tape.view(first, self._judged_sample)
-        cut_sample = first + (_quietest(recent) if len(recent) >= QUIET_STRETCH else 0)
-        # A cut in the lead-in would part no words, and would rob the first one of its soft start.
-        in_lead_in = cut_sample < self.open.onset_sample + QUIET_STRETCH
-        return [self._close(self.open.start_sample if in_lead_in else cut_sample, reason)]
+        return [self._close(self.open.start_sample, reason)]
 
     def _on_speech(self) -> list[Mark]:
         now = self._judged_sample

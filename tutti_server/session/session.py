@@ -78,7 +78,7 @@ class Session:
         return self._cut("end", last or Done())
 
     def hand_over(self, last: Event) -> list[Output]:
-        """End between two words, for a client that will send the rest elsewhere."""
+        """End before any unfinished sentence, for a client that will send the rest elsewhere."""
         return self._answer(
             [output for source in self.sources.values() for output in source.hand_over()], last
         )

@@ -87,7 +87,7 @@ class Source:
         return self._follow(marks + self._segmenter.cut(reason))
 
     def hand_over(self) -> list[Output]:
-        return self._follow(self._segmenter.cut_between_words("end"))
+        return self._follow(self._segmenter.hand_over("end"))
 
     def take(self, result: Result) -> list[Event]:
         """Take a result. Finals must come in order."""
