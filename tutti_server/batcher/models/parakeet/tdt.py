@@ -28,7 +28,7 @@ class ParakeetTDT:
             self.vocabulary = Vocabulary(checkpoint.json("tokenizer.json"))
         except (KeyError, TypeError) as error:
             raise checkpoint.damaged("tokenizer.json", repr(error)) from error
-        self.steering = Steering(self.vocabulary.pieces)
+        self.steering = Steering(self.vocabulary.pieces, self.decoding)
         self.info = ModelInfo(
             checkpoint.name,
             device,
@@ -45,6 +45,7 @@ class ParakeetTDT:
                 raise ValueError(f"a row of {row.seconds:.1f} s is past the limit of {MAX_AUDIO_S:.0f} s")
             if not np.isfinite(row.audio).all():
                 raise ValueError("the audio holds NaN or infinite samples")
+            self.steering.check(row)
         heard = [row for row in rows if len(row.audio) >= MIN_SAMPLES]
         tokens = dict(zip(heard, self._tokens(heard), strict=True))
         return [self.vocabulary.transcript(tokens.get(row, ()), row.seconds) for row in rows]
@@ -53,9 +54,9 @@ class ParakeetTDT:
         if not rows:
             return []
         features = [log_mel(row.audio, self.shape.mel_bins) for row in rows]
-        stepper = self.network.stepper(self.network.encode(features), len(rows))
-        rules = [self.steering.rule(row) for row in rows]
-        return decode(stepper, [encoder_frames(len(mel)) for mel in features], self.decoding, rules)
+        encoded, lengths = self.network.encode(features), [encoder_frames(len(mel)) for mel in features]
+        tokens = decode(self.network.stepper(encoded, len(rows)), lengths, self.decoding)
+        return self.steering.revise(self.network, encoded, lengths, rows, tokens)
 
 
 load = ParakeetTDT

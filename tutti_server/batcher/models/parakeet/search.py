@@ -1,0 +1,196 @@
+"""A beam search over one row, which adds a language's costs and hints' rewards to the model's scores."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from tutti_server.batcher.models.parakeet.branches import Branches, History, Stepping
+from tutti_server.batcher.models.parakeet.features import Floats
+from tutti_server.batcher.models.parakeet.greedy import BUDGET_SPARE_TOKENS, BUDGET_TOKENS_PER_FRAME, Decoding
+from tutti_server.batcher.models.parakeet.hints import Hints, Match
+from tutti_server.batcher.models.parakeet.language import Language
+from tutti_server.batcher.models.parakeet.words import Token
+
+BEAM_PATHS = 12
+TOKENS_TRIED = 8
+# The rest are in nats.
+BEAM_WIDTH = 8.0
+DURATION_WIDTH = 2.0
+#: How far below the likeliest token a hint may begin, and go on.
+HINT_START_WIDTH = 7.0
+HINT_WIDTH = 10.0
+#: Or a word that fits no language well would be dropped, which costs nothing.
+LOST_ENDING_COST = 5.0
+
+
+class Path(NamedTuple):
+    frame: int = 0
+    history: History = ()
+    tokens: tuple[Token, ...] = ()
+    #: The model's log-probability, less the costs of the words before `word`.
+    heard: float = 0.0
+    word: str = ""
+    word_cost: float = 0.0
+    match: Match = Match()
+    #: It left the model's choice for a hint, so it must finish one or die. That leaves no debris.
+    owes_hint: bool = False
+
+    @property
+    def score(self) -> float:
+        return self.heard - self.word_cost + self.match.earned + self.match.promised
+
+
+def _log_softmax(logits: Floats) -> Floats:
+    shifted: Floats = logits - logits.max()
+    shifted -= np.log(np.exp(shifted).sum())
+    return shifted
+
+
+def word_cost(word: str, language: Language | None, hints: Hints | None, *, ended: bool) -> float:
+    """A hinted word belongs to every language."""
+    cost = language.cost(word, ended) if language else 0.0
+    return 0.0 if cost and hints and hints.words.issuperset(re.findall(r"\w+", word.lower())) else cost
+
+
+@dataclass(frozen=True)
+class Search:
+    pieces: Sequence[str]
+    decoding: Decoding
+    frames: int
+    #: What greedy decoding heard.
+    first_pass: Sequence[Token]
+    #: Without one, only hints lead a path away from the first pass.
+    language: Language | None
+    hints: Hints | None
+
+    def run(self, branches: Branches) -> Stepping[list[Token]]:
+        beam = [Path()]
+        while beam and (frame := min(path.frame for path in beam)) < self.frames:
+            due = [path for path in beam if path.frame == frame]
+            trunk = next((path for path in beam if not path.owes_hint), beam[0])
+            logits = yield from branches.score([path.history for path in due], frame, trunk.history)
+            floor = beam[0].score - BEAM_WIDTH - HINT_WIDTH * bool(self.hints)
+            grown = [
+                new for p in due if p.history in logits for new in self._grow(p, logits[p.history], floor)
+            ]
+            beam = self._prune(grown + [path for path in beam if path.frame > frame])
+        return self._best(beam)
+
+    def _grow(self, path: Path, logits: Floats, floor: float) -> Iterator[Path]:
+        blank = self.decoding.blank
+        heard, timed = _log_softmax(logits[: blank + 1]), _log_softmax(logits[blank + 1 :]).tolist()
+        steered = self._in_script(heard)
+        likeliest = int(steered.argmax())
+        free = self._free_tokens(steered, likeliest)
+        hinted = self._hinted_tokens(path, heard, likeliest)
+        best_time = max(timed)
+        for token in dict.fromkeys(free + hinted):
+            score = float(steered[token] if token in free else heard[token])
+            if path.heard + path.match.earned + score < floor and token != likeliest:
+                continue
+            after = path if token == blank else self._write(path, token, for_hint=token not in free)
+            if after is None:
+                continue
+            width = DURATION_WIDTH if self.language or after.owes_hint else 0.0
+            for jump, time in zip(self.decoding.durations, timed, strict=True):
+                # A hint takes time to say: its tokens may not pile up on one frame of unclear audio.
+                hurried = (
+                    after.owes_hint and not jump and path.tokens[-1:] and path.tokens[-1].frame == path.frame
+                )
+                if time >= best_time - width and not hurried:
+                    yield self._advance(after, token, jump, float(np.exp(heard[token])), score + time)
+
+    def _in_script(self, heard: Floats) -> Floats:
+        """Letters of another script hand their share to the language's own, not to the blank or to signs."""
+        if not self.language:
+            return heard
+        steered, own, other = heard.copy(), self.language.own_letters, self.language.other_letters
+        steered[own] += np.log1p(np.exp(heard[other]).sum() / (np.exp(heard[own]).sum() + 1e-30))
+        steered[other] = -np.inf
+        return steered
+
+    def _free_tokens(self, steered: Floats, likeliest: int) -> list[int]:
+        if not self.language:
+            return [likeliest]
+        near = np.flatnonzero(steered > steered[likeliest] - BEAM_WIDTH)
+        tokens: list[int] = near[np.argsort(-steered[near], kind="stable")[:TOKENS_TRIED]].tolist()
+        return tokens
+
+    def _hinted_tokens(self, path: Path, heard: Floats, likeliest: int) -> list[int]:
+        if not self.hints:
+            return []
+        widths = dict.fromkeys(path.match.begun, HINT_WIDTH)
+        # A hint begins only where the model begins a word, so never in silence.
+        if likeliest != self.decoding.blank:
+            widths[""] = HINT_START_WIDTH
+        tokens = [self.decoding.blank] if path.owes_hint else []
+        for start, width in widths.items():
+            following = self.hints.next_tokens(start)
+            tokens += following[heard[following] > heard[likeliest] - width].tolist()
+        return tokens
+
+    def _write(self, path: Path, token: int, *, for_hint: bool) -> Path | None:
+        piece, heard, word, match = self.pieces[token], path.heard, path.word, path.match
+        owes_hint = path.owes_hint
+        if self.hints:
+            match = self.hints.follow(match, piece)
+            if owes_hint and match.earned > path.match.earned:
+                owes_hint = False
+            elif owes_hint and not (match.begun and match.begun[0] == path.match.begun[0] + piece):
+                return None
+            owes_hint = (owes_hint or for_hint) and bool(match.begun)
+        if piece.startswith(" "):
+            heard, word = heard - word_cost(word, self.language, self.hints, ended=True), ""
+        word += piece.lstrip()
+        ended = not word[-1:].isalnum() and not word.endswith("'")
+        cost = 0.0 if owes_hint else word_cost(word, self.language, self.hints, ended=ended)
+        return Path(path.frame, (*path.history, token), path.tokens, heard, word, cost, match, owes_hint)
+
+    def _advance(self, path: Path, token: int, jump: int, probability: float, score: float) -> Path:
+        tokens, most = path.tokens, self.decoding.max_tokens_at_frame
+        if token != self.decoding.blank:
+            tokens = (*tokens, Token(token, path.frame, jump, probability))
+        if token == self.decoding.blank or (len(tokens) >= most and tokens[-most].frame == path.frame):
+            jump = max(jump, 1)
+        if len(tokens) >= self.frames * BUDGET_TOKENS_PER_FRAME + BUDGET_SPARE_TOKENS:
+            jump = self.frames
+        frame = min(path.frame + jump, self.frames)
+        return Path(frame, path.history, tokens, path.heard + score, *path[4:])
+
+    def _prune(self, paths: list[Path]) -> list[Path]:
+        """Best first. Paths in the same word at the same frame have much the same future: one goes on."""
+        merged: dict[object, Path] = {}
+        for path in sorted(paths, key=lambda path: -path.score):
+            key = (path.frame, path.word.lower(), path.match.begun, path.owes_hint)
+            if (best := merged.setdefault(key, path)) is not path and self.language:
+                merged[key] = best._replace(heard=best.heard + np.logaddexp(0, path.score - best.score))
+        ranked = sorted(merged.values(), key=lambda path: -path.score)
+        beam = [path for path in ranked[:BEAM_PATHS] if path.score > ranked[0].score - BEAM_WIDTH]
+        if all(path.owes_hint for path in beam):
+            beam += [path for path in ranked if not path.owes_hint][:1]
+        return beam
+
+    def _best(self, beam: list[Path]) -> list[Token]:
+        """Paths that differ only in case and punctuation vote together."""
+        votes: dict[object, list[tuple[float, Path]]] = {}
+        for path in beam:
+            earned = self.hints.follow(path.match, " ").earned if self.hints else 0.0
+            if path.owes_hint and earned == path.match.earned:
+                continue
+            score = path.heard + earned - word_cost(path.word, self.language, self.hints, ended=True)
+            score -= LOST_ENDING_COST * self._lost_ending(path)
+            text = "".join(self.pieces[token] for token in path.history)
+            votes.setdefault(tuple(re.findall(r"\w+", text.lower())), []).append((score, path))
+        if not votes:
+            return list(self.first_pass)
+        winners = max(votes.values(), key=lambda group: np.logaddexp.reduce([score for score, _ in group]))
+        return list(max(winners, key=lambda vote: vote[0])[1].tokens)
+
+    def _lost_ending(self, path: Path) -> bool:
+        last_word = max((t.frame for t in self.first_pass if self.pieces[t.id].startswith(" ")), default=0)
+        return not any(
+            t.frame + t.frames >= last_word for t in path.tokens if self.pieces[t.id][-1:].isalnum()
+        )
