@@ -8,7 +8,16 @@ import numpy as np
 import pytest
 
 import tutti
-from tests.client.tools import assert_one_session, collect, only, proxy_to, random_cuts, stereo, words
+from tests.client.tools import (
+    assert_one_session,
+    collect,
+    only,
+    proxy_to,
+    random_cuts,
+    stereo,
+    words,
+    write_audio,
+)
 from tests.fakes import pcm, random_script, say, words_of
 from tests.servers import ServerProcess, local_server, until
 from tests.wire import chunks, normalize
@@ -140,6 +149,19 @@ async def test_a_drain_that_finds_no_pause_hands_the_sentence_over_whole(tones):
         events = await perform(session, [data[56_000:]])
     assert [final.text for final in only(events, tutti.Final)] == ["", "w1 w2 w3"]
     assert only(events, tutti.Final)[1].start == pytest.approx(0.7, abs=0.03)
+
+
+async def test_a_container_cannot_move_so_a_drain_gives_its_words_and_then_an_error(tmp_path):
+    data, events = write_audio(tmp_path / "a.wav", say([1, 2, 3] * 20)).read_bytes(), []
+    async with local_server(drain_s=0) as server, tutti.connect(server.url, encoding="container") as session:
+        await session.send(data[:320_000])
+        while not isinstance(await anext(session), tutti.SpeechStart):
+            pass
+        await server.service.drain()
+        with pytest.raises(tutti.SessionError, match="cannot move to a new session"):
+            async for event in session:
+                events.append(event)
+    assert words(events)[:2] == ["w1", "w2"]
 
 
 async def test_a_long_silence_is_not_sent_again(tones):

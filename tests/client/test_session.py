@@ -11,7 +11,7 @@ import pytest
 from websockets.asyncio.server import serve
 
 import tutti
-from tests.client.tools import assert_one_session, closed_port, collect, only, stereo, words, write_audio
+from tests.client.tools import assert_one_session, closed_port, collect, stereo, words, write_audio
 from tests.fakes import pcm, say
 from tests.servers import local_server, until
 from tests.wire import chunks, wer

@@ -16,7 +16,7 @@ UP, DOWN = 0, 1
 
 
 class Proxy:
-    """Carries TCP to the loopback port `target`. `next_cut()` gives a connection's (direction, byte), or None."""
+    """Carries TCP to the loopback port `target`. `next_cut()` may give a connection's (direction, byte)."""
 
     def __init__(self, target):
         self.target = target

@@ -102,7 +102,8 @@ async def test_a_dropped_file_can_be_copied_and_downloaded_and_outlasts_the_next
     dragged = await page.evaluate_handle(
         """(base64) => {
             const dragged = new DataTransfer();
-            dragged.items.add(new File([Uint8Array.from(atob(base64), (c) => c.charCodeAt(0))], "my.talk.wav"));
+            const bytes = Uint8Array.from(atob(base64), (c) => c.charCodeAt(0));
+            dragged.items.add(new File([bytes], "my.talk.wav"));
             return dragged;
         }""",
         b64encode(wav(SCRIPT, 44_100)).decode(),

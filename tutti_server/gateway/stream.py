@@ -141,7 +141,8 @@ class Stream:
         self._step(lambda: [Draining()])
 
     def move_now(self) -> None:
-        self.stop("draining", _MOVE, resent=self.options.resumable)
+        # A container cannot be sent again from its middle.
+        self.stop("draining", _MOVE, resent=self.options.resumable and self.options.encoding != "container")
 
     def stop(self, code: str, message: str, *, resent: bool = False) -> None:
         """Take no more. Acknowledged audio gets its finals, and then the client gets this error.
