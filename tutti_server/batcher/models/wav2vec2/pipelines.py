@@ -52,8 +52,8 @@ def _bundles() -> dict[str, Any]:
         raise
     except (ImportError, OSError, RuntimeError) as error:
         raise ModelError(
-            f"torchaudio does not load beside this build of torch ({error}); install both from one index, "
-            "as in: pip install --force-reinstall torch torchaudio"
+            f"torchaudio does not load beside this build of torch ({error}); install a matching pair, "
+            "as in: pip install torch==2.11.0 torchaudio==2.11.0"
         ) from error
     named = vars(pipelines).items()
     return {name: bundle for name, bundle in named if isinstance(bundle, pipelines.Wav2Vec2ASRBundle)}

@@ -91,14 +91,18 @@ def _write(vocabulary: Vocabulary, language: str, hints: Sequence[str], seconds:
 
 
 def _loop_exit(tokens: Sequence[Token]) -> int | None:
-    """If the tokens end in a loop, the place in it where the model came closest to stopping."""
+    """If the tokens end in a loop, the place in it where the speech ran out.
+
+    The odds of ending climb with each repeat that was really said, and then level off.
+    """
     ids = [token.id for token in tokens]
     for period in range(1, len(ids) // 3 + 1):
         start = len(ids) - period
         while start and ids[start - 1] == ids[start - 1 + period]:
             start -= 1
         if len(ids) - start >= max(3 * period, _SPARE_TOKENS):
-            return max(range(start + 1, len(ids)), key=lambda index: tokens[index].log_probability_of_end)
+            ends = np.array([token.log_probability_of_end for token in tokens[start + 1 :]])
+            return start + 1 + int(np.argmax(ends >= ends.max() - math.log(2)))
     return None
 
 

@@ -17,6 +17,8 @@ from tutti_server.batcher.records import SAMPLE_RATE, TimedWord
 #: Written without spaces, so each token that completes a character stands for a word.
 _UNSPACED = frozenset({"bo", "ja", "km", "lo", "my", "th", "yue", "zh"})
 _SMOOTH_FRAMES = 7
+#: Attention rests on the first frames, whatever they hold.
+_RESTING_FRAMES = 3
 
 
 class _Piece(NamedTuple):
@@ -37,15 +39,24 @@ def timed_words(decoded: Decoded, vocabulary: Vocabulary, row_s: float) -> list[
     if not any(piece.spoken for piece in pieces):
         return []
     frames = first_frames(np.stack([token.attention for token in tokens], axis=1))
-    times = [min(round(frame * FRAME_SAMPLES / SAMPLE_RATE, 3), row_s) for frame in frames]
     words = []
     for group in _groups(pieces, decoded.language in _UNSPACED):
         # Punctuation lies in the pause, and says nothing of how the word was heard.
         spoken = [index for piece in group if piece.spoken for index in piece.tokens]
         confidence = round(math.exp(min(tokens[index].log_probability for index in spoken)), 4)
         text = "".join(piece.text for piece in group)
-        words.append(TimedWord(text, times[spoken[0]], times[spoken[-1] + 1], confidence))
+        first = spoken[0]
+        edges = _onset(tokens[first].attention, frames[first], frames[first + 1]), frames[spoken[-1] + 1]
+        start, end = (min(round(frame * FRAME_SAMPLES / SAMPLE_RATE, 3), row_s) for frame in edges)
+        words.append(TimedWord(text, start, end, confidence))
     return words
+
+
+def _onset(attention: Floats, start: int, end: int) -> int:
+    """The path gives a token the silence before it too, where its attention is faint."""
+    first = max(start, _RESTING_FRAMES)
+    gathered = attention[:, first:end].sum(0).cumsum()
+    return first + int(np.searchsorted(gathered, gathered[-1] / 10)) if len(gathered) else start
 
 
 def _pieces(written: Sequence[bytes]) -> list[_Piece]:
