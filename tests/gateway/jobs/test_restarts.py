@@ -39,6 +39,7 @@ async def test_a_job_goes_on_after_its_server_ends_and_its_follower_misses_nothi
         events = client(first).events(job)
         while len(finals) < 3:
             finals += [event] if isinstance(event := await anext(events), tutti.Final) else []
+        assert (await client(first).get(job)).done_s >= finals[-1].end
         process.send_signal(ending)
         assert await asyncio.to_thread(process.wait) == (0 if ending is signal.SIGTERM else -ending)
     async with serving(port=first.port) as second, aclosing(events):

@@ -163,8 +163,12 @@ class Store:
     def add_segment(self, id: str, event: Final | Error) -> bool:
         """This and `note_progress` say whether the job is still this server's to run."""
         with self._transaction():
-            note = f"UPDATE jobs SET crashes = 0, failed_segments = failed_segments + ? WHERE {_MINE}"
-            if not self._run(note, (isinstance(event, Error), id, self._me)).rowcount:
+            note = (
+                "UPDATE jobs SET crashes = 0, done_s = max(done_s, ?), failed_segments = failed_segments + ?"
+            )
+            if not self._run(
+                f"{note} WHERE {_MINE}", (event.end, isinstance(event, Error), id, self._me)
+            ).rowcount:
                 return False
             wire = json.dumps(to_wire(event), separators=(",", ":"))
             self._run(

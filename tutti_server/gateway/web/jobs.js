@@ -233,7 +233,7 @@ function followKeyDialog() {
 export async function showJobs(status) {
   available = Boolean(status.jobs);
   byId("jobs-link").hidden = byId("jobs-choose").hidden = !available;
-  const limit = `${(status.limits.upload_bytes / 1e9).toPrecision(2)} GB`;
+  const limit = `${Math.floor(status.limits.upload_bytes / 2 ** 20).toLocaleString("en")} MiB`;
   setText(byId("jobs-help"), available ? `Audio or video of up to ${limit}. Once it is uploaded, you may close this page.` : "This server keeps no jobs.");
   if (available) setText(byId("file-limit"), `A file over ${LARGE_MEGABYTES} MB goes as a job.`);
   if (!available || location.hash !== "#jobs") return;
