@@ -15,6 +15,7 @@ applications:
     args:
       host: 127.0.0.1
       port: 8000
+      no_jobs: true
       gateways: 1-2
       replicas: 1-4
       replica_cpus: 1

@@ -87,9 +87,10 @@ def logs_of(cluster):
 
 class TestTheCommandWithTheRealModel:
     @pytest.fixture(scope="class")
-    def tutti_on_ray(self, cluster):
-        flags = "--gateways 2 --replicas 2 --replica-cpus 1 --max-sessions 10 --max-sessions-per-key 6"
-        env = os.environ | {"TUTTI_API_KEY": ",".join(KEYS)}
+    @classmethod
+    def tutti_on_ray(cls, cluster):
+        flags = "--no-jobs --gateways 2 --replicas 2 --replica-cpus 1 --max-sessions 10"
+        env = os.environ | {"TUTTI_API_KEY": ",".join(KEYS), "TUTTI_MAX_SESSIONS_PER_KEY": "6"}
         with ServerProcess("--ray", cluster.address, "--device", "cpu", *flags.split(), env=env) as process:
             yield process
         serve.delete("tutti")
@@ -170,11 +171,13 @@ class TestTheCommandWithTheRealModel:
 
 class TestFaultsAndScaling:
     @pytest.fixture(scope="class")
-    def grave(self, tmp_path_factory):
+    @classmethod
+    def grave(cls, tmp_path_factory):
         return tmp_path_factory.mktemp("ray") / "grave"
 
     @pytest.fixture(scope="class")
-    def tones(self, cluster, grave):
+    @classmethod
+    def tones(cls, cluster, grave):
         settings = Settings(port=0, device="cpu", vad=Vad.LOUDNESS, max_sessions=100)
         plan = Plan(cluster.address, Bounds(2, 2), Bounds(2, 3), replica_cpus=1, scale_down_s=1)
         with deployed(settings, plan, Tones(audio_s=0.03, grave=grave)) as gateways:

@@ -43,6 +43,8 @@ class Scheduler:
         self.policy = policy
         self.queues = {rank: TurnQueue() for rank in Rank}
         self.skipped_partials = 0
+        #: How many schedulers feed the same workers. A final may wait behind a batch of each.
+        self.sharers = 1
         self._sources: dict[str, _Source] = {}
         self._bulk_due_at = self._live_at = float("-inf")
 
@@ -137,12 +139,14 @@ class Scheduler:
             budget_s *= _QUIET_BUDGETS
         entries: list[Entry] = []
         cost_s, max_rows = self.cost.per_batch_s, self.policy.max_rows
+        share_s = budget_s - (budget_s - cost_s) * (1 - 1 / self.sharers)
         overdue = self.queues[Rank.BULK] and now >= self._bulk_due_at
         while rank := Rank.BULK if overdue and not entries else self._best_rank():
             entry = self.queues[rank].peek()
             row_s = self.cost.of_row(entry.request.row)
             max_rows = min(max_rows, entry.max_rows or max_rows)
-            if entries and (cost_s + row_s > budget_s or len(entries) >= max_rows):
+            most_s = budget_s if rank is Rank.FINAL else share_s
+            if entries and (cost_s + row_s > most_s or len(entries) >= max_rows):
                 return Batch(entries, cost_s), True
             entries.append(self.queues[rank].pop())
             cost_s += row_s

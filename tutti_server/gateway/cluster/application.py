@@ -36,7 +36,8 @@ def application(settings: Settings, plan: Plan, start_engine: StartEngine | None
     replicas = _deployment(
         ModelReplica,
         "model",
-        {"num_cpus": cpus, "num_gpus": gpus},
+        # A card's node can then declare no CPUs, which keeps gateways off it.
+        {"num_cpus": 0 if gpus else cpus, "num_gpus": gpus},
         autoscaling_config=_scaling(plan.replicas, plan),
         request_router_config=RequestRouterConfig(request_router_class=NamedReplicaRouter),
         graceful_shutdown_timeout_s=limits.hang_s,

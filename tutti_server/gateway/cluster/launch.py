@@ -112,10 +112,8 @@ def _join(plan: Plan, address: str) -> Plan:
 
 def _warn_if_no_room(settings: Settings, plan: Plan) -> None:
     """Not an error, since a cluster may add nodes by itself."""
-    needs = {
-        "CPU": _cpus(plan, plan.gateways.fewest, plan.replicas.fewest),
-        "GPU": plan.replicas.fewest * replica_gpus(settings, plan),
-    }
+    gpus = plan.replicas.fewest * replica_gpus(settings, plan)
+    needs = {"CPU": _cpus(plan, plan.gateways.fewest, 0 if gpus else plan.replicas.fewest), "GPU": gpus}
     has = {name: ray.cluster_resources().get(name, 0) for name in needs}
     if any(needs[name] > has[name] for name in needs):
         log.warning("waiting for the cluster to grow", extra={"needs": needs, "has": has})

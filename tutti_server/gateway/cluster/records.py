@@ -69,6 +69,8 @@ class View:
     limit: int
     full: bool
     gateways_wanted: float
+    #: How many gateways have work for the model replicas.
+    sharers: int
     #: For each ask, None if it has a seat, or else the refusal's code and message.
     verdicts: list[tuple[str, str] | None]
     whole: Whole | None

@@ -46,7 +46,8 @@ class Roster:
         if report.wants_whole:
             whole = self._totals.whole(self._figures(), self.cards, limit, now)
         cards = self.cards if now >= self._opens_at else []
-        return View(cards, limit, bool(self._full(gateway)), self.gateways_wanted(), verdicts, whole)
+        full = bool(self._full(gateway))
+        return View(cards, limit, full, self.gateways_wanted(), self._sharers(), verdicts, whole)
 
     def forget_silent(self, now: float) -> None:
         self._gateways = {
@@ -96,6 +97,13 @@ class Roster:
         if not self._settings.max_sessions and gateway.seats.total() >= SESSIONS_PER_PROCESS:
             return f"this gateway is full at {SESSIONS_PER_PROCESS} sessions; try again for another"
         return None
+
+    def _sharers(self) -> int:
+        at_work = (
+            each.seats.total() or each.figures.status["queue"]["bulk"]["length"]
+            for each in self._gateways.values()
+        )
+        return max(1, sum(map(bool, at_work)))
 
     def _seats(self) -> Counter[str]:
         return sum((each.seats for each in self._gateways.values()), Counter())

@@ -72,7 +72,7 @@ class ClusterService(Service):
     ) -> None:
         super().__init__(settings, self._find_replicas)
         self.stats = _Stats(self.stats.started_at)
-        self.view = View([], 0, False, 0.0, [], None)
+        self.view = View([], 0, False, 0.0, 1, [], None)
         self._name, self._tell_roster, self._worker_at = name, tell_roster, worker_at
         self._workers: dict[tuple[str, int], Worker] = {}
         self._unopened: set[_Seat] = set()
@@ -165,6 +165,8 @@ class ClusterService(Service):
                 for seat, verdict in zip(this.asks, view.verdicts, strict=True):
                     seat.refusal = verdict
                 self._follow(view.cards)
+                if self.batcher:
+                    self.batcher.scheduler.sharers = view.sharers
             except Exception as error:
                 log.warning("no answer from the roster", exc_info=error)
             this.over.set()

@@ -1,0 +1,135 @@
+"""How streams grow with model replicas, and what the hop to a replica costs.
+
+    python -m benchmarks.ray_scaling
+
+It runs on a two-node Ray cluster on this machine, with a model that only sleeps, so it measures Tutti and Ray.
+"""
+
+import asyncio
+import os
+import time
+from contextlib import contextmanager
+from random import Random
+
+import numpy as np
+
+from tests.fakes import pcm, say, words_of
+from tests.scaling.nodes import two_nodes
+from tests.scaling.tones import Tones, Vad, phrases
+from tests.servers import Address, ServerProcess
+from tests.wire import END, FINALIZE, chunks, dial, exchange, read_until, text_of
+from tutti_server.gateway.cluster.launch import deployed
+from tutti_server.gateway.cluster.plan import Bounds, Plan
+from tutti_server.gateway.settings import Settings
+
+#: Every batch takes this long. Its rows are capped, or one replica could carry any number of streams.
+BATCH_S, BATCH_ROWS = 0.2, 2
+#: Streams are carried if every word is right, and 95% of finals follow their phrase's last word this soon.
+GOAL_S = 1.5
+PHRASES = 10
+PHRASE_S = len(say(phrases(Random(0), 1))) / 16_000
+MESSAGE_S = 0.1
+
+
+@contextmanager
+def deployment(cluster, replicas, batch_s):
+    settings = Settings(port=0, device="cpu", vad=Vad.LOUDNESS, max_sessions=500, batch_rows=BATCH_ROWS)
+    plan = Plan(cluster.address, Bounds(1, 1), Bounds(replicas, replicas), replica_cpus=1)
+    with deployed(settings, plan, Tones(batch_s)) as gateways:
+        yield Address(gateways.url.remote().result())
+
+
+async def finals_per_second(server, replicas):
+    """With more audio waiting than the replicas can take."""
+    while (await server.status())["workers"]["count"] < replicas:
+        await asyncio.sleep(0.2)
+    audio = pcm(say(phrases(Random(0), 30)))
+    await asyncio.gather(*(exchange(server, [audio], partial_ms=0) for _ in range(2 * replicas)))
+    # From the middle of the run, when every replica is busy.
+    recent = (await server.status())["batches"]["recent"]
+    batches = sorted(recent, key=lambda batch: batch["start"])[2 * replicas : -2 * replicas]
+    batches = batches[: (len(batches) - 1) // replicas * replicas + 1]
+    return sum(len(batch["rows"]) for batch in batches[:-1]) / (batches[-1]["start"] - batches[0]["start"])
+
+
+async def live_stream(server, seed):
+    """The delay of each final from the end of its last word, by the client's clock."""
+    random = Random(seed)
+    script = phrases(random, PHRASES)
+    messages = chunks(pcm(say(script)), round(32_000 * MESSAGE_S))
+    await asyncio.sleep(random.uniform(0, PHRASE_S))
+    async with dial(server, partial_ms=0) as socket:
+        started_at = time.monotonic()
+
+        async def send():
+            for index, message in enumerate(messages, 1):
+                await asyncio.sleep(started_at + index * MESSAGE_S - time.monotonic())
+                await socket.send(message)
+            await socket.send(END)
+
+        sending, events, delays_s = asyncio.create_task(send()), [], []
+        for _ in range(PHRASES):
+            events += await read_until(socket, "final")
+            delays_s.append(time.monotonic() - started_at - events[-1]["words"][-1]["end"])
+        await sending
+    assert text_of(events).split() == words_of(script)
+    return delays_s
+
+
+async def streams_carried(server, replicas):
+    """Starts from what the throughput allows, since a short run would hide a slowly growing queue."""
+    rate = await finals_per_second(server, replicas)
+    streams = int(rate * PHRASE_S)
+    while streams:
+        delays_s = await asyncio.gather(*(live_stream(server, seed) for seed in range(streams)))
+        p95_s = np.percentile(delays_s, 95)
+        print(f"{replicas} replica(s): {rate:.1f} finals/s at most; {streams} streams, p95 {p95_s:.2f} s")
+        if p95_s <= GOAL_S:
+            break
+        streams -= max(1, streams // 20)
+    return streams, rate
+
+
+async def time_session(server, audio):
+    """Milliseconds to open a session, and from `finalize` to the final."""
+    started_at = time.perf_counter()
+    async with dial(server, partial_ms=0) as socket:
+        await read_until(socket, "ready")
+        open_s = time.perf_counter() - started_at
+        await socket.send(audio)
+        while (await read_until(socket, "ack"))[-1]["bytes"] < len(audio):
+            pass
+        started_at = time.perf_counter()
+        await socket.send(FINALIZE)
+        await read_until(socket, "final")
+        return 1000 * open_s, 1000 * (time.perf_counter() - started_at)
+
+
+async def compare_hop(plain, on_ray):
+    for seconds in (1, 10):
+        audio = pcm(say([1] * 3 * seconds))[: 32_000 * seconds]
+        # In turns, so that both meet the same machine.
+        times = [[await time_session(server, audio) for server in (plain, on_ray)] for _ in range(210)]
+        middle, high = np.percentile(times[10:], [50, 95], axis=0)
+        for column, what in enumerate(["open a session", f"final of {seconds} s"]):
+            print(
+                f"{what}, p50 / p95 ms: one process {middle[0, column]:.1f} / {high[0, column]:.1f}, "
+                f"Ray {middle[1, column]:.1f} / {high[1, column]:.1f}"
+            )
+
+
+def main():
+    print(f"{os.cpu_count()} cores; load average {os.getloadavg()[0]:.1f} before the run")
+    with two_nodes(cpus_each=3) as cluster:
+        carried = []
+        for replicas in (1, 4):
+            with deployment(cluster, replicas, BATCH_S) as server:
+                carried.append(asyncio.run(streams_carried(server, replicas)))
+        streams, rate = np.divide(carried[1], carried[0])
+        print(f"4 replicas carry {streams:.2f} times the streams of 1, and {rate:.2f} times the finals")
+        with deployment(cluster, 1, 0.0) as on_ray, ServerProcess(fake=True) as plain:
+            asyncio.run(compare_hop(plain, on_ray))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,121 @@
+# Tutti on Kubernetes with the KubeRay operator. This file has been linted, and never applied.
+#
+# 1. Build an image with Tutti's `ray` extra and a CUDA build of torch, and put its name in place of tutti:ray.
+# 2. kubectl create secret generic tutti --from-literal=TUTTI_API_KEY=...
+# 3. kubectl apply -f deploy/kuberay.yaml
+#
+# It is a RayCluster and a Job, because a RayService takes its readiness from Serve's proxy, which Tutti does not use.
+apiVersion: ray.io/v1
+kind: RayCluster
+metadata:
+  name: tutti
+spec:
+  rayVersion: "2.61.0"
+  enableInTreeAutoscaling: true
+  headGroupSpec:
+    rayStartParams:
+      num-cpus: "0"
+    template:
+      spec:
+        containers:
+          - name: ray
+            image: &image tutti:ray
+            env: &env
+              - name: RAY_USAGE_STATS_ENABLED
+                value: "0"
+            envFrom: &keys
+              - secretRef:
+                  name: tutti
+            resources:
+              limits: {cpu: "2", memory: 8Gi}
+  workerGroupSpecs:
+    # One gateway replica a pod, so that the Service knows each one's readiness.
+    - groupName: gateways
+      replicas: 2
+      minReplicas: 2
+      maxReplicas: 10
+      rayStartParams:
+        num-cpus: "1"
+      template:
+        metadata:
+          labels:
+            app.kubernetes.io/name: tutti-gateway
+        spec:
+          containers:
+            - name: ray
+              image: *image
+              env: *env
+              envFrom: *keys
+              ports:
+                - {name: tutti, containerPort: 8000}
+              readinessProbe:
+                httpGet: {path: /readyz, port: tutti}
+                periodSeconds: 1
+                failureThreshold: 1
+              resources:
+                limits: {cpu: "2", memory: 4Gi}
+    # With no CPUs in Ray's books, these pods take model replicas alone.
+    - groupName: models
+      replicas: 1
+      minReplicas: 1
+      maxReplicas: 4
+      rayStartParams:
+        num-cpus: "0"
+      template:
+        spec:
+          containers:
+            - name: ray
+              image: *image
+              env: *env
+              envFrom: *keys
+              resources:
+                limits: {cpu: "4", memory: 16Gi, nvidia.com/gpu: "1"}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: tutti
+spec:
+  selector:
+    app.kubernetes.io/name: tutti-gateway
+  ports:
+    - {name: http, port: 8000, targetPort: tutti}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: tutti
+data:
+  serve.yaml: |
+    proxy_location: Disabled
+    applications:
+      - name: tutti
+        import_path: tutti_server.gateway.cluster.config:build
+        route_prefix: null
+        args:
+          host: 0.0.0.0
+          no_jobs: true
+          device: cuda
+          gateways: 2-10
+          replicas: 1-4
+---
+# Run it again after a change to the ConfigMap, or after the loss of the head pod.
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: tutti-deploy
+spec:
+  backoffLimit: 20
+  template:
+    spec:
+      restartPolicy: OnFailure
+      containers:
+        - name: deploy
+          image: tutti:ray
+          command: [serve, deploy, --address, "http://tutti-head-svc:8265", /config/serve.yaml]
+          volumeMounts:
+            - {name: config, mountPath: /config}
+      volumes:
+        - name: config
+          configMap:
+            name: tutti

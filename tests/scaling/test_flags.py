@@ -1,0 +1,92 @@
+"""What `tutti serve --ray` and a Serve config file refuse, before any cluster is started."""
+
+import socket
+import subprocess
+import sys
+
+import pytest
+import yaml
+from ray.serve.schema import ServeDeploySchema
+
+from tests.servers import ROOT, TUTTI
+from tutti_server.gateway.cli import app
+from tutti_server.gateway.cluster.config import build
+from tutti_server.gateway.cluster.plan import Bounds
+from tutti_server.gateway.settings import StartError
+
+
+@pytest.fixture(autouse=True)
+def no_data_folder(monkeypatch):
+    monkeypatch.delenv("TUTTI_DATA_DIR", raising=False)
+
+
+def read(flags):
+    given = []
+    app(["serve", *flags.split()], standalone_mode=False, obj=lambda *both: given.extend(both))
+    return given
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--ray --data-dir jobs", "--data-dir cannot go with --ray: a job would live on one gateway's disk"),
+        ("--ray --max-jobs 5", "--max-jobs cannot go with --ray"),
+        ("--ray --wyoming-port 10300", "--wyoming-port cannot go with --ray"),
+        ("--ray --api-key secret", "set keys in TUTTI_API_KEY"),
+        ("--ray --device cuda:0,cuda:1", "Ray gives each replica its card"),
+        ("--ray --device cpu --replica-gpus 0.5", "leave one out"),
+        ("--ray --replicas 4-2", "bounds such as 1-4"),
+        ("--ray --replicas 0-2", "1 or more"),
+        ("--ray --gateways many", "--gateways 'many' is not valid"),
+        ("--replicas 2", "--replicas needs --ray"),
+        ("127.0.0.1:6379", "goes after --ray"),
+    ],
+)
+def test_what_would_be_ignored_or_hold_for_one_replica_alone_is_refused(flags, cause):
+    with pytest.raises(StartError, match=cause):
+        read(flags)
+
+
+def test_flags_and_variables_make_the_plan(monkeypatch):
+    monkeypatch.setenv("TUTTI_API_KEY", "one,two")
+    monkeypatch.setenv("TUTTI_GATEWAYS", "3")
+    settings, plan = read("--ray auto --replicas 2-8 --replica-gpus 0.5")
+    assert (plan.address, plan.gateways, plan.replicas) == ("auto", Bounds(3, 3), Bounds(2, 8))
+    assert (plan.replica_gpus, settings.api_key, settings.data_dir) == (0.5, ("one", "two"), None)
+
+
+@pytest.mark.parametrize(
+    ("args", "cause"),
+    [
+        ({"api_key": ["secret"]}, "set keys in TUTTI_API_KEY"),
+        ({"max_session": 4}, "No such option: --max-session"),
+        ({"workers": 0}, "--workers"),
+        ({"data_dir": "jobs"}, "cannot go with --ray"),
+    ],
+)
+def test_a_config_files_args_are_checked_as_flags_are(args, cause):
+    with pytest.raises(StartError, match=cause):
+        build(args)
+
+
+def test_the_config_inside_the_kuberay_manifest_builds():
+    documents = yaml.safe_load_all((ROOT / "deploy/kuberay.yaml").read_text())
+    (text,) = next(each for each in documents if each["kind"] == "ConfigMap")["data"].values()
+    (application,) = ServeDeploySchema.model_validate(yaml.safe_load(text)).applications
+    assert application.import_path == f"{build.__module__}:build"
+    assert build(application.args)
+
+
+def test_an_address_where_no_cluster_answers_is_named_at_once():
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{unheard.getsockname()[1]}"
+        run = subprocess.run([*TUTTI, "serve", "--ray", address], capture_output=True, text=True)
+    assert run.returncode == 1
+    assert run.stderr.startswith(f"tutti: no Ray cluster answers at {address}")
+
+
+def test_the_plain_server_imports_no_ray():
+    modules = "tutti_server.gateway.cli, tutti_server.gateway.runner"
+    code = f"import sys, {modules}; sys.exit('ray' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

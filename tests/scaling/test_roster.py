@@ -1,0 +1,76 @@
+"""Admission and sizing, with no cluster and no clock."""
+
+from collections import Counter
+
+import pytest
+
+from tutti_server.batcher.cost import Cost
+from tutti_server.batcher.records import ModelInfo
+from tutti_server.gateway.cluster.records import SILENT_S, Card, Figures, Report
+from tutti_server.gateway.cluster.roster import LISTEN_FIRST_S, Roster
+from tutti_server.gateway.settings import Settings
+
+#: One worker carries 10 streams, and clears 64 s of queued audio in 4 s.
+COST = Cost(0, 0, 0.0625)
+
+
+def roster_of(replicas, **settings):
+    roster = Roster(Settings(**settings), now=0)
+    roster.cards = [Card(str(index), ModelInfo("tones"), COST, workers=1) for index in range(replicas)]
+    return roster
+
+
+def report(gateway, sessions=0, asks=0, queued_s=0, slowdown=1.0, cpu=0.0):
+    queue = {"final": {"length": 0, "audio_s": 0}, "bulk": {"length": int(queued_s > 0), "audio_s": queued_s}}
+    status = {"state": "ready", "uptime_s": 0, "queue": queue, "batches": {"recent": []}}
+    return Report(gateway, Counter(key=sessions), ["key"] * asks, Figures(status, {}, [], slowdown, cpu))
+
+
+def seated(view):
+    return view.verdicts.count(None)
+
+
+def test_the_limit_follows_the_replicas_and_their_measured_speed():
+    assert [roster_of(count).take(report("a"), 0).limit for count in (1, 4, 100)] == [10, 41, 500]
+    assert roster_of(4).take(report("a", slowdown=2), 0).limit == 20
+
+
+def test_a_seat_granted_at_one_gateway_is_gone_at_the_others_until_that_one_falls_silent():
+    roster = roster_of(1)
+    assert seated(roster.take(report("a", sessions=4, asks=3), 0)) == 3
+    assert seated(roster.take(report("b", asks=9), 1)) == 3
+    assert seated(roster.take(report("b", sessions=3, asks=9), SILENT_S)) == 7
+
+
+def test_a_full_gateway_sends_newcomers_to_one_with_room():
+    roster = roster_of(100)
+    roster.take(report("b"), 0)
+    assert seated(roster.take(report("a", sessions=499, asks=5), 0)) == 1
+    assert seated(roster.take(report("b", asks=5), 0)) == 5
+
+
+def test_a_new_roster_names_no_replica_until_the_gateways_have_had_time_to_report():
+    roster = roster_of(1)
+    assert [len(roster.take(report("a"), now).cards) for now in (7, 7.1, 7 + LISTEN_FIRST_S)] == [0, 0, 1]
+
+
+@pytest.mark.parametrize(
+    ("load", "wanted"), [({}, 0), ({"queued_s": 32}, 4), ({"sessions": 7}, 1.92), ({"cpu": 1}, 0)]
+)
+def test_replicas_are_wanted_for_the_queued_audio_and_the_sessions_of_every_gateway(load, wanted):
+    roster = roster_of(1)
+    for gateway in "ab":
+        roster.take(report(gateway, **load), 0)
+    assert roster.replicas_wanted() == pytest.approx(wanted, abs=0.01)
+
+
+@pytest.mark.parametrize("load", [{"sessions": 420}, {"sessions": 100, "cpu": 0.84}])
+def test_gateways_are_wanted_for_sessions_or_for_cpu(load):
+    assert roster_of(1).take(report("a", **load), 0).gateways_wanted == pytest.approx(1.2)
+
+
+def test_only_gateways_with_work_share_the_workers():
+    roster = roster_of(1)
+    roster.take(report("a", sessions=1), 0)
+    roster.take(report("b", queued_s=5), 0)
+    assert roster.take(report("c"), 0).sharers == 2
