@@ -1,0 +1,42 @@
+# CPU:   docker build -t tutti .
+# CUDA:  docker build -t tutti --build-arg DEVICE=cuda .     and run it with --gpus all
+# Ray:   add --build-arg EXTRAS=ray
+# This file has been linted, and never built.
+ARG DEVICE=cpu
+
+FROM python:3.12-slim AS base
+ENV PATH=/opt/tutti/bin:$PATH
+
+FROM base AS tools
+# hadolint ignore=DL3008
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends gcc libc6-dev \
+    && rm -rf /var/lib/apt/lists/* \
+    && python -m venv /opt/tutti
+
+FROM tools AS torch-cpu
+RUN pip install --no-cache-dir torch==2.13.0 --index-url https://download.pytorch.org/whl/cpu
+
+# PyPI's build of torch brings the CUDA libraries, so the host needs only the driver.
+FROM tools AS torch-cuda
+RUN pip install --no-cache-dir torch==2.13.0
+
+# hadolint ignore=DL3006
+FROM torch-${DEVICE} AS build
+ARG EXTRAS=server
+WORKDIR /source
+COPY . .
+# hadolint ignore=DL3013
+RUN pip install --no-cache-dir ".[${EXTRAS}]"
+
+FROM base
+RUN useradd --uid 10001 --create-home tutti && install -d -o tutti /cache /data
+COPY --from=build /opt/tutti /opt/tutti
+USER 10001
+ENV HF_HOME=/cache/huggingface TUTTI_CACHE=/cache/tutti TUTTI_DATA_DIR=/data TUTTI_HOST=0.0.0.0
+VOLUME ["/cache", "/data"]
+EXPOSE 8000
+# The first start downloads the model.
+HEALTHCHECK --start-period=10m \
+    CMD ["python", "-c", "import urllib.request as web; web.urlopen('http://127.0.0.1:8000/healthz')"]
+CMD ["tutti", "serve"]
