@@ -1,5 +1,7 @@
 """The torchaudio extra. scripts/test-torchaudio makes an environment in which these run."""
 
+from unittest.mock import patch
+
 import pytest
 import torch
 
@@ -17,6 +19,12 @@ NAME = "torchaudio.pipelines:WAV2VEC2_ASR_BASE_960H"
 BUNDLE = torchaudio.pipelines.WAV2VEC2_ASR_BASE_960H
 
 
+@pytest.fixture(scope="module", autouse=True)
+def no_downloads():
+    with patch.object(torch.hub, "download_url_to_file", side_effect=OSError("no network")):
+        yield
+
+
 @pytest.fixture(scope="module")
 def pipeline(tmp_path_factory):
     """The real pipeline, which finds the hub's copy of the same model in its download cache."""
@@ -27,8 +35,7 @@ def pipeline(tmp_path_factory):
     (home / "hub/checkpoints").mkdir(parents=True)
     weights = import_huggingface_model(Wav2Vec2ForCTC.from_pretrained("facebook/wav2vec2-base-960h"))
     torch.save(weights.state_dict(), home / "hub/checkpoints" / BUNDLE._path)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("TORCH_HOME", str(home))
+    with patch.dict("os.environ", TORCH_HOME=str(home)):
         yield load_model(NAME, "cpu", threads=1)
 
 
@@ -85,9 +92,8 @@ def test_an_unknown_pipeline_is_refused_with_the_known_ones():
         load_model("torchaudio.pipelines:MMS_FA", "cpu")
 
 
-def test_a_damaged_download_is_named(tmp_path, monkeypatch):
-    (tmp_path / "hub/checkpoints").mkdir(parents=True)
-    (tmp_path / "hub/checkpoints" / BUNDLE._path).write_bytes(b"cut short")
+def test_a_failed_download_is_named_and_leaves_stdout_clean(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("TORCH_HOME", str(tmp_path))
-    with pytest.raises(ModelError, match=r"cannot get the weights of WAV2VEC2_ASR_BASE_960H.*TORCH_HOME"):
+    with pytest.raises(ModelError, match=r"weights of WAV2VEC2_ASR_BASE_960H .*no network.*TORCH_HOME"):
         load_model(NAME, "cpu")
+    assert capsys.readouterr().out == ""

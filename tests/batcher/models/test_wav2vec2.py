@@ -84,6 +84,15 @@ def test_a_folder_takes_only_the_one_language_that_its_card_names(folder, card, 
     assert load_model(str(folder), "cpu").info.languages == languages
 
 
+def test_weights_in_the_older_format_give_the_same_words(folder, samples):
+    rows = mixed_rows(samples)[1:2]
+    expected = load_model(str(folder), "cpu", threads=1).transcribe(rows)
+    (folder / "model.safetensors").unlink()
+    torch.save(tiny().state_dict(), folder / "pytorch_model.bin")
+    assert expected[0].words
+    assert load_model(str(folder), "cpu", threads=1).transcribe(rows) == expected
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [

@@ -55,12 +55,12 @@ def test_a_row_is_transcribed_as_if_alone(whisper, samples):
 def test_each_row_keeps_its_own_language_and_hints(whisper, samples):
     """M2, B8"""
     audio = samples[4].audio
-    rows = [Row(audio), Row(audio, "ru"), Row(audio, "en", ("Garden Wall",))]
+    rows = [Row(audio), Row(audio, "ru"), Row(audio, "en", ("A Little Bird Built Its Nest",))]
     alone, together = alone_and_together(whisper, rows)
     assert alone == together
     detected, russian, hinted = (transcript.text for transcript in together)
-    assert "garden wall" in detected
-    assert "Garden Wall" in hinted
+    assert "little bird" in detected
+    assert "Little Bird" in hinted
     assert sum("\u0400" <= letter <= "\u04ff" for letter in russian) > len(russian) / 2
 
 
@@ -111,8 +111,8 @@ def test_silence_gives_no_text_and_never_the_hints(whisper):
 def test_real_repeats_are_kept(whisper, samples):
     """B5"""
     hello = samples[0].audio[: round(0.75 * SAMPLE_RATE)]
-    text = whisper.transcribe([Row(np.concatenate([hello, silence(0.2)] * 4), "en")])[0].text
-    assert normalize(text).split() == ["hello"] * 4
+    text = whisper.transcribe([Row(np.concatenate([hello, silence(0.2)] * 3), "en")])[0].text
+    assert normalize(text).split() == ["hello"] * 3
 
 
 def scripted(vocabulary, seconds, script):

@@ -1,5 +1,6 @@
 """Loads a model by hub id, folder or class. Torch is imported only when a model needs it."""
 
+import os
 from importlib import import_module
 from pathlib import Path
 
@@ -30,6 +31,8 @@ def load_model(name: str, device: str = "auto", threads: int | None = None) -> M
     """
     if threads is not None and threads < 1:
         raise ModelError(f"{threads} threads cannot run a model; ask for 1 or more")
+    # Before torch is imported: OpenMP's default is to spin for milliseconds on cores that others need.
+    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
     try:
         return _load(name, resolve_device(device), threads or default_threads())
     except ModuleNotFoundError as error:

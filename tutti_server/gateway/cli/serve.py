@@ -36,7 +36,7 @@ def serve(
     wyoming_port: Annotated[
         int | None, _flag("wyoming-port", "Also serve Home Assistant here, with no key.", min=0, max=65535)
     ] = None,
-    model: Annotated[str, _flag("model", "A Hugging Face id, or a folder.")] = _DEFAULT.model,
+    model: Annotated[str, _flag("model", "A Hugging Face id, a folder, or module:Class.")] = _DEFAULT.model,
     device: Annotated[str, _flag("device", "auto, cpu, cuda, or several: cuda:0,cuda:1.")] = _DEFAULT.device,
     workers: Annotated[int, _flag("workers", "Batches that run at once on each device.", min=1, max=256)] = 1,
     vad: Annotated[VadName, _flag("vad", "webrtc is cheaper, but takes noise for speech.")] = VadName.SILERO,

@@ -60,8 +60,19 @@ def take_apart(model: Any, *, normalise: bool) -> Parts:
     return Parts(front, inner.encoder, model.lm_head, model.config.do_stable_layer_norm)
 
 
+def _weights_file(checkpoint: Checkpoint) -> str:
+    """Many tuned models were published before safetensors."""
+    errors = []
+    for filename in ("model.safetensors", "pytorch_model.bin"):
+        try:
+            return checkpoint.file(filename).name
+        except ModelError as error:
+            errors.append(error)
+    raise errors[0]
+
+
 def _read(checkpoint: Checkpoint) -> Any:
-    weights = "model.safetensors"
+    weights = _weights_file(checkpoint)
     folder = checkpoint.file(weights).parent
     # Its progress bars and its report of a missing training mask would land in the server's log.
     logging.disable_progress_bar()  # type: ignore[no-untyped-call]

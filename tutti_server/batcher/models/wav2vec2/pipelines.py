@@ -1,5 +1,7 @@
 """Loads one of torchaudio's speech recognition pipelines."""
 
+import sys
+from contextlib import redirect_stdout
 from typing import Any
 
 from torch import Tensor
@@ -19,7 +21,8 @@ def load(name: str, device: str, threads: int) -> Wav2Vec2:
             f"torchaudio has no recognition pipeline {wanted!r}; use one of {', '.join(bundles)}"
         )
     try:
-        model = bundles[wanted].get_model().to(device, float_type(device))
+        with redirect_stdout(sys.stderr):  # Torch announces a download where transcripts go.
+            model = bundles[wanted].get_model().to(device, float_type(device))
     except Exception as error:  # The download and the reading of the file each have errors of their own.
         raise ModelError(
             f"cannot get the weights of {wanted} ({type(error).__name__}: {error}); check the network, "
@@ -56,4 +59,5 @@ def _bundles() -> dict[str, Any]:
             "as in: pip install torch==2.11.0 torchaudio==2.11.0"
         ) from error
     named = vars(pipelines).items()
-    return {name: bundle for name, bundle in named if isinstance(bundle, pipelines.Wav2Vec2ASRBundle)}
+    # Not isinstance: the pipeline for forced alignment is a subclass, and marks no gaps between words.
+    return {name: bundle for name, bundle in named if type(bundle) is pipelines.Wav2Vec2ASRBundle}
