@@ -4,6 +4,7 @@ The frequencies are those of the `wordfreq` package, whose sources docs/steering
 """
 
 import math
+import string
 import unicodedata
 from bisect import bisect_left
 from collections import defaultdict
@@ -24,12 +25,13 @@ _LIST_NAMES = {"hr": "sh"}
 
 # Costs are in nats, like the model's log-probabilities.
 OTHER_SCRIPT_COST = 50.0
-UNLISTED_COST = 4.0
+UNLISTED_COST = 3.0
 FOREIGN_WEIGHT = 1.5
 #: Rarer entries are mostly misspellings and other languages' words.
 _RAREST_FREQUENCY = 1e-7
 #: The model is drawn only to another language's common words.
 _COMMON_FREQUENCY = 1e-5
+_ALPHABET_FREQUENCY = 2e-6
 
 
 def scripts_of(text: str) -> set[str]:
@@ -66,9 +68,17 @@ class Language:
         self._frequencies = _frequencies(code, "best", _RAREST_FREQUENCY)
         self._words = sorted(self._frequencies)
         #: By token id.
-        self.own_letters = np.flatnonzero([scripts_of(piece) == {self._script} for piece in pieces])
-        self.other_letters = np.flatnonzero([not self._is_own_script(piece) for piece in pieces])
+        alphabet = self._alphabet(pieces)
+        letters = [set(filter(str.isalpha, piece.casefold())) for piece in pieces]
+        self.own_letters = np.flatnonzero([bool(used) and used <= alphabet for used in letters])
+        self.other_letters = np.flatnonzero([not used <= alphabet for used in letters])
         self.cost = lru_cache(20_000)(self._cost)
+
+    def _alphabet(self, pieces: Sequence[str]) -> set[str]:
+        """The letters of the language's common words, or without a list, those of its script."""
+        common = [word for word, frequency in self._frequencies.items() if frequency >= _ALPHABET_FREQUENCY]
+        letters = set("".join(common or pieces).casefold() + string.ascii_lowercase)
+        return set(filter(self._is_own_script, letters))
 
     def _is_own_script(self, text: str) -> bool:
         return scripts_of(text) <= {self._script}

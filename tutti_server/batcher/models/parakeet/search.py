@@ -23,7 +23,7 @@ DURATION_WIDTH = 2.0
 HINT_START_WIDTH = 7.0
 HINT_WIDTH = 10.0
 #: Or a word that fits no language well would be dropped, which costs nothing.
-LOST_ENDING_COST = 5.0
+LOST_WORD_COST = 5.0
 
 
 class Path(NamedTuple):
@@ -60,13 +60,14 @@ class Search:
     pieces: Sequence[str]
     decoding: Decoding
     frames: int
-    #: What greedy decoding heard.
-    first_pass: Sequence[Token]
+    #: The first and last frame of each word that greedy decoding heard.
+    spans: Sequence[tuple[int, int]]
     #: Without one, only hints lead a path away from the first pass.
     language: Language | None
     hints: Hints | None
 
     def run(self, branches: Branches) -> Stepping[list[Token]]:
+        """The best path's tokens, or none if no path reached the end."""
         beam = [Path()]
         while beam and (frame := min(path.frame for path in beam)) < self.frames:
             due = [path for path in beam if path.frame == frame]
@@ -123,8 +124,8 @@ class Search:
         if not self.hints:
             return []
         widths = dict.fromkeys(path.match.begun, HINT_WIDTH)
-        # A hint begins only where the model begins a word, so never in silence.
-        if likeliest != self.decoding.blank:
+        # A hint begins only in place of a word that the model heard, so never in silence.
+        if likeliest != self.decoding.blank and any(a - 1 <= path.frame <= b for a, b in self.spans):
             widths[""] = HINT_START_WIDTH
         tokens = [self.decoding.blank] if path.owes_hint else []
         for start, width in widths.items():
@@ -158,6 +159,11 @@ class Search:
         if len(tokens) >= self.frames * BUDGET_TOKENS_PER_FRAME + BUDGET_SPARE_TOKENS:
             jump = self.frames
         frame = min(path.frame + jump, self.frames)
+        if token == self.decoding.blank and self.language:
+            written = tokens[-1].frame + tokens[-1].frames if tokens else -1
+            score -= LOST_WORD_COST * sum(
+                written < first and path.frame <= last < frame for first, last in self.spans
+            )
         return Path(frame, path.history, tokens, path.heard + score, *path[4:])
 
     def _prune(self, paths: list[Path]) -> list[Path]:
@@ -181,16 +187,9 @@ class Search:
             if path.owes_hint and earned == path.match.earned:
                 continue
             score = path.heard + earned - word_cost(path.word, self.language, self.hints, ended=True)
-            score -= LOST_ENDING_COST * self._lost_ending(path)
             text = "".join(self.pieces[token] for token in path.history)
             votes.setdefault(tuple(re.findall(r"\w+", text.lower())), []).append((score, path))
         if not votes:
-            return list(self.first_pass)
+            return []
         winners = max(votes.values(), key=lambda group: np.logaddexp.reduce([score for score, _ in group]))
         return list(max(winners, key=lambda vote: vote[0])[1].tokens)
-
-    def _lost_ending(self, path: Path) -> bool:
-        last_word = max((t.frame for t in self.first_pass if self.pieces[t.id].startswith(" ")), default=0)
-        return not any(
-            t.frame + t.frames >= last_word for t in path.tokens if self.pieces[t.id][-1:].isalnum()
-        )

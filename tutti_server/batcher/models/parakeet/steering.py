@@ -16,11 +16,14 @@ from tutti_server.batcher.models.parakeet.language import (
 )
 from tutti_server.batcher.models.parakeet.network import Network
 from tutti_server.batcher.models.parakeet.search import Search, word_cost
-from tutti_server.batcher.models.parakeet.words import Token
-from tutti_server.batcher.records import Row
+from tutti_server.batcher.models.parakeet.shape import FRAME_S
+from tutti_server.batcher.models.parakeet.words import Token, Vocabulary
+from tutti_server.batcher.records import Row, TimedWord
 
 #: The mean cost of a row's words past which its language is in doubt. One name in a sentence stays under it.
 DOUBT = 0.6
+#: So many words, each this sure and this costly, are a sentence in another language.
+SENTENCE_WORDS, SURE, FOREIGN = 4, 0.9, 2.0
 #: These bound a search's work. Past them it follows the branches that it has.
 BRANCHES_PER_FRAME = 2
 SPARE_BRANCHES = 200
@@ -28,12 +31,13 @@ CACHED_HINT_SETS = 256
 
 
 class Steering:
-    def __init__(self, pieces: Sequence[str], decoding: Decoding) -> None:
+    def __init__(self, vocabulary: Vocabulary, decoding: Decoding) -> None:
+        self._vocabulary, self._decoding = vocabulary, decoding
+        pieces = vocabulary.pieces[: decoding.blank]
         self.languages = languages_of(pieces)
-        self._pieces, self._decoding = pieces[: decoding.blank], decoding
-        token_ids = {piece: token for token, piece in enumerate(self._pieces) if piece}
+        token_ids = {piece: token for token, piece in enumerate(pieces) if piece}
         self._hints = lru_cache(CACHED_HINT_SETS)(partial(Hints, token_ids=token_ids))
-        self._language = cache(partial(Language, pieces=self._pieces))
+        self._language = cache(partial(Language, pieces=pieces))
         common_words()  # Now, so that no caller waits for it.
 
     def check(self, row: Row) -> None:
@@ -60,24 +64,41 @@ class Steering:
         found = dict(
             zip(work, run_together(network.stepper(encoded, slots), list(work.values())), strict=True)
         )
-        return [found.get(index, tokens) for index, tokens in enumerate(first_pass)]
+        return [self._keep(found.get(index, []), tokens) for index, tokens in enumerate(first_pass)]
+
+    def _keep(self, found: list[Token], first_pass: list[Token]) -> list[Token]:
+        """Speech that cannot be written in the language is better in another one than lost."""
+        now, before = (
+            "".join(self._vocabulary.pieces[t.id] for t in each).split() for each in (found, first_pass)
+        )
+        return found if len(now) > (len(before) / 2 if len(before) >= SENTENCE_WORDS else 0) else first_pass
 
     def _search(self, row: Row, frames: int, tokens: list[Token]) -> Search | None:
         if not row.language and not row.hints:
             return None
-        words = "".join(self._pieces[token.id] for token in tokens).split()
+        words = self._vocabulary.transcript(tokens, frames * FRAME_S).words
         # Steering chooses between words. It never makes one out of silence or noise.
         if not words:
             return None
         hints = self._hints(row.hints) if row.hints else None
         language = self._language(row.language) if row.language else None
-        costs = [word_cost(word, language, hints, ended=True) for word in words]
-        # Acronyms and spelt letters say nothing of the language.
-        doubt = sum(cost for word, cost in zip(words, costs, strict=True) if not word.isupper()) / len(words)
-        if max(costs) < OTHER_SCRIPT_COST and doubt < DOUBT:
+        if language and not _in_doubt(words, language, hints):
             language = None
-        return (
-            Search(self._pieces, self._decoding, frames, tokens, language, hints)
-            if language or hints
-            else None
-        )
+        if not language and not hints:
+            return None
+        spans = [(round(word.start / FRAME_S), round(word.end / FRAME_S) - 1) for word in words]
+        return Search(self._vocabulary.pieces, self._decoding, frames, spans, language, hints)
+
+
+def _in_doubt(words: Sequence[TimedWord], language: Language, hints: Hints | None) -> bool:
+    """Whether the model may have mistaken the language. Forcing what it clearly heard would lose words."""
+    costs = [(word, word_cost(word.word, language, hints, ended=True)) for word in words]
+    if sum(word.confidence >= SURE and cost >= FOREIGN for word, cost in costs) >= SENTENCE_WORDS:
+        return False
+    other_script = [word for word, cost in costs if cost >= OTHER_SCRIPT_COST]
+    # A sentence may well hold a name in its own script.
+    if any(word.confidence < SURE or len(words) < SENTENCE_WORDS for word in other_script):
+        return True
+    # Acronyms and spelt letters say nothing of the language.
+    doubt = sum(cost for word, cost in costs if word not in other_script and not word.word.isupper())
+    return doubt >= DOUBT * len(words)

@@ -28,7 +28,7 @@ class ParakeetTDT:
             self.vocabulary = Vocabulary(checkpoint.json("tokenizer.json"))
         except (KeyError, TypeError) as error:
             raise checkpoint.damaged("tokenizer.json", repr(error)) from error
-        self.steering = Steering(self.vocabulary.pieces, self.decoding)
+        self.steering = Steering(self.vocabulary, self.decoding)
         self.info = ModelInfo(
             checkpoint.name,
             device,
