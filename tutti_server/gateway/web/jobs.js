@@ -3,9 +3,8 @@
 import { byId, element, setText } from "./dom.js";
 import { clock, percent } from "./format.js";
 import { askForKey } from "./key-dialog.js";
-import { Refusal } from "./server.js";
+import { ROOT, Refusal, authorization } from "./server.js";
 
-const ROOT = new URL("../", import.meta.url);
 /** A larger file given to the transcribe view goes as a job. */
 const LARGE_MEGABYTES = 5;
 const DOWNLOADS = { text: "txt", srt: "srt", vtt: "vtt", json: "json" };
@@ -14,7 +13,6 @@ const STATES = { done: "Done", failed: "Failed", cancelled: "Cancelled" };
 const [list, problem, picker] = ["jobs", "jobs-problem", "jobs-file"].map(byId);
 const cards = new Map();
 let available = false;
-let authorization = Promise.resolve({});
 let uploads = 0;
 /** A list that was asked for before a change here is out of date. */
 let changes = 0;
@@ -34,7 +32,7 @@ function refusalOf(status, text) {
 }
 
 async function request(path, { method, headers, signal } = {}) {
-  const options = { method, headers: { ...(await authorization), ...headers }, signal, cache: "no-store" };
+  const options = { method, headers: { ...authorization(), ...headers }, signal, cache: "no-store" };
   const response = await fetch(new URL(`v1/jobs${path}`, ROOT), options).catch((error) => {
     throw signal?.aborted ? error : new Refusal("offline");
   });
@@ -59,7 +57,7 @@ class Card {
 
   /** Unlike fetch, this tells how much has gone. Resolves to the job, or to null if it was cancelled. */
   async upload(file, options) {
-    const [upload, headers] = [this.#upload, await authorization];
+    const [upload, headers] = [this.#upload, authorization()];
     upload.open("POST", new URL(`v1/jobs?${new URLSearchParams([["name", file.name], ...options])}`, ROOT));
     for (const [name, value] of Object.entries(headers)) upload.setRequestHeader(name, value);
     upload.upload.onprogress = ({ loaded }) => this.#showProgress(`Uploading · ${percent(loaded / file.size)}`, loaded / file.size);
@@ -211,24 +209,6 @@ function claim(event, files) {
   return true;
 }
 
-/** Whatever the key dialog accepts is exchanged here too, so that only a token is kept. */
-function followKeyDialog() {
-  let secret = "";
-  addEventListener("submit", () => (secret = byId("key").value.trim()), true);
-  byId("key-dialog").addEventListener("close", ({ target }) => {
-    const headers = { Authorization: `Bearer ${secret}` };
-    secret = "";
-    if (target.returnValue !== "accepted") return;
-    // What cannot make tokens is one.
-    if (/^Bearer tutti\.\d+\.[0-9a-f]{64}$/.test(headers.Authorization)) authorization = Promise.resolve(headers);
-    else {
-      authorization = fetch(new URL("v1/tokens?ttl_s=3600", ROOT), { method: "POST", headers })
-        .then(async (response) => ({ Authorization: `Bearer ${(await response.json()).token}` }))
-        .catch(() => ({}));
-    }
-  });
-}
-
 /** Call with each answer of /v1/status. */
 export async function showJobs(status) {
   available = Boolean(status.jobs);
@@ -251,7 +231,6 @@ export async function showJobs(status) {
 }
 
 export function startJobsView() {
-  followKeyDialog();
   byId("jobs-choose").addEventListener("click", () => picker.click());
   addEventListener("drop", (event) => claim(event, [...event.dataTransfer.files]), true);
   addEventListener("change", (event) => claim(event, [...(event.target.files ?? [])]) && (event.target.value = ""), true);

@@ -1,7 +1,7 @@
 // The server's HTTP routes, the token that opens them, and why it would refuse a stream.
 
 // Relative to this file, so that a proxy may add a path prefix.
-const ROOT = new URL("../", import.meta.url);
+export const ROOT = new URL("../", import.meta.url);
 const TOKEN_TTL_S = 3600;
 const TIMEOUT_MS = 10_000;
 
@@ -25,11 +25,14 @@ export class Refusal extends Error {
 
 let token = null;
 
-async function request(path, { method = "GET", bearer = token } = {}) {
+/** The header that opens the routes, if there is a token. */
+export const authorization = (bearer = token) => (bearer ? { Authorization: `Bearer ${bearer}` } : {});
+
+async function request(path, { method = "GET", bearer } = {}) {
   try {
     const response = await fetch(new URL(path, ROOT), {
       method,
-      headers: bearer ? { Authorization: `Bearer ${bearer}` } : {},
+      headers: authorization(bearer),
       cache: "no-store",
       signal: AbortSignal.timeout(TIMEOUT_MS),
     });
