@@ -70,8 +70,8 @@ def _digest(*parts: object) -> str:
 
 
 def aligned_empty(size_bytes: int) -> NDArray[np.uint8]:
-    """Starts on a cache line, and may be read a little past its end, as arrays in the file may."""
-    room = np.empty(size_bytes + 2 * ALIGNMENT, np.uint8)
+    """Starts on a cache line, as arrays in the file do."""
+    room = np.empty(size_bytes + ALIGNMENT, np.uint8)
     return room[-room.ctypes.data % ALIGNMENT :][:size_bytes]
 
 

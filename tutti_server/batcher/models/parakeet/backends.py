@@ -44,6 +44,8 @@ def load_network(checkpoint: Checkpoint, shape: Shape, device: str, threads: int
         return _torch_network(path, shape, device, threads)
     except (SafetensorError, OSError) as error:
         raise checkpoint.damaged(WEIGHTS_FILE, error) from error
+    except ValueError as error:
+        raise ModelError(f"cannot run {checkpoint.name}: {error}") from error
 
 
 def choose_kernels(shape: Shape) -> str:
@@ -67,14 +69,20 @@ def _for_native(variant: str, path: Path, shape: Shape) -> Iterator[tuple[str, N
 
 
 def _torch_network(path: Path, shape: Shape, device: str, threads: int) -> Network:
+    # OpenMP's default is to spin for milliseconds, which is ruinous on cores that others need too.
+    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
     import torch
 
     from tutti_server.batcher.models.parakeet.torch_linear import quantise
     from tutti_server.batcher.models.parakeet.torch_network import TorchNetwork
     from tutti_server.batcher.models.parakeet.weights import fold
 
-    if device != "cpu":
-        weights = {name: tensor.to(device, torch.bfloat16) for name, tensor in fold(path, shape)}
+    def prepare() -> Iterator[tuple[str, NDArray[Any]]]:
+        return ((name, tensor.numpy()) for name, tensor in quantise(fold(path, shape)))
+
+    if device == "cpu":
+        arrays = cached(path, "torch", f"{RECIPE} {shape}", prepare)
+        weights = {name: torch.from_numpy(array) for name, array in arrays.items()}
     else:
-        weights = dict(quantise(fold(path, shape)))
+        weights = {name: tensor.to(device, torch.bfloat16) for name, tensor in fold(path, shape)}
     return TorchNetwork(weights, shape, threads)

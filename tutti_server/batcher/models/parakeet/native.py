@@ -104,7 +104,7 @@ def pack(kernels: ctypes.CDLL, name: str, matrix: Floats, bias: Floats) -> Array
     matrix = np.ascontiguousarray(np.pad(matrix, ((0, padding), (0, 0))) if padding else matrix, np.float32)
     outputs, inputs = matrix.shape
     if inputs % SPAN or inputs > MAX_WIDTH:
-        raise ValueError(f"{name} has {inputs} inputs, not a multiple of {SPAN} up to {MAX_WIDTH}")
+        raise ValueError(f"the C kernels cannot take the {inputs} inputs of {name}; set TUTTI_KERNELS=torch")
     # Without random signs, the rotation would gather the inputs' mean into one outlier.
     signs = np.where(np.random.RandomState(0).rand(inputs) < 0.5, -1, 1).astype(np.float32)
     weights, step = aligned_empty(matrix.size).reshape(matrix.shape), np.empty(outputs, np.float32)

@@ -39,6 +39,7 @@ class Reader:
 def fold(path: Path, shape: Shape) -> Named:
     """The encoder, its `output` projection (to the joint's width, or CTC's logits) and any transducer."""
     read = Reader(path)
+    _check_sizes(read, shape)
     yield from _subsampling(read, shape)
     sinusoids = _sinusoids(shape.width)
     for index in range(shape.layers):
@@ -49,6 +50,25 @@ def fold(path: Path, shape: Shape) -> Named:
     else:
         yield from _linear("output", *read.layer("encoder_projector"))
         yield from _transducer(read)
+
+
+def _check_sizes(read: Reader, shape: Shape) -> None:
+    """Kernels take their sizes from the config, and would read past the end of another model's weights."""
+    last = f"encoder.layers.{shape.layers - 1}"
+    expected = {
+        "encoder.subsampling.layers.0.weight": (shape.channels, 1, 3, 3),
+        "encoder.subsampling.linear.weight": (shape.width, shape.channels * -(-shape.mel_bins // 8)),
+        f"{last}.feed_forward1.linear1.weight": (shape.inner_width, shape.width),
+        f"{last}.self_attn.bias_u": (shape.heads, shape.width // shape.heads),
+        f"{last}.conv.depthwise_conv.weight": (shape.width, 1, shape.taps),
+        f"encoder.layers.{shape.layers}.self_attn.bias_u": None,
+    }
+    for name, size in expected.items():
+        if (found := tuple(read(name).shape) if name in read.names else None) != size:
+            raise ValueError(
+                f"its config.json wants {name} to be {size or 'absent'}, and in its weights it is "
+                f"{found or 'absent'}; take both files from the same model"
+            )
 
 
 def _linear(name: str, weight: Tensor, bias: Tensor, gain: float = 1.0) -> Named:
