@@ -2,7 +2,7 @@
 
     python -m benchmarks.ray_scaling
 
-It runs on a two-node Ray cluster on this machine, with a model that only sleeps, so it measures Tutti and Ray.
+It runs a model that only sleeps on a two-node Ray cluster on this machine, so it measures Tutti and Ray.
 """
 
 import asyncio

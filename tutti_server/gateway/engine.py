@@ -44,7 +44,7 @@ async def start_local_engine(settings: Settings, cores: int | None = None) -> En
 
 async def time_engine(engine: Engine) -> Cost:
     """Warms the workers up on a sample. Raises StartError."""
-    speech = read_audio(str(files("tutti.samples") / "hello.wav")).astype(np.float32) / 32768
+    speech = read_audio(str(files("tutti.samples") / "hello.wav")).astype(np.float32) / np.float32(32768)
     try:
         return await warm_up(engine.workers, speech)
     except Exception as error:

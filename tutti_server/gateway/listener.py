@@ -26,6 +26,10 @@ class _Server(uvicorn.Server):
         # uvicorn would close every socket on SIGTERM, before its finals are out.
         yield
 
+    def stop_accepting(self) -> None:
+        for each in self.servers:
+            each.close()
+
 
 @asynccontextmanager
 async def listen(
@@ -47,7 +51,7 @@ async def listen(
             log.warning("listening beyond loopback with no --api-key: anyone who reaches the port can use it")
         serving = asyncio.create_task(server.serve([sock]))
         if shared_until:
-            shared_until.add_done_callback(lambda _: [each.close() for each in server.servers])
+            shared_until.add_done_callback(lambda _: server.stop_accepting())
         try:
             yield f"{'https' if settings.tls_cert else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
         finally:

@@ -7,7 +7,7 @@ from typing import Any
 
 import ray
 from ray import serve
-from ray.serve.config import AutoscalingConfig, AutoscalingPolicy, RequestRouterConfig
+from ray.serve.config import AutoscalingConfig, AutoscalingPolicy
 
 from tutti_server.gateway.cluster.gateway_replica import GatewayReplica
 from tutti_server.gateway.cluster.hooks import NamedReplicaRouter, follow_roster
@@ -39,7 +39,7 @@ def application(settings: Settings, plan: Plan, start_engine: StartEngine | None
         # A card's node can then declare no CPUs, which keeps gateways off it.
         {"num_cpus": 0 if gpus else cpus, "num_gpus": gpus},
         autoscaling_config=_scaling(plan.replicas, plan),
-        request_router_config=RequestRouterConfig(request_router_class=NamedReplicaRouter),
+        request_router_config={"request_router_class": NamedReplicaRouter},
         graceful_shutdown_timeout_s=limits.hang_s,
     ).bind(
         replace(keyless, device="cuda" if gpus else "cpu"),
@@ -83,7 +83,7 @@ def _scaling(bounds: Bounds, plan: Plan) -> AutoscalingConfig:
         return AutoscalingConfig(
             min_replicas=bounds.fewest,
             max_replicas=bounds.most,
-            policy=AutoscalingPolicy(policy_function=follow_roster),
+            policy=AutoscalingPolicy(policy_function=follow_roster),  # type: ignore[no-untyped-call]
             metrics_interval_s=1,
             look_back_period_s=3,
             upscale_delay_s=2,

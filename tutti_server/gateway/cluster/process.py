@@ -2,7 +2,7 @@
 
 import ipaddress
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from unittest.mock import patch
 
@@ -38,10 +38,10 @@ def leave_cluster() -> None:
 def set_up_replica() -> str:
     """For a replica's constructor. Returns the replica's name."""
     configure_logs()
-    address = ray.util.get_node_ip_address()
+    address = ray.util.get_node_ip_address()  # type: ignore[no-untyped-call]
     if ipaddress.ip_address(address).is_loopback:
         # After the constructor Serve opens a gRPC port on every interface, whatever the node's address.
-        add_port = replica.add_port_to_grpc_server  # type: ignore[attr-defined]
+        add_port: Callable[[object, str], int] = vars(replica)["add_port_to_grpc_server"]
         host = f"[{address}]" if ":" in address else address
         patch.object(
             replica, "add_port_to_grpc_server", lambda server, _: add_port(server, f"{host}:0")
