@@ -8,7 +8,6 @@ FROM python:3.12-slim AS base
 ENV PATH=/opt/tutti/bin:$PATH
 
 FROM base AS tools
-# hadolint ignore=DL3008
 RUN apt-get update \
     && apt-get install -y --no-install-recommends gcc libc6-dev \
     && rm -rf /var/lib/apt/lists/* \
@@ -21,12 +20,10 @@ RUN pip install --no-cache-dir torch==2.13.0 --index-url https://download.pytorc
 FROM tools AS torch-cuda
 RUN pip install --no-cache-dir torch==2.13.0
 
-# hadolint ignore=DL3006
 FROM torch-${DEVICE} AS build
 ARG EXTRAS=server
 WORKDIR /source
 COPY . .
-# hadolint ignore=DL3013
 RUN pip install --no-cache-dir ".[${EXTRAS}]"
 
 FROM base
