@@ -6,7 +6,8 @@ import numpy as np
 
 from tutti_server.batcher.models.checkpoint import Checkpoint
 from tutti_server.batcher.models.parakeet.backends import load_network, read_shape
-from tutti_server.batcher.models.parakeet.features import MIN_SAMPLES, log_mel
+from tutti_server.batcher.models.parakeet.features import log_mel
+from tutti_server.batcher.models.parakeet.framing import transcribe_framed
 from tutti_server.batcher.models.parakeet.greedy import Decoding, decode
 from tutti_server.batcher.models.parakeet.shape import MAX_AUDIO_S, encoder_frames
 from tutti_server.batcher.models.parakeet.steering import Steering
@@ -46,13 +47,13 @@ class ParakeetTDT:
             if not np.isfinite(row.audio).all():
                 raise ValueError("the audio holds NaN or infinite samples")
             self.steering.check(row)
-        heard = [row for row in rows if len(row.audio) >= MIN_SAMPLES]
-        tokens = dict(zip(heard, self._tokens(heard), strict=True))
-        return [self.vocabulary.transcript(tokens.get(row, ()), row.seconds) for row in rows]
+        return transcribe_framed(rows, self._recognise)
+
+    def _recognise(self, rows: Sequence[Row]) -> list[Transcript]:
+        heard = zip(rows, self._tokens(rows), strict=True)
+        return [self.vocabulary.transcript(tokens, row.seconds) for row, tokens in heard]
 
     def _tokens(self, rows: Sequence[Row]) -> list[list[Token]]:
-        if not rows:
-            return []
         features = [log_mel(row.audio, self.shape.mel_bins) for row in rows]
         encoded, lengths = self.network.encode(features), [encoder_frames(len(mel)) for mel in features]
         tokens = decode(self.network.stepper(encoded, len(rows)), lengths, self.decoding)

@@ -1,0 +1,91 @@
+"""Keeps the silence around a row from changing its words.
+
+Parakeet normalises each mel bin over the whole row, so padding rescales the speech, and some framings of
+a short row make it emit nothing at all.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tutti_server.batcher.models.parakeet.features import MIN_SAMPLES, Floats
+from tutti_server.batcher.records import SAMPLE_RATE, Audio, Row, Transcript
+
+#: One transcript for each of some rows, none shorter than `MIN_SAMPLES`.
+Recognise = Callable[[Sequence[Row]], list[Transcript]]
+
+STEP_SAMPLES = 320
+#: The hiss that stays before and after the sound, in steps.
+LEAD_STEPS, TAIL_STEPS = 15, 10
+#: Hiss stays within 6 dB of its own level, which lies 25 dB under the loudest sound.
+HISS_SPREAD, HISS_DEPTH = 4, 300
+
+RETRY_PAD_SAMPLES = int(0.4 * SAMPLE_RATE)
+#: Only short rows come back empty by mistake, and a second try at a long stretch of noise is dear.
+RETRY_LONGEST_S = 4.0
+#: Speech rises and falls by at least 10 dB.
+RETRY_SWING = 10
+#: A second try can coax an "Uh" out of noise, so it counts only if one word is this sure.
+RETRY_CONFIDENCE = 0.6
+
+
+def transcribe_framed(rows: Sequence[Row], recognise: Recognise) -> list[Transcript]:
+    """Recognise each row without its padding; if that gives nothing, once more between silences."""
+    spans = {row: sound_span(row.audio) for row in rows}
+    cuts = {row: row.audio[start:end] for row, (start, end) in spans.items() if end - start >= MIN_SAMPLES}
+    results = dict.fromkeys(rows, Transcript(""))
+    for row, transcript in _recognised(cuts, recognise):
+        results[row] = _moved(transcript, spans[row][0], row.seconds)
+    retries = {
+        row: np.pad(cut, RETRY_PAD_SAMPLES)
+        for row, cut in cuts.items()
+        if not results[row].text and _may_be_speech(cut)
+    }
+    for row, transcript in _recognised(retries, recognise):
+        if any(word.confidence >= RETRY_CONFIDENCE for word in transcript.words):
+            results[row] = _moved(transcript, spans[row][0] - RETRY_PAD_SAMPLES, row.seconds)
+    return [results[row] for row in rows]
+
+
+def sound_span(audio: Audio) -> tuple[int, int]:
+    """The samples that are left without the zeros at each end, and without all but a margin of hiss."""
+    sounding = audio != 0
+    if not sounding.any():
+        return 0, 0
+    start, end = int(sounding.argmax()), len(audio) - int(sounding[::-1].argmax())
+    power = _power(audio[start:end])
+    lead, tail = _surplus_steps(power, LEAD_STEPS), _surplus_steps(power[::-1], TAIL_STEPS)
+    return start + lead * STEP_SAMPLES, end - tail * STEP_SAMPLES
+
+
+def _power(audio: Audio) -> Floats:
+    steps = audio[: len(audio) // STEP_SAMPLES * STEP_SAMPLES].reshape(-1, STEP_SAMPLES)
+    return np.asarray(steps.var(axis=1), np.float32)
+
+
+def _surplus_steps(power: Floats, margin: int) -> int:
+    """Steadiness is what marks hiss: a quiet word beside a loud one is not steady, and stays."""
+    if len(power) <= margin:
+        return 0
+    ceiling = min(HISS_SPREAD * power[:margin].min(), power.max() / HISS_DEPTH)
+    return max(0, int((power > ceiling).argmax()) - margin)
+
+
+def _may_be_speech(audio: Audio) -> bool:
+    power = _power(audio)
+    return len(audio) <= RETRY_LONGEST_S * SAMPLE_RATE and bool(power.max() > RETRY_SWING * power.min())
+
+
+def _recognised(audios: dict[Row, Audio], recognise: Recognise) -> list[tuple[Row, Transcript]]:
+    if not audios:
+        return []
+    return list(zip(audios, recognise([replace(row, audio=a) for row, a in audios.items()]), strict=True))
+
+
+def _moved(transcript: Transcript, by_samples: int, row_s: float) -> Transcript:
+    def move(time_s: float) -> float:
+        return min(max(round(time_s + by_samples / SAMPLE_RATE, 3), 0.0), row_s)
+
+    words = tuple(replace(word, start=move(word.start), end=move(word.end)) for word in transcript.words)
+    return replace(transcript, words=words)
