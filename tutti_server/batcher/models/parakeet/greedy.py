@@ -1,21 +1,15 @@
 """Greedy token-and-duration decoding: one loop for a whole batch."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
 
-import numpy as np
-
-from tutti_server.batcher.models.parakeet.features import Floats
 from tutti_server.batcher.models.parakeet.network import KEEP_STATE, Choice, Stepper
 from tutti_server.batcher.models.parakeet.words import Token
 
 #: The fastest speech takes about one token a frame; a row that goes far past that is looping.
 BUDGET_TOKENS_PER_FRAME = 2
 BUDGET_SPARE_TOKENS = 8
-
-#: Edits one row's token logits in place, given the row's tokens so far.
-Rule = Callable[[Floats, Sequence[Token]], None]
 
 
 @dataclass(frozen=True)
@@ -60,21 +54,13 @@ class _Cursor:
             self.tokens_at_frame = 0
 
 
-def decode(
-    stepper: Stepper, lengths: Sequence[int], decoding: Decoding, rules: Sequence[Rule | None] = ()
-) -> list[list[Token]]:
-    """Each row's tokens. `lengths` are the rows' encoder frames; `rules`, if given, has one entry a row."""
+def decode(stepper: Stepper, lengths: Sequence[int], decoding: Decoding) -> list[list[Token]]:
+    """Each row's tokens. `lengths` are the rows' encoder frames."""
     starts = [0, *accumulate(lengths)]
     cursors = [_Cursor(row, starts[row], frames, decoding.blank) for row, frames in enumerate(lengths)]
     live = cursors
     while live := [cursor for cursor in live if not cursor.done]:
-        logits, choices = stepper.step([(c.row, c.first_frame + c.frame, c.pending) for c in live])
-        for index, (cursor, choice) in enumerate(zip(live, choices, strict=True)):
-            if rules and (rule := rules[cursor.row]):
-                token_logits = logits[index, : decoding.blank + 1]
-                rule(token_logits, cursor.tokens)
-                token = int(token_logits.argmax())
-                probability = 1 / float(np.exp(token_logits - token_logits[token]).sum())
-                choice = Choice(token, probability, choice.duration_index)
+        _, choices = stepper.step([(c.row, c.first_frame + c.frame, c.pending) for c in live])
+        for cursor, choice in zip(live, choices, strict=True):
             cursor.take(choice, decoding)
     return [cursor.tokens for cursor in cursors]

@@ -1,5 +1,6 @@
 """Follows a text through a set of hints, letter by letter, so that any split into tokens matches."""
 
+import math
 import re
 import unicodedata
 from bisect import bisect_left
@@ -11,9 +12,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tutti_server.batcher.models.parakeet.language import common_words
+
 # Rewards are in nats, like the model's log-probabilities. The longer a word, the less likely it is by chance.
 REWARD_PER_LETTER = 1.1
 MOST_REWARD = 11.0
+#: No word is made likelier than this.
+HINTED_FREQUENCY = 0.01
 #: The share that a hint earns in another case than the user's.
 OTHER_CASE_SHARE = 0.7
 
@@ -37,6 +42,12 @@ def _reward(text: str) -> float:
     return min(REWARD_PER_LETTER * (len(text) - text.count(" ")), MOST_REWARD)
 
 
+def _whole_reward(hint: str) -> float:
+    """The model expects a common word already, and a full reward would put it everywhere."""
+    frequencies = (common_words().get(word, 1e-9) for word in hint.lower().split())
+    return min(_reward(hint), sum(max(math.log(HINTED_FREQUENCY / each), 0.0) for each in frequencies))
+
+
 def _writable(hint: str, token_ids: Mapping[str, int]) -> str:
     """The hint in the model's characters: a letter may lose its accent, and a sign becomes a space."""
 
@@ -54,7 +65,7 @@ class Hints:
         written = [text for hint in hints if (text := _writable(hint, token_ids))]
         shares = {case(text): OTHER_CASE_SHARE for text in written for case in (str.lower, str.title)}
         shares |= {form: 1.0 for text in written for form in (text, text[0].upper() + text[1:])}
-        self._rewards = {f" {form}": share * _reward(form) for form, share in shares.items()}
+        self._rewards = {f" {form}": share * _whole_reward(form) for form, share in shares.items()}
         # Sorted, they serve as a trie at a fraction of its size.
         self._forms = sorted(self._rewards)
         self.words = frozenset(word for text in written for word in re.findall(r"\w+", text.lower()))

@@ -13,6 +13,7 @@ from functools import cache, lru_cache
 
 import numpy as np
 import wordfreq
+from wordfreq.tokens import tokenize
 
 _WRITTEN_IN = {
     "LATIN": "cs da de en es et fi fr hr hu it lt lv mt nl pl pt ro sk sl sv",
@@ -89,7 +90,7 @@ class Language:
             return OTHER_SCRIPT_COST
         if not self._words:
             return 0.0
-        parts = [part for part in wordfreq.tokenize(word, self._list_name) if not any(map(str.isdigit, part))]
+        parts = [part for part in tokenize(word, self._list_name) if not any(map(str.isdigit, part))]
         if ended or not parts:
             return sum(map(self._word_cost, parts))
         index = min(bisect_left(self._words, parts[-1]), len(self._words) - 1)

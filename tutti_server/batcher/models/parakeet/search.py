@@ -83,7 +83,7 @@ class Search:
     def _grow(self, path: Path, logits: Floats, floor: float) -> Iterator[Path]:
         blank = self.decoding.blank
         heard, timed = _log_softmax(logits[: blank + 1]), _log_softmax(logits[blank + 1 :]).tolist()
-        steered = self._in_script(heard)
+        steered = self._in_alphabet(heard)
         likeliest = int(steered.argmax())
         free = self._free_tokens(steered, likeliest)
         hinted = self._hinted_tokens(path, heard, likeliest)
@@ -96,16 +96,14 @@ class Search:
             if after is None:
                 continue
             width = DURATION_WIDTH if self.language or after.owes_hint else 0.0
+            # A hint takes time to say: its tokens may not pile up on one frame of unclear audio.
+            must_move = after.owes_hint and any(last.frame == path.frame for last in path.tokens[-1:])
             for jump, time in zip(self.decoding.durations, timed, strict=True):
-                # A hint takes time to say: its tokens may not pile up on one frame of unclear audio.
-                hurried = (
-                    after.owes_hint and not jump and path.tokens[-1:] and path.tokens[-1].frame == path.frame
-                )
-                if time >= best_time - width and not hurried:
+                if time >= best_time - width and (jump or not must_move):
                     yield self._advance(after, token, jump, float(np.exp(heard[token])), score + time)
 
-    def _in_script(self, heard: Floats) -> Floats:
-        """Letters of another script hand their share to the language's own, not to the blank or to signs."""
+    def _in_alphabet(self, heard: Floats) -> Floats:
+        """Letters that the language lacks hand their share to its own, not to the blank or to signs."""
         if not self.language:
             return heard
         steered, own, other = heard.copy(), self.language.own_letters, self.language.other_letters
@@ -159,12 +157,14 @@ class Search:
         if len(tokens) >= self.frames * BUDGET_TOKENS_PER_FRAME + BUDGET_SPARE_TOKENS:
             jump = self.frames
         frame = min(path.frame + jump, self.frames)
-        if token == self.decoding.blank and self.language:
-            written = tokens[-1].frame + tokens[-1].frames if tokens else -1
-            score -= LOST_WORD_COST * sum(
-                written < first and path.frame <= last < frame for first, last in self.spans
-            )
-        return Path(frame, path.history, tokens, path.heard + score, *path[4:])
+        if token == self.decoding.blank:
+            score -= LOST_WORD_COST * self._words_skipped(path, frame)
+        return path._replace(frame=frame, tokens=tokens, heard=path.heard + score)
+
+    def _words_skipped(self, path: Path, frame: int) -> int:
+        """The first pass's words that a blank up to `frame` leaves with nothing in their place."""
+        written = path.tokens[-1].frame + path.tokens[-1].frames if path.tokens else -1
+        return sum(written < first and path.frame <= last < frame for first, last in self.spans)
 
     def _prune(self, paths: list[Path]) -> list[Path]:
         """Best first. Paths in the same word at the same frame have much the same future: one goes on."""

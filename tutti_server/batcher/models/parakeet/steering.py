@@ -25,8 +25,8 @@ DOUBT = 0.6
 #: So many words, each this sure and this costly, are a sentence in another language.
 SENTENCE_WORDS, SURE, FOREIGN = 4, 0.9, 2.0
 #: These bound a search's work. Past them it follows the branches that it has.
-BRANCHES_PER_FRAME = 2
-SPARE_BRANCHES = 200
+FRAMES_PER_BRANCH = 2
+SPARE_BRANCHES = 64
 CACHED_HINT_SETS = 256
 
 
@@ -57,7 +57,7 @@ class Steering:
         work, slots = {}, 0
         for index, first_frame in enumerate(accumulate(lengths[:-1], initial=0)):
             if search := self._search(rows[index], lengths[index], first_pass[index]):
-                own = range(slots, slots + BRANCHES_PER_FRAME * lengths[index] + SPARE_BRANCHES)
+                own = range(slots, slots + lengths[index] // FRAMES_PER_BRANCH + SPARE_BRANCHES)
                 work[index], slots = search.run(Branches(own, first_frame, self._decoding.blank)), own.stop
         if not work:
             return first_pass

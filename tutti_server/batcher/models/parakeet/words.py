@@ -23,7 +23,7 @@ class Vocabulary:
     def __init__(self, tokenizer: dict[str, Any]) -> None:
         """`tokenizer` is the content of tokenizer.json."""
         vocab = tokenizer["model"]["vocab"]
-        pieces = sorted(vocab, key=vocab.get) if isinstance(vocab, dict) else [piece for piece, _ in vocab]
+        pieces = sorted(vocab, key=vocab.__getitem__) if isinstance(vocab, dict) else [p for p, _ in vocab]
         #: By token id; a space starts a word, and a control token is empty.
         self.pieces: list[str] = [
             "" if CONTROL_PIECE.fullmatch(piece) else piece.replace(WORD_MARK, " ") for piece in pieces
