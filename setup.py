@@ -26,8 +26,16 @@ kernels = [
     for variant, flags in VARIANTS.items()
 ]
 
+vad = Extension(
+    "tutti_server.session._silero",
+    sources=["tutti_server/session/silero.c"],
+    extra_compile_args=["-O3", "-g0", "-fno-math-errno"],
+    libraries=["m"],
+    optional=True,  # Without a compiler, it runs in ONNX Runtime.
+)
+
 setup(
     packages=[*find_packages(include=["tutti*"]), "tutti.samples"],
     package_dir={"tutti.samples": "samples"},
-    ext_modules=kernels if platform.machine() == "x86_64" and sys.platform == "linux" else [],
+    ext_modules=[*kernels, vad] if platform.machine() == "x86_64" and sys.platform == "linux" else [],
 )
