@@ -50,3 +50,16 @@ def test_only_a_short_row_that_rises_and_falls_is_tried_twice(stretches, tries):
     tried = []
     transcribe_framed([Row(noise(*stretches))], lambda rows: tried.append(rows) or [Transcript("")])
     assert len(tried) == tries
+
+
+@pytest.mark.parametrize(
+    ("stretches", "added_s"), [([(0.5, 0.1)], 0.16), ([(0.2, 1e-3), (0.5, 0.1)], 0), ([(2, 0.1)], 0)]
+)
+def test_only_a_lone_word_that_starts_at_once_gets_a_run_up_and_its_times_stay(stretches, added_s):
+    row = Row(noise(*stretches))
+
+    def recognise(rows):
+        assert rows[0].seconds == pytest.approx(row.seconds + added_s)
+        return [Transcript("No.", (TimedWord("No.", 0.0, 0.3 + added_s, 1.0),))]
+
+    assert transcribe_framed([row], recognise)[0].words == (TimedWord("No.", 0.0, 0.3, 1.0),)

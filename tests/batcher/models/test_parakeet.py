@@ -65,7 +65,7 @@ def test_b9_zeros_or_hiss_around_an_utterance_change_only_its_times(model, sampl
 def test_b9_zeros_around_a_lone_word_never_change_it(model, speech):
     clips = speech("digits")[::3]
     plain = [each.text for each in model.transcribe([Row(clip.audio) for clip in clips])]
-    assert sum(map(bool, plain)) >= len(clips) - 1
+    assert all(plain)
     for padding in [(0, 0.5), (1, 1)]:
         assert [
             each.text for each in model.transcribe([Row(padded(c.audio, *padding)) for c in clips])

@@ -1,7 +1,9 @@
 """Every CPU back end against `transformers`, on a small random model."""
 
 import json
+import platform
 import shutil
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -189,6 +191,14 @@ def test_no_input_makes_the_integer_sums_saturate(variant):
     arrays = native.pack(team.kernels, "x", lines, zeros)
     product = team.multiply(native.bind(arrays, "x"), lines)[:, :16]
     np.testing.assert_allclose(product, lines @ lines.T, rtol=0.04, atol=1)
+
+
+@pytest.mark.skipif(
+    (sys.platform, platform.machine()) != ("linux", "x86_64") or not shutil.which("gcc"),
+    reason="the kernels cannot be built here",
+)
+def test_installing_with_a_compiler_builds_the_kernels():
+    assert native.find_spec("tutti_server.batcher.models.parakeet._avx2")
 
 
 def test_without_the_kernels_the_model_runs_in_torch_and_says_so(saved, monkeypatch, caplog, hello):

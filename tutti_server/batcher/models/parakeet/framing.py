@@ -6,6 +6,7 @@ a short row make it emit nothing at all.
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,6 +22,12 @@ LEAD_STEPS, TAIL_STEPS = 15, 10
 #: Hiss stays within 6 dB of its own level, which lies 25 dB under the loudest sound.
 HISS_SPREAD, HISS_DEPTH = 4, 300
 
+#: A lone word that starts at once is often lost or misheard, and far less often after faint hiss.
+LONE_WORD_S = 1.5
+RUN_UP_STEPS = 8
+#: To be scaled by the row's level: 50 dB under it.
+RUN_UP = np.random.RandomState(0).normal(0, 0.003, RUN_UP_STEPS * STEP_SAMPLES).astype(np.float32)
+
 RETRY_PAD_SAMPLES = int(0.4 * SAMPLE_RATE)
 #: Only short rows come back empty by mistake, and a second try at a long stretch of noise is dear.
 RETRY_LONGEST_S = 4.0
@@ -30,22 +37,28 @@ RETRY_SWING = 10
 RETRY_CONFIDENCE = 0.6
 
 
+class _Frame(NamedTuple):
+    """What the model hears of a row."""
+
+    audio: Audio
+    #: Where that begins on the row's clock.
+    start_sample: int
+
+
 def transcribe_framed(rows: Sequence[Row], recognise: Recognise) -> list[Transcript]:
     """Recognise each row without its padding; if that gives nothing, once more between silences."""
     spans = {row: sound_span(row.audio) for row in rows}
-    cuts = {row: row.audio[start:end] for row, (start, end) in spans.items() if end - start >= MIN_SAMPLES}
-    results = dict.fromkeys(rows, Transcript(""))
-    for row, transcript in _recognised(cuts, recognise):
-        results[row] = _moved(transcript, spans[row][0], row.seconds)
+    cuts = {row: _Frame(row.audio[a:b], a) for row, (a, b) in spans.items() if b - a >= MIN_SAMPLES}
+    results = _recognised({row: _with_run_up(cut) for row, cut in cuts.items()}, recognise)
     retries = {
-        row: np.pad(cut, RETRY_PAD_SAMPLES)
+        row: _Frame(np.pad(cut.audio, RETRY_PAD_SAMPLES), cut.start_sample - RETRY_PAD_SAMPLES)
         for row, cut in cuts.items()
-        if not results[row].text and _may_be_speech(cut)
+        if not results[row].text and _may_be_speech(cut.audio)
     }
-    for row, transcript in _recognised(retries, recognise):
+    for row, transcript in _recognised(retries, recognise).items():
         if any(word.confidence >= RETRY_CONFIDENCE for word in transcript.words):
-            results[row] = _moved(transcript, spans[row][0] - RETRY_PAD_SAMPLES, row.seconds)
-    return [results[row] for row in rows]
+            results[row] = transcript
+    return [results.get(row, Transcript("")) for row in rows]
 
 
 def sound_span(audio: Audio) -> tuple[int, int]:
@@ -72,15 +85,28 @@ def _surplus_steps(power: Floats, margin: int) -> int:
     return max(0, int((power > ceiling).argmax()) - margin)
 
 
+def _with_run_up(cut: _Frame) -> _Frame:
+    if len(cut.audio) > LONE_WORD_S * SAMPLE_RATE:
+        return cut
+    power = _power(cut.audio)
+    if power[:RUN_UP_STEPS].max() <= power.max() / HISS_DEPTH:
+        return cut
+    return _Frame(np.concatenate([RUN_UP * cut.audio.std(), cut.audio]), cut.start_sample - len(RUN_UP))
+
+
 def _may_be_speech(audio: Audio) -> bool:
     power = _power(audio)
     return len(audio) <= RETRY_LONGEST_S * SAMPLE_RATE and bool(power.max() > RETRY_SWING * power.min())
 
 
-def _recognised(audios: dict[Row, Audio], recognise: Recognise) -> list[tuple[Row, Transcript]]:
-    if not audios:
-        return []
-    return list(zip(audios, recognise([replace(row, audio=a) for row, a in audios.items()]), strict=True))
+def _recognised(frames: dict[Row, _Frame], recognise: Recognise) -> dict[Row, Transcript]:
+    if not frames:
+        return {}
+    transcripts = recognise([replace(row, audio=frame.audio) for row, frame in frames.items()])
+    return {
+        row: _moved(transcript, frame.start_sample, row.seconds)
+        for (row, frame), transcript in zip(frames.items(), transcripts, strict=True)
+    }
 
 
 def _moved(transcript: Transcript, by_samples: int, row_s: float) -> Transcript:
