@@ -27,6 +27,7 @@ BATCH_S, BATCH_ROWS = 0.2, 2
 #: Streams are carried if every word is right, and 95% of finals follow their phrase's last word this soon.
 GOAL_S = 1.5
 PHRASES = 10
+MOST_TRIES = 4
 PHRASE_S = len(say(phrases(Random(0), 1))) / 16_000
 MESSAGE_S = 0.1
 
@@ -43,7 +44,7 @@ async def finals_per_second(server, replicas):
     """With more audio waiting than the replicas can take."""
     while (await server.status())["workers"]["count"] < replicas:
         await asyncio.sleep(0.2)
-    audio = pcm(say(phrases(Random(0), 30)))
+    audio = pcm(say(phrases(Random(0), 20)))
     await asyncio.gather(*(exchange(server, [audio], partial_ms=0) for _ in range(2 * replicas)))
     # From the middle of the run, when every replica is busy.
     recent = (await server.status())["batches"]["recent"]
@@ -80,14 +81,15 @@ async def streams_carried(server, replicas):
     """Starts from what the throughput allows, since a short run would hide a slowly growing queue."""
     rate = await finals_per_second(server, replicas)
     streams = int(rate * PHRASE_S)
-    while streams:
+    for _ in range(MOST_TRIES):
         delays_s = await asyncio.gather(*(live_stream(server, seed) for seed in range(streams)))
         p95_s = np.percentile(delays_s, 95)
         print(f"{replicas} replica(s): {rate:.1f} finals/s at most; {streams} streams, p95 {p95_s:.2f} s")
         if p95_s <= GOAL_S:
-            break
-        streams -= max(1, streams // 20)
-    return streams, rate
+            return streams, rate
+        streams -= max(1, streams // 10)
+    print("The goal was not met; is the machine busy?")
+    return np.nan, rate
 
 
 async def time_session(server, audio):
@@ -109,7 +111,7 @@ async def compare_hop(plain, on_ray):
     for seconds in (1, 10):
         audio = pcm(say([1] * 3 * seconds))[: 32_000 * seconds]
         # In turns, so that both meet the same machine.
-        times = [[await time_session(server, audio) for server in (plain, on_ray)] for _ in range(210)]
+        times = [[await time_session(server, audio) for server in (plain, on_ray)] for _ in range(110)]
         middle, high = np.percentile(times[10:], [50, 95], axis=0)
         for column, what in enumerate(["open a session", f"final of {seconds} s"]):
             print(
@@ -121,14 +123,15 @@ async def compare_hop(plain, on_ray):
 def main():
     print(f"{os.cpu_count()} cores; load average {os.getloadavg()[0]:.1f} before the run")
     with two_nodes(cpus_each=3) as cluster:
+        with deployment(cluster, 1, 0.0) as on_ray, ServerProcess(fake=True) as plain:
+            asyncio.run(compare_hop(plain, on_ray))
         carried = []
         for replicas in (1, 4):
             with deployment(cluster, replicas, BATCH_S) as server:
                 carried.append(asyncio.run(streams_carried(server, replicas)))
         streams, rate = np.divide(carried[1], carried[0])
         print(f"4 replicas carry {streams:.2f} times the streams of 1, and {rate:.2f} times the finals")
-        with deployment(cluster, 1, 0.0) as on_ray, ServerProcess(fake=True) as plain:
-            asyncio.run(compare_hop(plain, on_ray))
+    print(f"load average {os.getloadavg()[1]:.1f} over the last 5 minutes")
 
 
 if __name__ == "__main__":

@@ -23,6 +23,8 @@ spec:
             env: &env
               - name: RAY_USAGE_STATS_ENABLED
                 value: "0"
+              - name: RAY_worker_niceness
+                value: "0"
             envFrom: &keys
               - secretRef:
                   name: tutti

@@ -10,8 +10,11 @@ import ray
 from ray import serve
 from ray.cluster_utils import Cluster
 
+from tests.scaling.ports import free_port
 from tests.servers import ROOT
 from tutti_server.gateway.cluster.process import leave_cluster, private_cluster
+
+AGENT_PORTS = "metrics_agent", "metrics_export", "dashboard_agent_listen", "runtime_env_agent"
 
 
 @contextmanager
@@ -21,7 +24,11 @@ def two_nodes(cpus_each):
         cluster = Cluster(shutdown_at_exit=False)
         try:
             for _ in range(2):
-                cluster.add_node(num_cpus=cpus_each, object_store_memory=200 << 20, include_dashboard=False)
+                # Left to choose them, Ray gives its agents 15 s to start, which a busy machine can miss.
+                ports = {f"{name}_port": free_port() for name in AGENT_PORTS}
+                cluster.add_node(
+                    num_cpus=cpus_each, object_store_memory=200 << 20, include_dashboard=False, **ports
+                )
             ray.init(cluster.address, logging_level=logging.WARNING)
             yield cluster
             serve.shutdown()

@@ -2,7 +2,6 @@
 
 import asyncio
 import shutil
-import socket
 import subprocess
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
 
@@ -11,6 +10,7 @@ import pytest
 from websockets.exceptions import InvalidStatus
 
 from tests.scaling.crowd import talking
+from tests.scaling.ports import free_port
 from tests.servers import ROOT, Address, ServerProcess, local_server
 from tests.wire import dial, read_until
 
@@ -21,8 +21,7 @@ pytestmark = pytest.mark.parametrize("program", ["nginx", "haproxy"])
 async def proxy(program, folder, instances):
     if not (path := shutil.which(program) or shutil.which(program, path="/usr/sbin")):
         pytest.skip(f"{program} is not installed")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     config = folder / "config"
     text = (ROOT / "deploy" / {"nginx": "nginx.conf", "haproxy": "haproxy.cfg"}[program]).read_text()
     for shipped, own in enumerate([port, *(each.port for each in instances)], 8000):

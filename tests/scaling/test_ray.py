@@ -3,7 +3,6 @@
 import asyncio
 import ipaddress
 import os
-import socket
 import subprocess
 import sys
 import time
@@ -23,6 +22,7 @@ import tutti
 from tests.fakes import pcm, say, words_of
 from tests.scaling.crowd import assert_whole, talking
 from tests.scaling.nodes import processes, replicas, two_nodes
+from tests.scaling.ports import free_port
 from tests.scaling.tones import DEADLY, FAULTY, Speaker, Tones, Vad, phrases
 from tests.servers import ROOT, Address, ServerProcess, until
 from tests.wire import END, dial, exchange, of_type, read_until, text_of
@@ -246,8 +246,7 @@ async def test_the_config_file_runs_the_same_application_and_its_gateways_follow
     cluster, tmp_path
 ):
     config = yaml.safe_load((ROOT / "deploy/ray-serve.yaml").read_text())
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        server = Address(f"http://127.0.0.1:{free.getsockname()[1]}")
+    server = Address(f"http://127.0.0.1:{free_port()}")
     config["applications"][0]["args"] |= {
         "port": server.port,
         "model": "tests.scaling.tones:Mute",

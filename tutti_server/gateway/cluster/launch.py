@@ -67,7 +67,10 @@ def deployed(
         except RuntimeError as error:
             causes = re.findall(r"StartError: (.*)", str(error))
             raise StartError(causes[-1] if causes else str(error)) from None
-        yield gateways
+        try:
+            yield gateways
+        finally:
+            gateways.shutdown()  # type: ignore[no-untyped-call]
     finally:
         serve.delete(APP)
 

@@ -20,9 +20,11 @@ def private_cluster() -> Iterator[None]:
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     # Despite its name, this is what makes a node's address loopback on Linux too.
     os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
-    # Even with the dashboard and usage statistics off, the API server asks three clouds' metadata addresses.
+    # Ray's default of 15 lets any other program on the machine starve live streams.
+    os.environ.setdefault("RAY_worker_niceness", "0")
     with (
         patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
+        # Even with the dashboard and usage statistics off, this asks three clouds' metadata addresses.
         patch("ray._private.node.Node.start_api_server"),
     ):
         yield
