@@ -1,5 +1,6 @@
 """A beam search over one row, which adds a language's costs and hints' rewards to the model's scores."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -100,7 +101,7 @@ class Search:
             must_move = after.owes_hint and any(last.frame == path.frame for last in path.tokens[-1:])
             for jump, time in zip(self.decoding.durations, timed, strict=True):
                 if time >= best_time - width and (jump or not must_move):
-                    yield self._advance(after, token, jump, float(np.exp(heard[token])), score + time)
+                    yield self._advance(after, token, jump, min(math.exp(score), 1.0), score + time)
 
     def _in_alphabet(self, heard: Floats) -> Floats:
         """Letters that the language lacks hand their share to its own, not to the blank or to signs."""
