@@ -80,9 +80,9 @@ def _torch_network(path: Path, shape: Shape, device: str, threads: int) -> Netwo
     def prepare() -> Iterator[tuple[str, NDArray[Any]]]:
         return ((name, tensor.numpy()) for name, tensor in quantise(fold(path, shape)))
 
-    if device == "cpu":
-        arrays = cached(path, "torch", f"{RECIPE} {shape}", prepare)
-        weights = {name: torch.from_numpy(array) for name, array in arrays.items()}
-    else:
-        weights = {name: tensor.to(device, torch.bfloat16) for name, tensor in fold(path, shape)}
-    return TorchNetwork(weights, shape, threads)
+    if device != "cpu":
+        from tutti_server.batcher.models.parakeet.cuda.packed import load_packed
+
+        return load_packed(fold(path, shape), shape, torch.device(device), threads)
+    arrays = cached(path, "torch", f"{RECIPE} {shape}", prepare)
+    return TorchNetwork({name: torch.from_numpy(array) for name, array in arrays.items()}, shape, threads)

@@ -1,6 +1,6 @@
 """Parakeet TDT as a `Model`: audio to features, to encoder frames, to tokens, to words."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -39,6 +39,12 @@ class ParakeetTDT:
             max_audio_s=MAX_AUDIO_S,
         )
         self.network = load_network(checkpoint, self.shape, device, threads)
+        self._decode = self._tokens if device == "cpu" else self._on_card()
+
+    def _on_card(self) -> Callable[[Sequence[Row]], list[list[Token]]]:
+        from tutti_server.batcher.models.parakeet.cuda.startup import accelerate
+
+        return accelerate(self.network, self.decoding, self.steering.revise, self._tokens)
 
     def transcribe(self, rows: Sequence[Row]) -> list[Transcript]:
         for row in rows:
@@ -50,7 +56,7 @@ class ParakeetTDT:
         return transcribe_framed(rows, self._recognise)
 
     def _recognise(self, rows: Sequence[Row]) -> list[Transcript]:
-        heard = zip(rows, self._tokens(rows), strict=True)
+        heard = zip(rows, self._decode(rows), strict=True)
         return [self.vocabulary.transcript(tokens, row.seconds) for row, tokens in heard]
 
     def _tokens(self, rows: Sequence[Row]) -> list[list[Token]]:
