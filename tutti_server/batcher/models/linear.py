@@ -28,7 +28,7 @@ def packed_linear(weight: Tensor, bias: Tensor, device: str, *, int8: bool) -> L
 
 def split_heads(x: Tensor, heads: int) -> Tensor:
     """One row's (positions, width) as the (1, heads, positions, head width) that attention takes."""
-    return x.unflatten(1, (heads, -1)).transpose(0, 1)[None]
+    return torch.unflatten(x, 1, (heads, -1)).transpose(0, 1)[None]
 
 
 def join_heads(x: Tensor) -> Tensor:

@@ -78,9 +78,10 @@ def _read(checkpoint: Checkpoint) -> Any:
     logging.disable_progress_bar()  # type: ignore[no-untyped-call]
     logging.set_verbosity_error()  # type: ignore[no-untyped-call]
     try:
-        model, report = Wav2Vec2ForCTC.from_pretrained(folder, output_loading_info=True)
+        loaded: Any = Wav2Vec2ForCTC.from_pretrained(folder, output_loading_info=True)
     except Exception as error:  # Each reader that transformers calls has errors of its own.
         raise checkpoint.damaged(weights, error) from error
+    model, report = loaded
     if missing := sorted(set(report["missing_keys"]) - {"wav2vec2.masked_spec_embed"}):
         raise checkpoint.damaged(weights, f"it lacks {missing[0]}")
     return model

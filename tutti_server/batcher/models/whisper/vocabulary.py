@@ -31,7 +31,7 @@ class Vocabulary:
         self.never = [token for token in config.get("suppress_tokens") or () if token < self.end]
         self._bytes = _bytes_of(tokenizer["model"]["vocab"])
         # With no added tokens, a hint such as "<|fr|>" stays text.
-        plain = tokenizer | {"added_tokens": [], "post_processor": None}
+        plain: dict[str, Any] = tokenizer | {"added_tokens": [], "post_processor": None}
         self._tokenizer = Tokenizer.from_str(json.dumps(plain))
 
     def opening(self, language: str, hints: Sequence[str]) -> list[int]:
