@@ -2,7 +2,6 @@
 
 import random
 import unicodedata
-from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -22,23 +21,23 @@ def pieces(model):
 
 
 @pytest.fixture(scope="module")
-def cut_after(model, hello):
-    """The sample's audio, up to the middle of the pause after a word."""
+def cut(model, hello):
+    """The sample's audio from a word to the end of its first sentence."""
     audio = hello.audio[: 5 * SAMPLE_RATE]
-    words = model.transcribe([Row(audio)])[0].words
-    ends_s = {normalize(word.word): (word.end + after.start) / 2 for word, after in pairwise(words)}
-    return lambda word: audio[: int(ends_s[word] * SAMPLE_RATE)]
+    words = {normalize(word.word): word for word in model.transcribe([Row(audio)])[0].words}
+    end = int((words["server"].end + 0.25) * SAMPLE_RATE)
+    return lambda word: audio[int((words[word].start - 0.04) * SAMPLE_RATE) if word else 0 : end]
 
 
 @pytest.fixture(scope="module")
-def greeting(cut_after):
-    return cut_after("welcome")
+def two_words(cut):
+    return cut("speech")
 
 
 @pytest.fixture(scope="module")
-def sentence(cut_after):
+def sentence(cut):
     """The words "Hello, and welcome to the live speech server"."""
-    return cut_after("server")
+    return cut(None)
 
 
 def texts(model, rows):
@@ -56,10 +55,10 @@ def earned(pieces, hints, *text):
     return match.earned
 
 
-def test_b8_a_short_utterance_is_written_in_the_script_of_its_language(model, greeting):
-    heard = texts(model, [Row(greeting, language) for language in ("en", "ru", "el")])
+def test_b8_a_short_utterance_is_written_in_the_script_of_its_language(model, two_words):
+    heard = texts(model, [Row(two_words, language) for language in ("en", "ru", "el")])
     assert [scripts(text) for text in heard] == [{"LATIN"}, {"CYRILLIC"}, {"GREEK"}]
-    assert normalize(heard[0]) == "hello and welcome"
+    assert normalize(heard[0]) == "speech server"
 
 
 def test_b8_lone_digits_are_written_in_english(model, speech):
@@ -69,10 +68,10 @@ def test_b8_lone_digits_are_written_in_english(model, speech):
     assert sum(normalize(text) == normalize(clip.text) for text, clip in zip(heard, clips, strict=True)) >= 25
 
 
-def test_b8_a_language_that_the_model_lacks_is_refused_by_name(model, greeting):
+def test_b8_a_language_that_the_model_lacks_is_refused_by_name(model, two_words):
     assert len(model.info.languages) == 25
     with pytest.raises(ValueError, match="lacks the language 'ja'; use one of bg, cs"):
-        model.transcribe([Row(greeting, "ja")])
+        model.transcribe([Row(two_words, "ja")])
 
 
 async def test_b8_a_session_is_refused_a_language_that_the_model_lacks(server):
@@ -120,11 +119,11 @@ def test_hints_that_match_only_in_part_change_nothing(model, sentence):
     assert hinted == plain
 
 
-def test_the_most_and_strangest_hints_change_nothing(model, greeting):
+def test_the_most_and_strangest_hints_change_nothing(model, two_words):
     rng = random.Random(0)
     letters = "aeß東京🙂\u200b\u0301\x00<>|▁.-' İǆ\ud800"
     odd = tuple("".join(rng.choices(letters, k=rng.choice((1, 2, 100)))) for _ in range(200))
-    rows = [Row(greeting), Row(greeting, "en", odd), Row(greeting, hints=("東京",))]
+    rows = [Row(two_words), Row(two_words, "en", odd), Row(two_words, hints=("東京",))]
     assert len(set(texts(model, rows))) == 1
 
 
@@ -157,13 +156,13 @@ def test_a_hint_inside_another_and_a_common_word_earn_no_more_than_their_due(pie
     assert earned(pieces, ["the"], " the") == 0 < earned(pieces, ["yes"], " yes")
 
 
-def test_m2_rows_with_different_languages_and_hints_each_keep_their_own(model, greeting, sentence):
+def test_m2_rows_with_different_languages_and_hints_each_keep_their_own(model, two_words, sentence):
     rows = [
-        Row(greeting, "ru"),
+        Row(two_words, "ru"),
         Row(sentence, hints=("LiveSpeech",)),
-        Row(greeting),
+        Row(two_words),
         Row(sentence, "en", IRRELEVANT),
-        Row(greeting, "el", IRRELEVANT),
+        Row(two_words, "el", IRRELEVANT),
     ]
     together = model.transcribe(rows)
     assert together == [model.transcribe([row])[0] for row in rows]
