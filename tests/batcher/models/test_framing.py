@@ -18,7 +18,8 @@ def span_s(audio):
 
 def test_zeros_go_to_the_sample_and_hiss_down_to_a_margin():
     assert span_s(noise((0.123, 0), (1, 0.1), (0.5, 0))) == (0.123, 1.123)
-    assert span_s(noise((1, 1e-3), (1, 0.1), (1, 1e-4))) == (0.7, 2.2)
+    assert span_s(noise((1, 1e-3), (2, 0.1), (1, 1e-4))) == (0.7, 3.2)
+    assert span_s(noise((1, 1e-3), (0.5, 0.1), (1, 1e-4))) == (0.84, 1.56)
 
 
 def test_a_word_60_db_under_the_loudest_stays():
@@ -38,7 +39,7 @@ def test_a_second_try_counts_only_if_it_is_sure_and_keeps_the_rows_clock_and_opt
         assert [(row.language, row.hints) for row in rows] == [("en", ("yes",))]
         return [next(answers)]
 
-    row = Row(noise((1, 0), (0.2, 0.001), (0.3, 0.1)), "en", ("yes",))
+    row = Row(noise((1, 0), (0.16, 0.001), (0.34, 0.1)), "en", ("yes",))
     assert transcribe_framed([row], recognise)[0].words == words
 
 
@@ -53,7 +54,7 @@ def test_only_a_short_row_that_rises_and_falls_is_tried_twice(stretches, tries):
 
 
 @pytest.mark.parametrize(
-    ("stretches", "added_s"), [([(0.5, 0.1)], 0.16), ([(0.2, 1e-3), (0.5, 0.1)], 0), ([(2, 0.1)], 0)]
+    ("stretches", "added_s"), [([(0.5, 0.1)], 0.16), ([(0.16, 1e-3), (0.5, 0.1)], 0), ([(2, 0.1)], 0)]
 )
 def test_only_a_lone_word_that_starts_at_once_gets_a_run_up_and_its_times_stay(stretches, added_s):
     row = Row(noise(*stretches))

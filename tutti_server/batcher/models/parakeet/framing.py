@@ -17,14 +17,17 @@ from tutti_server.batcher.records import SAMPLE_RATE, Audio, Row, Transcript
 Recognise = Callable[[Sequence[Row]], list[Transcript]]
 
 STEP_SAMPLES = 320
-#: The hiss that stays before and after the sound, in steps.
-LEAD_STEPS, TAIL_STEPS = 15, 10
+#: The shorter the sound, the more its framing matters. Up to this length it counts as a lone word.
+LONE_WORD_S = 1.5
+#: The steps of hiss that stay before and after the sound.
+MARGINS, LONE_WORD_MARGINS = (15, 10), (8, 3)
+#: The steps at a row's edge whose quietest gives the level of its hiss.
+EDGE_STEPS = 10
 #: Hiss stays within 6 dB of its own level, which lies 25 dB under the loudest sound.
 HISS_SPREAD, HISS_DEPTH = 4, 300
 
 #: A lone word that starts at once is often lost or misheard, and far less often after faint hiss.
-LONE_WORD_S = 1.5
-RUN_UP_STEPS = 8
+RUN_UP_STEPS = LONE_WORD_MARGINS[0]
 #: To be scaled by the row's level: 50 dB under it.
 RUN_UP = np.random.RandomState(0).normal(0, 0.003, RUN_UP_STEPS * STEP_SAMPLES).astype(np.float32)
 
@@ -67,9 +70,13 @@ def sound_span(audio: Audio) -> tuple[int, int]:
     if not sounding.any():
         return 0, 0
     start, end = int(sounding.argmax()), len(audio) - int(sounding[::-1].argmax())
+    if end - start < STEP_SAMPLES:
+        return start, end
     power = _power(audio[start:end])
-    lead, tail = _surplus_steps(power, LEAD_STEPS), _surplus_steps(power[::-1], TAIL_STEPS)
-    return start + lead * STEP_SAMPLES, end - tail * STEP_SAMPLES
+    before, after = _hiss_steps(power), _hiss_steps(power[::-1])
+    is_lone_word = (len(power) - before - after) * STEP_SAMPLES <= LONE_WORD_S * SAMPLE_RATE
+    lead, tail = LONE_WORD_MARGINS if is_lone_word else MARGINS
+    return start + max(0, before - lead) * STEP_SAMPLES, end - max(0, after - tail) * STEP_SAMPLES
 
 
 def _power(audio: Audio) -> Floats:
@@ -77,12 +84,10 @@ def _power(audio: Audio) -> Floats:
     return np.asarray(steps.var(axis=1), np.float32)
 
 
-def _surplus_steps(power: Floats, margin: int) -> int:
+def _hiss_steps(power: Floats) -> int:
     """Steadiness is what marks hiss: a quiet word beside a loud one is not steady, and stays."""
-    if len(power) <= margin:
-        return 0
-    ceiling = min(HISS_SPREAD * power[:margin].min(), power.max() / HISS_DEPTH)
-    return max(0, int((power > ceiling).argmax()) - margin)
+    ceiling = min(HISS_SPREAD * power[:EDGE_STEPS].min(), power.max() / HISS_DEPTH)
+    return int((power > ceiling).argmax())
 
 
 def _with_run_up(cut: _Frame) -> _Frame:

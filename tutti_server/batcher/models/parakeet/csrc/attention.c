@@ -21,10 +21,12 @@ typedef struct {
     float *y;
 } Job;
 
-INLINE void multiply_panels(float left[TILE][LINE], const float *right, int depth, float *out, const int vectors) {
+INLINE void multiply_panels(float left[TILE][LINE], const float *right, int depth, float *out,
+                            const int vectors) {
     Vec sums[TILE][2] = {0}, column[2];
     for (int k = 0; k < depth; k++, right += PANEL) {
-        UNROLL for (int v = 0; v < vectors; v++) column[v] = load(right + v / PARTS * depth * PANEL + v % PARTS * LANES);
+        UNROLL for (int v = 0; v < vectors; v++)
+            column[v] = load(right + v / PARTS * depth * PANEL + v % PARTS * LANES);
         UNROLL for (int t = 0; t < TILE; t++) {
             Vec x = splat(left[t][k]);
             UNROLL for (int v = 0; v < vectors; v++) sums[t][v] = fmadd(x, column[v], sums[t][v]);
@@ -35,7 +37,8 @@ INLINE void multiply_panels(float left[TILE][LINE], const float *right, int dept
 }
 
 /* At least `columns` of left times right, in whole panels. */
-static void multiply(float left[TILE][LINE], const float *right, int depth, int columns, float out[TILE][LINE]) {
+static void multiply(float left[TILE][LINE], const float *right, int depth, int columns,
+                     float out[TILE][LINE]) {
     for (int n = 0; n < columns; n += 2 * LANES)
         if (PARTS == 2 || columns - n > PANEL) multiply_panels(left, right + n * depth, depth, out[0] + n, 2);
         else multiply_panels(left, right + n * depth, depth, out[0] + n, 1);
@@ -79,7 +82,8 @@ static void attend_head(const void *shared, int index, float *scratch) {
     int width = job->encoder->width, depth = width / job->encoder->heads;
     int row = index % job->packing->rows, offset = index / job->packing->rows * depth;
     int start = job->packing->starts[row], frames = job->packing->starts[row + 1] - start;
-    const float *qkv = job->qkv + (size_t)start * 3 * width + offset, *biases = job->block->query_biases + offset;
+    const float *qkv = job->qkv + (size_t)start * 3 * width + offset;
+    const float *biases = job->block->query_biases + offset;
     const float *positions = job->block->positions + offset * DISTANCES;
     gather(s, qkv, width, depth, frames);
     Vec scale = splat(1 / sqrtf(depth));

@@ -31,13 +31,15 @@ static void convolve(const void *shared, int index, float *padded) {
     const Depthwise *conv = &job->block->conv;
     for (int t = 0; t < frames; t++) {
         Vec sums[CONV_CHANNELS / LANES];
-        UNROLL for (int c = 0; c < CONV_CHANNELS; c += LANES) sums[c / LANES] = load(conv->bias + channel + c);
+        UNROLL for (int c = 0; c < CONV_CHANNELS; c += LANES)
+            sums[c / LANES] = load(conv->bias + channel + c);
         for (int k = 0; k < taps; k++) UNROLL for (int c = 0; c < CONV_CHANNELS; c += LANES) {
             Vec tap = load(conv->taps + k * width + channel + c);
             sums[c / LANES] = fmadd(load(padded + (t + k) * CONV_CHANNELS + c), tap, sums[c / LANES]);
         }
         float *y = job->work->narrow + (size_t)(start + t) * width + channel;
-        UNROLL for (int c = 0; c < CONV_CHANNELS; c += LANES) store(y + c, gated(sums[c / LANES], sums[c / LANES]));
+        UNROLL for (int c = 0; c < CONV_CHANNELS; c += LANES)
+            store(y + c, gated(sums[c / LANES], sums[c / LANES]));
     }
 }
 

@@ -16,7 +16,8 @@
 
 INLINE float sum_of_span(const Vec x[SPAN / LANES]) {
     Vec parts[PARTS];
-    UNROLL for (int i = 0; i < PARTS; i++) parts[i] = x[i] + x[i + PARTS] + x[i + 2 * PARTS] + x[i + 3 * PARTS];
+    UNROLL for (int i = 0; i < PARTS; i++)
+        parts[i] = x[i] + x[i + PARTS] + x[i + 2 * PARTS] + x[i + 3 * PARTS];
     return sum_of(parts);
 }
 
@@ -169,8 +170,8 @@ static __attribute__((noinline)) void multiply(const Operands *in, int32_t sums[
     }
 }
 
-INLINE void finish_tile(const Linear *layer, const Tile *tile, int tokens, int32_t sums[TILE][STRIP], int first,
-                        float *y, const Finish finish) {
+INLINE void finish_tile(const Linear *layer, const Tile *tile, int tokens, int32_t sums[TILE][STRIP],
+                        int first, float *y, const Finish finish) {
     const float *steps = layer->step + first, *bias = layer->bias + first;
     size_t outputs = layer->outputs;
     for (int t = 0; t < tokens; t++, y += outputs) UNROLL for (int i = 0; i < STRIP; i += LANES) {

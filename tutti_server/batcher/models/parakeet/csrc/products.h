@@ -29,7 +29,8 @@ INLINE int32_t four_bytes(const void *bytes) {
 #if LANES == 16
 #define DOT(sum, weights, values) __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(weights), "v"(values))
 #else
-#define DOT(sum, weights, values) __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(weights), "x"(values))
+#define DOT(sum, weights, values) \
+    __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(weights), "x"(values))
 #endif
 
 INLINE void set_starts(Tile *tile, int token, int spans) {
@@ -66,7 +67,8 @@ INLINE void multiply_tile(const Operands *in, int32_t sums[TILE][STRIP], const i
 INLINE void set_starts(Tile *tile, int token, int spans) {
     for (Span *span = tile->spans; span < tile->spans + spans; span++) {
         const Bits *values = (const Bits *)span->values[token], ones = _mm256_set1_epi8(1);
-        Bits pairs = _mm256_add_epi16(_mm256_maddubs_epi16(ones, values[0]), _mm256_maddubs_epi16(ones, values[1]));
+        Bits pairs = _mm256_add_epi16(_mm256_maddubs_epi16(ones, values[0]),
+                                      _mm256_maddubs_epi16(ones, values[1]));
         __m128i sums = _mm_add_epi16(_mm256_castsi256_si128(pairs), _mm256_extracti128_si256(pairs, 1));
         sums = _mm_add_epi16(sums, _mm_shuffle_epi32(sums, 0x4E));
         sums = _mm_add_epi16(sums, _mm_shuffle_epi32(sums, 0xB1));
@@ -86,7 +88,8 @@ INLINE void multiply_tile(const Operands *in, int32_t sums[TILE][STRIP], const i
         const Span *span = &in->tile->spans[s];
         Bits low[TILE], high[TILE];
         for (size_t i = 0; i < share; i += 64) prefetch_to_l2(in->upcoming + s * share + i);
-        UNROLL for (int t = 0; t < tokens; t++) low[t] = high[t] = _mm256_set1_epi32(four_bytes(span->starts[t]));
+        UNROLL for (int t = 0; t < tokens; t++)
+            low[t] = high[t] = _mm256_set1_epi32(four_bytes(span->starts[t]));
         UNROLL for (int k = 0; k < SPAN; k += 4) {
             Bits left = weights[k / 2], right = weights[k / 2 + 1];
             UNROLL for (int t = 0; t < tokens; t++) {
@@ -97,7 +100,8 @@ INLINE void multiply_tile(const Operands *in, int32_t sums[TILE][STRIP], const i
                                  "vpmaddubsw %[x], %[right], %[x]\n\t"
                                  "vpaddw %[product], %[low], %[low]\n\t"
                                  "vpaddw %[x], %[high], %[high]"
-                                 : [low] "+x"(low[t]), [high] "+x"(high[t]), [x] "=&x"(x), [product] "=&x"(product)
+                                 : [low] "+x"(low[t]), [high] "+x"(high[t]), [x] "=&x"(x),
+                                   [product] "=&x"(product)
                                  : [values] "m"(*(const int8_t(*)[4])(span->values[t] + k)), [left] "x"(left),
                                    [right] "x"(right));
             }

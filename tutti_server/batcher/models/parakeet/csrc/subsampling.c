@@ -41,7 +41,8 @@ INLINE void halve(const Depthwise *layer, const float *lines[3], int bins, int c
 static void halve_and_mix(const Encoder *e, int stage, float kept[3][MAX_LINE], int length, int t, Scratch *s,
                           float *y) {
     const float *lines[3];
-    for (int i = 0, at = 2 * t - 1; i < 3; i++, at++) lines[i] = at >= 0 && at < length ? kept[at % 3] : SILENCE;
+    for (int i = 0, at = 2 * t - 1; i < 3; i++, at++)
+        lines[i] = at >= 0 && at < length ? kept[at % 3] : SILENCE;
     int bins = e->mel_bins >> stage;
     halve(&e->halve[stage], lines, bins, e->channels, s->unmixed, 0);
     linear(NULL, stage == 1 ? &e->mix1 : &e->mix2, s->unmixed, bins / 2, NULL, RELU, y, s->tiles);

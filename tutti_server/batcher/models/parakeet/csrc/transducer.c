@@ -60,7 +60,8 @@ static void predict(Team *team, const Transducer *model, const Steps *s, int cou
         }
     if (!fed) return;
     for (int layer = 0; layer < model->layers; layer++) {
-        for (int i = 0; i < fed; i++) memcpy(s->hidden + i * width, state_of(model, s, rows[i], 1 + 2 * layer), bytes);
+        for (int i = 0; i < fed; i++)
+            memcpy(s->hidden + i * width, state_of(model, s, rows[i], 1 + 2 * layer), bytes);
         linear(team, &model->lstms[layer].input, s->x, fed, NULL, STORE, s->gates, s->tiles);
         linear(team, &model->lstms[layer].state, s->hidden, fed, NULL, ADD, s->gates, s->tiles);
         for (int i = 0; i < fed; i++) {
@@ -98,9 +99,12 @@ EXPORT void step(Team *team, const Transducer *model, const Steps *s, int count)
     size_t width = model->width;
     predict(team, model, s, count);
     for (int i = 0; i < count; i++) {
-        const float *heard = s->encoded + s->moves[i].frame * width, *said = state_of(model, s, s->moves[i].row, 0);
-        for (size_t k = 0; k < width; k += LANES) store(s->x + i * width + k, vmax(load(heard + k) + load(said + k), ZERO));
+        const float *heard = s->encoded + s->moves[i].frame * width;
+        const float *said = state_of(model, s, s->moves[i].row, 0);
+        for (size_t k = 0; k < width; k += LANES)
+            store(s->x + i * width + k, vmax(load(heard + k) + load(said + k), ZERO));
     }
     linear(team, &model->joint, s->x, count, NULL, STORE, s->logits, s->tiles);
-    for (int i = 0; i < count; i++) s->choices[i] = choose(model, s->logits + (size_t)i * model->joint.outputs);
+    for (int i = 0; i < count; i++)
+        s->choices[i] = choose(model, s->logits + (size_t)i * model->joint.outputs);
 }
