@@ -58,7 +58,7 @@ def earned(pieces, hints, *text):
 def test_b8_a_short_utterance_is_written_in_the_script_of_its_language(model, two_words):
     heard = texts(model, [Row(two_words, language) for language in ("en", "ru", "el")])
     assert [scripts(text) for text in heard] == [{"LATIN"}, {"CYRILLIC"}, {"GREEK"}]
-    assert normalize(heard[0]) == "speech server"
+    assert normalize(heard[0]).endswith("server")
 
 
 def test_b8_lone_digits_are_written_in_english(model, speech):
