@@ -23,6 +23,8 @@ DURATION_WIDTH = 2.0
 #: How far below the likeliest token a hint may begin, and go on.
 HINT_START_WIDTH = 7.0
 HINT_WIDTH = 10.0
+#: The same start in a row that may be noise.
+UNSURE_HINT_START_WIDTH = 1.5
 #: Or a word that fits no language well would be dropped, which costs nothing.
 LOST_WORD_COST = 5.0
 
@@ -63,6 +65,8 @@ class Search:
     frames: int
     #: The first and last frame of each word that greedy decoding heard.
     spans: Sequence[tuple[int, int]]
+    #: It was sure of none of them.
+    unsure: bool
     #: Without one, only hints lead a path away from the first pass.
     language: Language | None
     hints: Hints | None
@@ -125,7 +129,7 @@ class Search:
         widths = dict.fromkeys(path.match.begun, HINT_WIDTH)
         # A hint begins only in place of a word that the model heard, so never in silence.
         if likeliest != self.decoding.blank and any(a - 1 <= path.frame <= b for a, b in self.spans):
-            widths[""] = HINT_START_WIDTH
+            widths[""] = UNSURE_HINT_START_WIDTH if self.unsure else HINT_START_WIDTH
         tokens = [self.decoding.blank] if path.owes_hint else []
         for start, width in widths.items():
             following = self.hints.next_tokens(start)

@@ -87,7 +87,8 @@ class Steering:
         if not language and not hints:
             return None
         spans = [(round(word.start / FRAME_S), round(word.end / FRAME_S) - 1) for word in words]
-        return Search(self._vocabulary.pieces, self._decoding, frames, spans, language, hints)
+        unsure = all(word.confidence < SURE for word in words)
+        return Search(self._vocabulary.pieces, self._decoding, frames, spans, unsure, language, hints)
 
 
 def _in_doubt(words: Sequence[TimedWord], language: Language, hints: Hints | None) -> bool:
