@@ -13,6 +13,7 @@ import statistics
 import subprocess
 import sys
 import time
+import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -53,6 +54,7 @@ progress = partial(track, console=Console(stderr=True), transient=True, auto_ref
 
 def stock() -> Transcribe:
     logging.set_verbosity_error()
+    warnings.filterwarnings("ignore", "Using the model-agnostic default")
     processor = AutoProcessor.from_pretrained(DEFAULT_MODEL)
     model = ParakeetForTDT.from_pretrained(DEFAULT_MODEL, dtype=torch.float32)
 

@@ -109,7 +109,7 @@ def pack(kernels: ctypes.CDLL, name: str, matrix: Floats, bias: Floats) -> Array
     signs = np.where(np.random.RandomState(0).rand(inputs) < 0.5, -1, 1).astype(np.float32)
     weights, step = aligned_empty(matrix.size).reshape(matrix.shape), np.empty(outputs, np.float32)
     kernels.pack(address(matrix), address(signs), outputs, inputs, address(weights), address(step))
-    parts = {"weights": weights, "step": step, "bias": np.pad(bias, (0, padding)), "signs": signs}
+    parts: Arrays = {"weights": weights, "step": step, "bias": np.pad(bias, (0, padding)), "signs": signs}
     return {f"{name}.{part}": array for part, array in parts.items()}
 
 
