@@ -9,6 +9,7 @@ import asyncio
 import os
 import time
 from contextlib import contextmanager
+from dataclasses import replace
 from random import Random
 
 import numpy as np
@@ -35,6 +36,8 @@ MESSAGE_S = 0.1
 @contextmanager
 def deployment(cluster, replicas, batch_s):
     settings = Settings(port=0, device="cpu", vad=Vad.LOUDNESS, max_sessions=500, batch_rows=BATCH_ROWS)
+    # The cap on rows alone sizes a batch, whatever noise the warm-up timings hold.
+    settings = replace(settings, batch_ms=10_000)
     plan = Plan(cluster.address, Bounds(1, 1), Bounds(replicas, replicas), replica_cpus=1)
     with deployed(settings, plan, Tones(batch_s)) as gateways:
         yield Address(gateways.url.remote().result())
@@ -112,12 +115,10 @@ async def compare_hop(plain, on_ray):
         audio = pcm(say([1] * 3 * seconds))[: 32_000 * seconds]
         # In turns, so that both meet the same machine.
         times = [[await time_session(server, audio) for server in (plain, on_ray)] for _ in range(110)]
-        middle, high = np.percentile(times[10:], [50, 95], axis=0)
+        figures = np.percentile(times[10:], [0, 50, 95], axis=0)
         for column, what in enumerate(["open a session", f"final of {seconds} s"]):
-            print(
-                f"{what}, p50 / p95 ms: one process {middle[0, column]:.1f} / {high[0, column]:.1f}, "
-                f"Ray {middle[1, column]:.1f} / {high[1, column]:.1f}"
-            )
+            alone, far = (" / ".join(f"{ms:.1f}" for ms in figures[:, side, column]) for side in (0, 1))
+            print(f"{what}, best / p50 / p95 ms: one process {alone}, Ray {far}")
 
 
 def main():

@@ -35,10 +35,6 @@ class GatewayReplica:
             view: View = await roster.take.remote(report)
             return view
 
-        if os.environ.get("TUTTI_API_KEY") and not settings.api_key:
-            raise StartError(
-                "this node has TUTTI_API_KEY, but the one that deployed Tutti has not; set it on all"
-            )
         raise_file_limit()
         self._stack = AsyncExitStack()
         self._leaving: asyncio.Future[None] = asyncio.get_running_loop().create_future()
@@ -46,6 +42,10 @@ class GatewayReplica:
             settings, set_up_replica(), tell_roster, partial(ReplicaWorker, replicas)
         )
         self._stack.callback(self._service.close)
+        if os.environ.get("TUTTI_API_KEY") and not settings.api_key:
+            raise StartError(
+                "this node has TUTTI_API_KEY, but the one that deployed Tutti has not; set it on all"
+            )
         app = create_cluster_app(self._service)
         # Only a ready gateway listens, or it would turn away its share of its neighbours' clients.
         await self._service.start()
@@ -61,7 +61,8 @@ class GatewayReplica:
     async def drain(self) -> None:
         if not self._leaving.done():
             self._leaving.set_result(None)
-            await self._service.drain()
+            if self._service.batcher:
+                await self._service.drain()
             await self._stack.aclose()
 
     async def __del__(self) -> None:

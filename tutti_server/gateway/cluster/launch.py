@@ -93,6 +93,8 @@ def _start_cluster(settings: Settings, plan: Plan) -> Plan:
             f"{plan.replicas.fewest} model replica(s) of {each:g} GPU do not fit on the {cards:g} here; "
             "lower --replicas or --replica-gpus, or use --device cpu"
         )
+    # Serve's controller would print a mistyped model's name as pages of traceback. Replicas still log.
+    serve.start(proxy_location="Disabled", logging_config={"log_level": "CRITICAL"})
     return plan
 
 

@@ -17,7 +17,7 @@ from tutti_server.gateway.cluster.hooks import WANTED
 from tutti_server.gateway.cluster.process import set_up_replica
 from tutti_server.gateway.cluster.records import Card
 from tutti_server.gateway.engine import StartEngine, time_engine
-from tutti_server.gateway.settings import Settings
+from tutti_server.gateway.settings import Settings, StartError
 
 log = logging.getLogger(__name__)
 
@@ -40,8 +40,12 @@ class ModelReplica:
 
     async def __init__(self, settings: Settings, start_engine: StartEngine) -> None:  # type: ignore[misc]
         name = set_up_replica()
-        engine = await start_engine(settings)
-        self._card = Card(name, engine.model, await time_engine(engine), len(engine.workers))
+        try:
+            engine = await start_engine(settings)
+            self._card = Card(name, engine.model, await time_engine(engine), len(engine.workers))
+        except StartError as error:
+            log.error("a model replica cannot start", extra={"cause": str(error)})
+            raise
         self._hang_s = settings.limits.hang_s
         self._free: asyncio.Queue[Worker] = asyncio.Queue()
         for worker in engine.workers:
