@@ -15,6 +15,9 @@ from tutti_server.batcher.records import SAMPLE_RATE, Audio, Model, Row, Transcr
 
 T = TypeVar("T")
 
+#: A model this slow is timed once.
+_SLOW_ROUND_S = 10
+
 
 class Worker(Protocol):
     async def run(self, rows: Sequence[Row]) -> list[Transcript]:
@@ -98,4 +101,6 @@ async def warm_up(workers: Sequence[Worker], speech: Audio) -> Cost:
             started = time.perf_counter()
             await asyncio.gather(*(worker.run(rows) for worker in workers))
             best[index] = min(best[index], time.perf_counter() - started)
+        if sum(best) > _SLOW_ROUND_S:
+            break
     return Cost.fit(*best)

@@ -45,7 +45,7 @@ class PcmDecoder:
     def _samples(self, data: bytes) -> Audio:
         match self._options.encoding:
             case "pcm_s16le":
-                return np.multiply(np.frombuffer(data, "<i2"), 1 / 32768, dtype=np.float32)
+                return np.frombuffer(data, "<i2").astype(np.float32) * np.float32(1 / 32768)
             case "pcm_f32le":
                 return np.frombuffer(data, "<f4")
             case law:

@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from tutti_server.batcher.records import SAMPLE_RATE, Audio
+from tutti_server.session.quiet import quietest, tame
 from tutti_server.session.tape import Tape
 from tutti_server.session.vad import Vad, Verdict
 
@@ -21,7 +20,6 @@ LONG_SHARE = 0.5
 BREATH = 280 * _MS
 #: A forced cut looks for a quiet stretch longer than the closure inside a "p" or a "t".
 QUIET_STRETCH = 120 * _MS
-_QUIET_STEP = 10 * _MS
 
 
 @dataclass(frozen=True)
@@ -90,7 +88,7 @@ class Segmenter:
         marks: list[Mark] = []
         if count:
             frames = self.tape.view(self._judged_sample, self._judged_sample + count * size)
-            for verdict in self._vad.judge(_tame(frames).reshape(count, size)):
+            for verdict in self._vad.judge(tame(frames).reshape(count, size)):
                 self._judged_sample += size
                 marks += self._on_speech() if verdict else self._on_silence()
                 if verdict is Verdict.SPEECH:
@@ -155,7 +153,7 @@ class Segmenter:
         if now <= limit:
             return []
         first = limit - self._longest // 2
-        cut_sample = first + _quietest(self.tape.view(first, limit))
+        cut_sample = first + quietest(self.tape.view(first, limit), QUIET_STRETCH)
         closed = self._close(cut_sample, "length")
         return [closed, self._open(cut_sample)] if cut_sample < self._speech_end_sample else [closed]
 
@@ -175,15 +173,3 @@ class Segmenter:
         self._last_cut_sample = end_sample
         self._run_start_sample = max(self._run_start_sample, end_sample)
         return closed
-
-
-def _tame(audio: Audio) -> Audio:
-    """Float input can hold anything, and one NaN would deafen a recurrent VAD for good."""
-    return np.fmax(np.fmin(audio, np.float32(1)), np.float32(-1))
-
-
-def _quietest(audio: Audio) -> int:
-    """The middle of the quietest stretch, as an index."""
-    steps = _tame(audio[: len(audio) // _QUIET_STEP * _QUIET_STEP]).reshape(-1, _QUIET_STEP)
-    energy = np.convolve(steps.var(axis=1), np.ones(QUIET_STRETCH // _QUIET_STEP), "valid")
-    return int(energy.argmin()) * _QUIET_STEP + QUIET_STRETCH // 2

@@ -2,30 +2,17 @@
 
 from collections import deque
 
-import numpy as np
-
 from tutti.events import Error, Event, Final, Partial, SpeechEnd, SpeechStart
 from tutti_server.batcher.records import SAMPLE_RATE, Audio, Failure, Kind, ModelInfo, Request, Result, Row
+from tutti_server.session.lead import Lead
 from tutti_server.session.options import Options
+from tutti_server.session.partials import AgreedText, WindowedText
 from tutti_server.session.resample import Resampler
 from tutti_server.session.segmenter import Closed, Mark, Opened, Paused, Segmenter
-from tutti_server.session.transcript import (
-    AgreedText,
-    WindowedText,
-    end_sample_of,
-    join,
-    own_words,
-    seconds,
-    sounds_like_noise,
-)
+from tutti_server.session.transcript import end_sample_of, join, own_words, seconds, sounds_like_noise
 from tutti_server.session.vad import Vad
 
 Output = Event | Request
-
-#: A short segment says little about its speaker and language, so the source's last speech goes before it.
-SHORT_SEGMENT = 3 * SAMPLE_RATE
-CONTEXT = 2 * SAMPLE_RATE
-_CONTEXT_GAP = np.zeros(SAMPLE_RATE // 5, np.float32)
 
 
 class _Segment:
@@ -54,7 +41,7 @@ class Source:
         self._segmenter = Segmenter(vad, options.endpoint_ms, options.max_segment_s)
         self._segments: dict[int, _Segment] = {}
         self._awaited: deque[Closed] = deque()
-        self._context: Audio = np.zeros(0, np.float32)
+        self._lead = Lead(self._segmenter.tape, model.exact_times)
 
     @property
     def speaking(self) -> bool:
@@ -98,6 +85,7 @@ class Source:
         for mark in marks:
             if isinstance(mark, Opened):
                 self._segments[mark.segment] = _Segment(mark, self._model)
+                self._lead.open(mark)
                 time = seconds(mark.onset_sample)
                 outputs.append(SpeechStart(segment=mark.segment, time=time, channel=self._channel))
             elif isinstance(mark, Closed):
@@ -105,7 +93,7 @@ class Source:
                 outputs.append(SpeechEnd(segment=mark.segment, time=time, channel=self._channel))
                 outputs.append(self._whole(mark, Kind.FINAL))
                 self._awaited.append(mark)
-                self._remember(mark)
+                self._lead.close(mark)
         return outputs
 
     def _look_ahead(self, number: int) -> list[Request]:
@@ -127,30 +115,22 @@ class Source:
     def _tail(self, number: int, end_sample: int) -> Request:
         segment = self._segments[number]
         segment.asked_sample = end_sample
-        start_sample = min(segment.live.window_sample, end_sample)
-        row = self._row(self._segmenter.tape.view(start_sample, end_sample))
-        return Request(self.name, number, Kind.PARTIAL, row, start_sample, start_sample)
+        start_sample, audio = self._lead.window(min(segment.live.window_sample, end_sample), end_sample)
+        return Request(
+            self.name, number, Kind.PARTIAL, self._row(audio), end_sample - len(audio), start_sample
+        )
 
     def _whole(self, span: Paused | Closed, kind: Kind) -> Request:
         earlier = self._segments[span.segment].speculation
         if earlier and end_sample_of(earlier) == span.end_sample:
             row = earlier.row
         else:
-            audio = self._segmenter.tape.view(span.start_sample, span.end_sample)
-            lead = [self._context, _CONTEXT_GAP] if len(self._context) and len(audio) < SHORT_SEGMENT else []
-            row = self._row(np.concatenate([*lead, audio]))
+            row = self._row(self._lead.whole(span.start_sample, span.end_sample))
         origin_sample = span.end_sample - len(row.audio)
         return Request(self.name, span.segment, kind, row, origin_sample, span.start_sample, self.bulk)
 
     def _row(self, audio: Audio) -> Row:
         return Row(audio, self._options.language, self._options.hint)
-
-    def _remember(self, closed: Closed) -> None:
-        audio = self._segmenter.tape.view(
-            max(closed.start_sample, closed.end_sample - CONTEXT), closed.end_sample
-        )
-        if self._model.exact_times and np.isfinite(audio).all():
-            self._context = np.concatenate([self._context, audio])[-CONTEXT:]
 
     def _final(self, result: Result) -> Final | Error:
         closed, request, outcome = self._awaited.popleft(), result.request, result.outcome

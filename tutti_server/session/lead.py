@@ -1,0 +1,68 @@
+"""What the model hears before a row's own audio. All of it is the source's own earlier speech.
+
+A short segment says little about its speaker and language, so the last speech goes before it as context.
+And Parakeet gives nothing for a third of the rows that begin in mid-sentence, so those get an anchor:
+the first moments of the utterance.
+"""
+
+import numpy as np
+
+from tutti_server.batcher.records import SAMPLE_RATE, Audio
+from tutti_server.session.quiet import quietest
+from tutti_server.session.segmenter import Closed, Opened
+from tutti_server.session.tape import Tape
+
+_MS = SAMPLE_RATE // 1000
+
+SHORT_SEGMENT = 3000 * _MS
+CONTEXT = 2000 * _MS
+_GAP = np.zeros(300 * _MS, np.float32)
+#: An anchor runs from this long before the onset, to the quietest point between these two after it.
+_ANCHOR_BEFORE, _ANCHOR_LEAST, _ANCHOR_MOST = 150 * _MS, 200 * _MS, 400 * _MS
+_SPLICE_REACH, _SPLICE_STRETCH = 200 * _MS, 30 * _MS
+_NOTHING = np.zeros(0, np.float32)
+
+
+class Lead:
+    """Without `wanted`, for a model whose words cannot be parted by time, rows hold their own audio alone."""
+
+    def __init__(self, tape: Tape, wanted: bool) -> None:
+        self._tape, self._wanted = tape, wanted
+        self._context = self._anchor = _NOTHING
+        self._opened = Opened(0, 0, 0)
+        self._continues = False
+
+    def open(self, opened: Opened) -> None:
+        self._opened = opened
+        self._continues = opened.onset_sample == opened.start_sample and len(self._anchor) > 0
+
+    def close(self, closed: Closed) -> None:
+        audio = self._tape.view(max(closed.start_sample, closed.end_sample - CONTEXT), closed.end_sample)
+        anchor = self._anchor_by(closed.end_sample)
+        if self._wanted and np.isfinite(audio).all() and np.isfinite(anchor).all():
+            self._context, self._anchor = np.concatenate([self._context, audio])[-CONTEXT:], anchor.copy()
+
+    def whole(self, start_sample: int, end_sample: int) -> Audio:
+        """The row for a whole segment."""
+        audio = self._tape.view(start_sample, end_sample)
+        is_short = len(self._context) and len(audio) < SHORT_SEGMENT
+        return np.concatenate([self._context, _GAP, audio] if is_short else [audio])
+
+    def window(self, start_sample: int, end_sample: int) -> tuple[int, Audio]:
+        """The row for the open segment from about `start_sample`, and where its own audio starts."""
+        first = start_sample - _SPLICE_REACH
+        if not self._wanted or first < self._opened.onset_sample + _ANCHOR_MOST:
+            start_sample = self._opened.start_sample
+            lead = self._anchor if self._continues else _NOTHING
+        else:
+            start_sample = first + quietest(self._tape.view(first, start_sample), _SPLICE_STRETCH)
+            lead = self._anchor_by(end_sample)
+        return start_sample, np.concatenate([lead, self._tape.view(start_sample, end_sample)])
+
+    def _anchor_by(self, end_sample: int) -> Audio:
+        onset = self._opened.onset_sample
+        if self._continues or end_sample < onset + _ANCHOR_MOST:
+            return self._anchor
+        ending = self._tape.view(onset + _ANCHOR_LEAST, onset + _ANCHOR_MOST)
+        cut_sample = onset + _ANCHOR_LEAST + quietest(ending, _SPLICE_STRETCH)
+        return self._tape.view(max(self._opened.start_sample, onset - _ANCHOR_BEFORE), cut_sample)
