@@ -53,10 +53,10 @@ class CudaStream(Stream):
         gc.collect()
         # cuDNN's attention, the default on Hopper, is built anew for each shape in each thread.
         torch.backends.cuda.enable_cudnn_sdp(False)
-        self._stream = torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
+        self._stream = torch.cuda.Stream(device)
         self._pool = torch.cuda.graph_pool_handle()
         # Blocking, or each waiting worker would spin on a core.
-        self._done = torch.cuda.Event(blocking=True)  # type: ignore[no-untyped-call]
+        self._done = torch.cuda.Event(blocking=True)
         # The weights were written on the default stream, for which this one does not wait.
         self._stream.wait_stream(torch.cuda.default_stream(device))
 

@@ -21,10 +21,10 @@ from tutti_server.batcher.models.parakeet.greedy import Decoding, decode
 from tutti_server.batcher.models.parakeet.words import Token
 from tutti_server.batcher.records import SAMPLE_RATE, Audio
 
-#: How far a row's frames may lie from the reference, as a share of their length.
-TOLERANCE = 0.1
-#: A trained model hears no words in a probe, so the decoder gets loud random frames, which make it talk.
-_NOISE_LEVEL, _NOISE_FRAMES = 10.0, 12
+#: How far a row's frames may lie from the reference, as a share of their length. With the default model's
+#: weights, bf16 moves a probe by under 0.01, and a mask that lets rows hear each other by 0.2 or more.
+TOLERANCE = 0.05
+_NOISE_FRAMES = 12
 _ROWS_COMPARED = 8
 
 
@@ -38,6 +38,11 @@ def probe(samples: int, seed: int) -> Audio:
     cycles = random.uniform(90, 250) * time_s + 8 * np.sin(random.uniform(3, 6) * time_s)
     buzz = (cycles % 1 - 0.5) * np.sin(random.uniform(8, 14) * time_s) ** 2
     return np.asarray(0.3 * buzz + random.normal(0, 0.01, samples), np.float32)
+
+
+def noise_frames(frames: int, width: int) -> Floats:
+    """A trained decoder hears no words in a probe. These make it talk, as few units pass its ReLU."""
+    return np.random.default_rng(frames).normal(-5, 3, (frames, width)).astype(np.float32)
 
 
 def packed_frames(network: PackedNetwork, audios: Sequence[Audio]) -> list[Floats]:
@@ -97,8 +102,7 @@ def _verify_decoder(
     runner: Runner, slot: Slot, rows: int, network: PackedNetwork, decoding: Decoding
 ) -> None:
     layout = next(plan([_NOISE_FRAMES] * rows, runner.sizes))
-    size = (layout.bucket.frames, slot.encoded.shape[1])
-    noise = np.random.default_rng(rows).standard_normal(size, np.float32) * np.float32(_NOISE_LEVEL)
+    noise = noise_frames(layout.bucket.frames, slot.encoded.shape[1])
     slot.encode(layout, [probe(_NOISE_FRAMES * FRAME_SAMPLES, 0)] * rows)
     with slot.stream.current():
         slot.stream.copy(slot.encoded[: len(noise)], torch.from_numpy(noise).to(network.device))
