@@ -10,31 +10,34 @@ import ray
 from ray import serve
 from ray.cluster_utils import Cluster
 
-from tests.scaling.ports import free_port
 from tests.servers import ROOT
 from tutti_server.gateway.cluster.process import leave_cluster, private_cluster
-
-AGENT_PORTS = "metrics_agent", "metrics_export", "dashboard_agent_listen", "runtime_env_agent"
 
 
 @contextmanager
 def two_nodes(cpus_each):
     """Joins it, and gives Ray's `Cluster`. Replicas can import the tests' modules."""
     with patch.dict(os.environ, PYTHONPATH=str(ROOT)), private_cluster():
-        cluster = Cluster(shutdown_at_exit=False)
+        cluster = Cluster()
         try:
             for _ in range(2):
-                # Left to choose them, Ray gives its agents 15 s to start, which a busy machine can miss.
-                ports = {f"{name}_port": free_port() for name in AGENT_PORTS}
-                cluster.add_node(
-                    num_cpus=cpus_each, object_store_memory=200 << 20, include_dashboard=False, **ports
-                )
+                add_node(cluster, cpus_each)
             ray.init(cluster.address, logging_level=logging.WARNING)
             yield cluster
             serve.shutdown()
         finally:
             leave_cluster()
             cluster.shutdown()
+
+
+def add_node(cluster, cpus, tries=3):
+    """Ray gives a node's agent a fixed 15 s to start, which a very busy machine can miss."""
+    try:
+        cluster.add_node(num_cpus=cpus, object_store_memory=200 << 20, include_dashboard=False)
+    except Exception as error:
+        if tries == 1 or "timed out during startup" not in str(error):
+            raise
+        add_node(cluster, cpus, tries - 1)
 
 
 def processes(cluster):

@@ -33,6 +33,7 @@ _OBJECT_STORE_BYTES = 2**30
 
 def run(settings: Settings, plan: Plan, on_ready: Callable[[str], None]) -> None:
     """The first SIGTERM or Ctrl-C drains; a second stops at once."""
+    logging.getLogger("ray.serve").setLevel(logging.WARNING)
     plan = _join(plan, plan.address) if plan.address else _start_cluster(settings, plan)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
@@ -65,7 +66,8 @@ def deployed(
         try:
             gateways = serve.run(application(settings, plan, start_engine), name=APP, route_prefix=None)
         except RuntimeError as error:
-            causes = re.findall(r"StartError: (.*)", str(error))
+            deployments = serve.status().applications[APP].deployments.values()
+            causes = re.findall(r"StartError: (.*)", "\n".join(each.message for each in deployments))
             raise StartError(causes[-1] if causes else str(error)) from None
         try:
             yield gateways
@@ -77,15 +79,18 @@ def deployed(
 
 def _start_cluster(settings: Settings, plan: Plan) -> Plan:
     plan = replace(plan, replica_cpus=plan.replica_cpus or max(1, default_threads() // plan.replicas.most))
-    with private_cluster():
-        ray.init(
-            "local",
-            # Ray's CPUs are only book-keeping: on one machine, what the flags ask for must fit.
-            num_cpus=_cpus(plan, plan.gateways.most, plan.replicas.most),
-            object_store_memory=_OBJECT_STORE_BYTES,
-            include_dashboard=False,
-            logging_level=logging.WARNING,
-        )
+    try:
+        with private_cluster():
+            ray.init(
+                "local",
+                # Ray's CPUs are only book-keeping: on one machine, what the flags ask for must fit.
+                num_cpus=_cpus(plan, plan.gateways.most, plan.replicas.most),
+                object_store_memory=_OBJECT_STORE_BYTES,
+                include_dashboard=False,
+                logging_level=logging.WARNING,
+            )
+    except Exception as error:  # Ray raises nothing narrower.
+        raise StartError(f"Ray did not start ({error}); if the machine is very busy, try again") from None
     cards, each = ray.cluster_resources().get("GPU", 0), replica_gpus(settings, plan)
     if each and plan.replicas.fewest > cards * math.floor(1 / each):
         leave_cluster()
