@@ -14,13 +14,15 @@ from tutti_server.batcher.models import DEFAULT_MODEL
 from tutti_server.batcher.models.checkpoint import Checkpoint
 from tutti_server.batcher.models.parakeet.backends import load_network, read_shape
 from tutti_server.batcher.models.parakeet.cuda import startup, streams
+from tutti_server.batcher.models.parakeet.cuda.decoder import DeviceStepper
 from tutti_server.batcher.models.parakeet.cuda.layout import Bucket, Sizes
 from tutti_server.batcher.models.parakeet.cuda.packed import place
-from tutti_server.batcher.models.parakeet.cuda.random_model import REAL, random_weights
+from tutti_server.batcher.models.parakeet.cuda.random_model import REAL, SMALL, random_weights
 from tutti_server.batcher.models.parakeet.cuda.runner import Runner
 from tutti_server.batcher.models.parakeet.cuda.verify import noise_frames
 from tutti_server.batcher.models.parakeet.greedy import decode
 from tutti_server.batcher.models.parakeet.tdt import ParakeetTDT
+from tutti_server.batcher.models.parakeet.torch_network import TorchStepper
 from tutti_server.batcher.models.parakeet.words import Vocabulary
 from tutti_server.batcher.records import Row
 
@@ -55,17 +57,33 @@ def test_the_lanes_and_their_fallback_say_the_same(models, rows):
     assert found == expected and all(found[:6]) and not any(found[6:])
 
 
-def hinted(model, rows):
-    """Each row's hint is a near miss of what the model hears in it."""
-    heard = zip(rows, model.transcribe(rows), strict=True)
-    return [replace(row, hints=("a" + transcript.text[1:],)) for row, transcript in heard]
+def record_steps(monkeypatch, stepper_class):
+    steps, step = [], stepper_class.step
+
+    def recording(stepper, moves):
+        logits, choices = step(stepper, moves)
+        steps.append((list(moves), logits.copy()))
+        return logits, choices
+
+    monkeypatch.setattr(stepper_class, "step", recording)
+    return steps
 
 
-@pytest.mark.parametrize("steer", [hinted, lambda _, rows: [replace(row, language="en") for row in rows]])
-def test_steered_rows_among_plain_ones_come_out_as_on_the_packed_path(models, rows, steer):
-    mixed = [rows[0], *steer(models[0], rows[1:])]
+@pytest.mark.parametrize("steer", [{"language": "en"}, {"hints": ("hello", "ox")}])
+def test_steered_rows_among_plain_ones_get_the_search_of_the_packed_path(models, rows, steer, monkeypatch):
+    ours, theirs = (record_steps(monkeypatch, each) for each in (DeviceStepper, TorchStepper))
+    mixed = [replace(row, **steer) if index % 2 else row for index, row in enumerate(rows)]
     found, expected = (said(model, mixed) for model in models)
-    assert found == expected != said(models[0], rows)
+    assert found == expected and ours
+    # The packed path's first steps are its greedy pass.
+    for (moves, logits), (their_moves, their_logits) in zip(ours, theirs[-len(ours) :], strict=True):
+        assert moves == their_moves
+        np.testing.assert_allclose(logits, their_logits, atol=2e-3)
+
+
+def test_what_steering_returns_is_the_result(network, rows):
+    runner = Runner(network, SMALL.decoding, SIZES, graphs=False)
+    assert runner.tokens([rows[0], replace(rows[1], language="en")], lambda *_: "revised") == "revised"
 
 
 def test_a_language_that_is_not_in_doubt_costs_no_search(models, rows, monkeypatch):
@@ -75,7 +93,7 @@ def test_a_language_that_is_not_in_doubt_costs_no_search(models, rows, monkeypat
 
 
 def test_a_search_that_runs_out_of_memory_is_split_and_still_steers(models, rows, monkeypatch, caplog):
-    rows = hinted(models[0], rows[:3])
+    rows = [replace(row, hints=("hello",)) for row in rows[:3]]
     expected, stepper = said(models[0], rows), Runner.stepper
 
     def tight(runner, frames, slots):
