@@ -17,6 +17,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import cycle, islice
 from pathlib import Path
 from unittest.mock import patch
 
@@ -94,12 +95,14 @@ def audio_of(clip: Clip) -> Audio:
     return np.frombuffer(clip.pcm, np.int16).astype(np.float32) / 32768
 
 
-def by_shape(paths: dict[str, Transcribe], speech: Audio) -> tuple[Table, dict[str, float]]:
+def by_shape(paths: dict[str, Transcribe], clips: list[Clip]) -> tuple[Table, dict[str, float]]:
     """The table, and each path's best RTFx."""
     table = Table("Rows", *paths, title="RTFx (median ms a batch)")
     best = dict.fromkeys(paths, 0.0)
     for seconds, rows in progress(SHAPES, "Shapes"):
-        audios = np.split(np.resize(speech, int(seconds * SAMPLE_RATE) * rows), rows)
+        # Like segments, the rows start where an utterance does.
+        starts = islice(cycle(clips), rows)
+        audios = [np.resize(audio_of(clip), int(seconds * SAMPLE_RATE)) for clip in starts]
         cells = []
         for name, transcribe in paths.items():
             took_s = statistics.median(timings(partial(transcribe, audios)))
@@ -184,12 +187,11 @@ def run(manifest: Path, audio_s: float) -> None:
     ours = kernels[0]
     ready_s, resident_bytes = warm_start()
     paths = {"stock": stock(), **paths}
-    speech = np.concatenate([audio_of(clip) for clip in clips])
     for transcribe in paths.values():
-        transcribe([speech[: 2 * SAMPLE_RATE]])
+        transcribe([audio_of(clips[0])[: 2 * SAMPLE_RATE]])
 
     print(f"{DEFAULT_MODEL}, {default_threads()} threads, torch {torch.__version__}, kernels {ours}")
-    shapes, best = by_shape(paths, speech)
+    shapes, best = by_shape(paths, clips)
     console.print(shapes)
     limits, gop = matmul_limits(ours), encoder_gop(read_shape(Checkpoint(DEFAULT_MODEL)))
     singly = one_at_a_time({name: paths[name] for name in ("stock", ours)}, clips)
