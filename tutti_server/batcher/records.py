@@ -20,6 +20,8 @@ class Row:
     audio: Audio
     language: str | None = None
     hints: tuple[str, ...] = ()
+    #: The audio begins with this much earlier speech, whose words no one needs.
+    context_s: float = 0.0
 
     @property
     def seconds(self) -> float:

@@ -116,21 +116,22 @@ class Source:
         segment = self._segments[number]
         segment.asked_sample = end_sample
         start_sample, audio = self._lead.window(min(segment.live.window_sample, end_sample), end_sample)
-        return Request(
-            self.name, number, Kind.PARTIAL, self._row(audio), end_sample - len(audio), start_sample
-        )
+        row = self._row(audio, end_sample - start_sample)
+        return Request(self.name, number, Kind.PARTIAL, row, end_sample - len(audio), start_sample)
 
     def _whole(self, span: Paused | Closed, kind: Kind) -> Request:
         earlier = self._segments[span.segment].speculation
         if earlier and end_sample_of(earlier) == span.end_sample:
             row = earlier.row
         else:
-            row = self._row(self._lead.whole(span.start_sample, span.end_sample))
+            row = self._row(
+                self._lead.whole(span.start_sample, span.end_sample), span.end_sample - span.start_sample
+            )
         origin_sample = span.end_sample - len(row.audio)
         return Request(self.name, span.segment, kind, row, origin_sample, span.start_sample, self.bulk)
 
-    def _row(self, audio: Audio) -> Row:
-        return Row(audio, self._options.language, self._options.hint)
+    def _row(self, audio: Audio, own_samples: int) -> Row:
+        return Row(audio, self._options.language, self._options.hint, seconds(len(audio) - own_samples))
 
     def _final(self, result: Result) -> Final | Error:
         closed, request, outcome = self._awaited.popleft(), result.request, result.outcome

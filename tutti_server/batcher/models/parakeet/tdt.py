@@ -10,6 +10,7 @@ from tutti_server.batcher.models.parakeet.features import log_mel
 from tutti_server.batcher.models.parakeet.framing import transcribe_framed
 from tutti_server.batcher.models.parakeet.greedy import Decoding, decode
 from tutti_server.batcher.models.parakeet.shape import MAX_AUDIO_S, encoder_frames
+from tutti_server.batcher.models.parakeet.skips import recover_skips
 from tutti_server.batcher.models.parakeet.steering import Steering
 from tutti_server.batcher.models.parakeet.words import Token, Vocabulary
 from tutti_server.batcher.records import ModelInfo, Row, Transcript
@@ -53,7 +54,7 @@ class ParakeetTDT:
             if not np.isfinite(row.audio).all():
                 raise ValueError("the audio holds NaN or infinite samples")
             self.steering.check(row)
-        return transcribe_framed(rows, self._recognise)
+        return recover_skips(rows, transcribe_framed(rows, self._recognise), self._recognise, MAX_AUDIO_S)
 
     def _recognise(self, rows: Sequence[Row]) -> list[Transcript]:
         heard = zip(rows, self._decode(rows), strict=True)
