@@ -23,7 +23,7 @@ DURATION_WIDTH = 2.0
 #: How far below the likeliest token a hint may begin, and go on.
 HINT_START_WIDTH = 7.0
 HINT_WIDTH = 10.0
-#: The same start in a row that may be noise.
+#: How far below it each word of a hint may begin, in a row that may be noise.
 UNSURE_HINT_START_WIDTH = 1.5
 #: Or a word that fits no language well would be dropped, which costs nothing.
 LOST_WORD_COST = 5.0
@@ -129,12 +129,18 @@ class Search:
         widths = dict.fromkeys(path.match.begun, HINT_WIDTH)
         # A hint begins only in place of a word that the model heard, so never in silence.
         if likeliest != self.decoding.blank and any(a - 1 <= path.frame <= b for a, b in self.spans):
-            widths[""] = UNSURE_HINT_START_WIDTH if self.unsure else HINT_START_WIDTH
+            widths[""] = HINT_START_WIDTH
         tokens = [self.decoding.blank] if path.owes_hint else []
         for start, width in widths.items():
             following = self.hints.next_tokens(start)
             tokens += following[heard[following] > heard[likeliest] - width].tolist()
+        if self.unsure:
+            least = heard[likeliest] - UNSURE_HINT_START_WIDTH
+            return [t for t in tokens if heard[t] > least or not self._begins_word(path, t)]
         return tokens
+
+    def _begins_word(self, path: Path, token: int) -> bool:
+        return token != self.decoding.blank and (not path.word or self.pieces[token].startswith(" "))
 
     def _write(self, path: Path, token: int, *, for_hint: bool) -> Path | None:
         piece, heard, word, match = self.pieces[token], path.heard, path.word, path.match
