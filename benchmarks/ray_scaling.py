@@ -1,10 +1,11 @@
 """How streams grow with model replicas, and what the hop to a replica costs.
 
-    python -m benchmarks.ray_scaling
+    python -m benchmarks.ray_scaling [--batch-s 0.2]
 
 It runs a model that only sleeps on a two-node Ray cluster on this machine, so it measures Tutti and Ray.
 """
 
+import argparse
 import asyncio
 import os
 import time
@@ -23,10 +24,11 @@ from tutti_server.gateway.cluster.launch import deployed
 from tutti_server.gateway.cluster.plan import Bounds, Plan
 from tutti_server.gateway.settings import Settings
 
-#: Every batch takes this long. Its rows are capped, or one replica could carry any number of streams.
-BATCH_S, BATCH_ROWS = 0.2, 2
-#: Streams are carried if every word is right, and 95% of finals follow their phrase's last word this soon.
-GOAL_S = 1.5
+#: With a fixed time for a batch and no cap on its rows, one replica could carry any number of streams.
+BATCH_ROWS = 2
+#: Streams are carried if every word is right, and 95% of finals follow their last word by no more than
+#: the pause that ends a segment and the time of this many batches.
+PAUSE_S, GOAL_BATCHES = 0.5, 5
 PHRASES = 10
 MOST_TRIES = 4
 PHRASE_S = len(say(phrases(Random(0), 1))) / 16_000
@@ -80,7 +82,7 @@ async def live_stream(server, seed):
     return delays_s
 
 
-async def streams_carried(server, replicas):
+async def streams_carried(server, replicas, batch_s):
     """Starts from what the throughput allows, since a short run would hide a slowly growing queue."""
     rate = await finals_per_second(server, replicas)
     streams = int(rate * PHRASE_S)
@@ -88,7 +90,7 @@ async def streams_carried(server, replicas):
         delays_s = await asyncio.gather(*(live_stream(server, seed) for seed in range(streams)))
         p95_s = np.percentile(delays_s, 95)
         print(f"{replicas} replica(s): {rate:.1f} finals/s at most; {streams} streams, p95 {p95_s:.2f} s")
-        if p95_s <= GOAL_S:
+        if p95_s <= PAUSE_S + GOAL_BATCHES * batch_s:
             return streams, rate
         streams -= max(1, streams // 10)
     print("The goal was not met; is the machine busy?")
@@ -122,16 +124,19 @@ async def compare_hop(plain, on_ray):
 
 
 def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--batch-s", type=float, default=0.2, help="the time that every batch takes")
+    batch_s = parser.parse_args().batch_s
     print(f"{os.cpu_count()} cores; load average {os.getloadavg()[0]:.1f} before the run")
     with two_nodes(cpus_each=3) as cluster:
-        with deployment(cluster, 1, 0.0) as on_ray, ServerProcess(fake=True) as plain:
-            asyncio.run(compare_hop(plain, on_ray))
         carried = []
         for replicas in (1, 4):
-            with deployment(cluster, replicas, BATCH_S) as server:
-                carried.append(asyncio.run(streams_carried(server, replicas)))
+            with deployment(cluster, replicas, batch_s) as server:
+                carried.append(asyncio.run(streams_carried(server, replicas, batch_s)))
         streams, rate = np.divide(carried[1], carried[0])
         print(f"4 replicas carry {streams:.2f} times the streams of 1, and {rate:.2f} times the finals")
+        with deployment(cluster, 1, 0.0) as on_ray, ServerProcess(fake=True) as plain:
+            asyncio.run(compare_hop(plain, on_ray))
     print(f"load average {os.getloadavg()[1]:.1f} over the last 5 minutes")
 
 
