@@ -103,6 +103,7 @@ class _FileStream(ContainerStream):
     def _submit(self, request: Request) -> None:
         # Cuts depend on the audio alone. So a job that starts again is cut from the top, into the very same
         # segments, and only the model's work on the known ones is left out: their finals come out empty.
+        # The last known one still runs if its cut was forced, since the next one is spliced to its words.
         channel = list(self._session.sources).index(request.source) if self.options.split_channels else None
         if seconds(end_sample_of(request)) <= self._known.get(channel, -1):
             self._loop.call_soon(self._take, Result(request, Transcript("")))

@@ -2,14 +2,14 @@
 
 A short segment says little about its speaker and language, so the last speech goes before it as context.
 And Parakeet gives nothing for a third of the rows that begin in mid-sentence, so those get an anchor:
-the first moments of the utterance.
+the first moments of the utterance. After a forced cut, a final's row begins before the cut.
 """
 
 import numpy as np
 
 from tutti_server.batcher.records import SAMPLE_RATE, Audio
 from tutti_server.session.quiet import quietest
-from tutti_server.session.segmenter import Closed, Opened
+from tutti_server.session.segmenter import OVERLAP, Closed, Opened
 from tutti_server.session.tape import Tape
 
 _MS = SAMPLE_RATE // 1000
@@ -30,7 +30,7 @@ class Lead:
         self._tape, self._wanted = tape, wanted
         self._context = self._anchor = _NOTHING
         self._opened = Opened(0, 0, 0)
-        self._continues = False
+        self._continues = self._overlaps = False
 
     def open(self, opened: Opened) -> None:
         self._opened = opened
@@ -39,12 +39,16 @@ class Lead:
     def close(self, closed: Closed) -> None:
         audio = self._tape.view(max(closed.start_sample, closed.end_sample - CONTEXT), closed.end_sample)
         anchor = self._anchor_by(closed.end_sample)
-        if self._wanted and np.isfinite(audio).all() and np.isfinite(anchor).all():
+        usable = self._wanted and bool(np.isfinite(audio).all() and np.isfinite(anchor).all())
+        self._overlaps = usable and closed.heard_sample > closed.end_sample
+        if usable:
             self._context, self._anchor = np.concatenate([self._context, audio])[-CONTEXT:], anchor.copy()
 
     def whole(self, start_sample: int, end_sample: int) -> Audio:
         """The row for a whole segment."""
         audio = self._tape.view(start_sample, end_sample)
+        if self._overlaps:
+            return np.concatenate([self._context[-OVERLAP:], audio])
         is_short = len(self._context) and len(audio) < SHORT_SEGMENT
         return np.concatenate([self._context, _GAP, audio] if is_short else [audio])
 

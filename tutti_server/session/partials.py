@@ -4,6 +4,7 @@ from itertools import takewhile
 
 from tutti.events import Word
 from tutti_server.batcher.records import SAMPLE_RATE, Request, Transcript
+from tutti_server.session.splice import letters, words_after
 from tutti_server.session.transcript import end_sample_of, join, own_words
 
 #: A word is settled once this much audio follows it; half as much, if two decodings agree on it.
@@ -12,15 +13,10 @@ SETTLE_S = 1.0
 LEFT_CONTEXT_S = 0.5
 #: The window moves on past this length, even over speech that gave no words.
 LONGEST_WINDOW_S = 4.0
-#: Two decodings time the same word within this of each other.
-_DRIFT_S = 0.7
 
 
 class WindowedText:
-    """Decodes the segment's tail alone, so a partial's cost does not grow.
-
-    Each decoding is spliced on by the words that it shares with the last, since times alone are too rough.
-    """
+    """Decodes the segment's tail alone, so a partial's cost does not grow."""
 
     def __init__(self, start_sample: int) -> None:
         self.text = self.stable = ""
@@ -33,34 +29,16 @@ class WindowedText:
         heard, end_s = own_words(request, transcript), end_sample_of(request) / SAMPLE_RATE
         if heard:
             earlier = self._words[self._settled :]
-            self._words[self._settled :] = self._unsettled(heard)
+            self._words[self._settled :] = words_after(self._words, self._settled, heard)
             self._settle(earlier, end_s)
         self._move_window(end_s)
         self.text, self.stable = join(self._words), join(self._words[: self._settled])
 
-    def _unsettled(self, heard: list[Word]) -> list[Word]:
-        """What follows the settled words, now that the window has been heard as this."""
-        words, settled = self._words, self._settled
-        if not settled:
-            return heard
-        pairs = _shared(words, heard)
-        before = [(old, new) for old, new in pairs if old < settled]
-        after = [(old, new) for old, new in pairs if old >= settled]
-        if before:
-            # Settled words past the last shared one were heard differently this time.
-            old, new = before[-1]
-            return heard[min(new + settled - old, after[0][1] if after else len(heard)) :]
-        if after:
-            old, new = after[0]
-            return words[settled:old] + heard[new:]
-        later = [word for word in heard if word.start >= words[settled - 1].end]
-        return [word for word in words[settled:] if not later or word.end <= later[0].start] + later
-
     def _settle(self, earlier: list[Word], end_s: float) -> None:
-        agreed = {_letters(word) for word in earlier}
+        agreed = {letters(word) for word in earlier}
         # The last word may still gain a syllable or its punctuation.
         for word in self._words[self._settled : -1]:
-            if end_s - word.end < SETTLE_S / (1 + (_letters(word) in agreed)):
+            if end_s - word.end < SETTLE_S / (1 + (letters(word) in agreed)):
                 break
             self._settled += 1
 
@@ -72,22 +50,6 @@ class WindowedText:
             start_s = end_s - LONGEST_WINDOW_S / 2
             self._settled = max(self._settled, sum(word.start < start_s for word in self._words))
         self.window_sample = round(start_s * SAMPLE_RATE)
-
-
-def _shared(old: list[Word], new: list[Word]) -> list[tuple[int, int]]:
-    """The indexes of the longest run of words that both hold in order; among equals, the closest in time."""
-    chains: list[tuple[float, list[tuple[int, int]]]] = [(0.0, [])]
-    for i, ours in enumerate(old):
-        for j, theirs in enumerate(new):
-            apart_s = abs(ours.start - theirs.start)
-            if apart_s <= _DRIFT_S and _letters(ours) == _letters(theirs):
-                score, pairs = max(each for each in chains if all(a < i and b < j for a, b in each[1][-1:]))
-                chains.append((score + 1 - apart_s, [*pairs, (i, j)]))
-    return max(chains)[1]
-
-
-def _letters(word: Word) -> str:
-    return "".join(filter(str.isalnum, word.word)).casefold()
 
 
 class AgreedText:

@@ -1,6 +1,6 @@
 """Cuts one source's audio into segments. Every cut depends on the audio alone."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tutti_server.batcher.records import SAMPLE_RATE, Audio
 from tutti_server.session.quiet import quietest, tame
@@ -20,6 +20,8 @@ LONG_SHARE = 0.5
 BREATH = 280 * _MS
 #: A forced cut looks for a quiet stretch longer than the closure inside a "p" or a "t".
 QUIET_STRETCH = 120 * _MS
+#: It falls at least this far before the limit, so that the model can hear past it.
+OVERLAP = 1200 * _MS
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,8 @@ class Closed:
     speech_end_sample: int
     reason: str
     doubtful: bool
+    #: Later than `end_sample` where the cut was forced, and the speech goes on in the next segment.
+    heard_sample: int
 
 
 Mark = Opened | Paused | Closed
@@ -54,7 +58,7 @@ Mark = Opened | Paused | Closed
 class Segmenter:
     """The audio of every mark stays on `tape` until the next `push`."""
 
-    def __init__(self, vad: Vad, endpoint_ms: int, max_segment_s: float) -> None:
+    def __init__(self, vad: Vad, endpoint_ms: int, max_segment_s: float, overlapping: bool) -> None:
         self.tape = Tape()
         self.open: Opened | None = None
         self.paused: Paused | None = None
@@ -63,6 +67,7 @@ class Segmenter:
         self._endpoint = endpoint_ms * _MS
         self._tail = min(TAIL, self._endpoint)
         self._longest = round(max_segment_s * SAMPLE_RATE)
+        self._overlap = min(OVERLAP, self._longest // 4) if overlapping else 0
         self._judged_sample = 0
         self._run_start_sample = 0
         self._speech_end_sample = 0
@@ -153,9 +158,11 @@ class Segmenter:
         if now <= limit:
             return []
         first = limit - self._longest // 2
-        cut_sample = first + quietest(self.tape.view(first, limit), QUIET_STRETCH)
+        cut_sample = first + quietest(self.tape.view(first, limit - self._overlap), QUIET_STRETCH)
         closed = self._close(cut_sample, "length")
-        return [closed, self._open(cut_sample)] if cut_sample < self._speech_end_sample else [closed]
+        if cut_sample >= self._speech_end_sample:
+            return [closed]
+        return [replace(closed, heard_sample=cut_sample + self._overlap), self._open(cut_sample)]
 
     def _open(self, onset_sample: int) -> Opened:
         start_sample = max(self._last_cut_sample, onset_sample - PRE_ROLL)
@@ -167,7 +174,13 @@ class Segmenter:
         assert self.open
         speech_end = min(self._speech_end_sample, end_sample)
         closed = Closed(
-            self.open.segment, self.open.start_sample, end_sample, speech_end, reason, self.doubtful
+            self.open.segment,
+            self.open.start_sample,
+            end_sample,
+            speech_end,
+            reason,
+            self.doubtful,
+            end_sample,
         )
         self.open = self.paused = None
         self._last_cut_sample = end_sample

@@ -9,7 +9,7 @@ from tutti_server.session.options import Options
 from tutti_server.session.partials import AgreedText, WindowedText
 from tutti_server.session.resample import Resampler
 from tutti_server.session.segmenter import Closed, Mark, Opened, Paused, Segmenter
-from tutti_server.session.transcript import end_sample_of, join, own_words, seconds, sounds_like_noise
+from tutti_server.session.transcript import FinalWords, end_sample_of, join, seconds
 from tutti_server.session.vad import Vad
 
 Output = Event | Request
@@ -38,9 +38,10 @@ class Source:
         self._model = model
         self._partial_gap = options.partial_ms * SAMPLE_RATE // 1000
         self._resampler = Resampler(options.sample_rate)
-        self._segmenter = Segmenter(vad, options.endpoint_ms, options.max_segment_s)
+        self._segmenter = Segmenter(vad, options.endpoint_ms, options.max_segment_s, model.exact_times)
         self._segments: dict[int, _Segment] = {}
         self._awaited: deque[Closed] = deque()
+        self._final_words = FinalWords()
         self._lead = Lead(self._segmenter.tape, model.exact_times)
 
     @property
@@ -120,14 +121,13 @@ class Source:
         return Request(self.name, number, Kind.PARTIAL, row, end_sample - len(audio), start_sample)
 
     def _whole(self, span: Paused | Closed, kind: Kind) -> Request:
+        end_sample = span.heard_sample if isinstance(span, Closed) else span.end_sample
         earlier = self._segments[span.segment].speculation
-        if earlier and end_sample_of(earlier) == span.end_sample:
+        if earlier and end_sample_of(earlier) == end_sample:
             row = earlier.row
         else:
-            row = self._row(
-                self._lead.whole(span.start_sample, span.end_sample), span.end_sample - span.start_sample
-            )
-        origin_sample = span.end_sample - len(row.audio)
+            row = self._row(self._lead.whole(span.start_sample, end_sample), end_sample - span.start_sample)
+        origin_sample = end_sample - len(row.audio)
         return Request(self.name, span.segment, kind, row, origin_sample, span.start_sample, self.bulk)
 
     def _row(self, audio: Audio, own_samples: int) -> Row:
@@ -139,6 +139,7 @@ class Source:
         del self._segments[closed.segment]
         self.segments_answered += 1
         start, end = seconds(closed.start_sample), seconds(closed.end_sample)
+        words = self._final_words.of(closed, request, outcome)
         if isinstance(outcome, Failure):
             return Error(
                 code=outcome.code,
@@ -149,14 +150,9 @@ class Source:
                 end=end,
                 channel=self._channel,
             )
-        words = own_words(request, outcome)
-        text = join(words) if self._model.exact_times else outcome.text
-        # Only when both doubt it: either alone would drop real words.
-        if closed.doubtful and sounds_like_noise(words):
-            text, words = "", []
         return Final(
             segment=closed.segment,
-            text=text,
+            text=join(words) if self._model.exact_times or (outcome.words and not words) else outcome.text,
             start=start,
             end=end,
             words=tuple(words),

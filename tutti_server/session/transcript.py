@@ -1,13 +1,16 @@
 """Turns the model's results into words on the source's clock."""
 
+from dataclasses import replace
 from statistics import fmean
 
 from tutti.events import Word
-from tutti_server.batcher.records import SAMPLE_RATE, Request, Transcript
+from tutti_server.batcher.records import SAMPLE_RATE, Failure, Request, Transcript
+from tutti_server.session.segmenter import Closed
+from tutti_server.session.splice import words_after
 
 _NOISE_WORDS, _NOISE_CONFIDENCE = 3, 0.8
 #: In a row that ends abruptly, words are timed early; the gap after context is longer than this.
-_EARLY_S = 0.28
+_EARLY_S, _CUT_EARLY_S = 0.28, 0.08
 
 
 def seconds(sample: int) -> float:
@@ -18,23 +21,47 @@ def end_sample_of(request: Request) -> int:
     return request.origin_sample + len(request.row.audio)
 
 
-def own_words(request: Request, transcript: Transcript) -> list[Word]:
-    """The words of the segment itself, without those of its context, on the source's clock."""
+def heard_words(request: Request, transcript: Transcript) -> list[Word]:
+    """The row's words on the source's clock."""
     origin = request.origin_sample / SAMPLE_RATE
-    start, end = seconds(request.start_sample), seconds(end_sample_of(request))
-    has_context = request.origin_sample < request.start_sample
-
-    def clamp(time: float) -> float:
-        return min(max(round(origin + time, 3), start), end)
-
     return [
-        Word(word.word, clamp(word.start), clamp(word.end), round(word.confidence, 3))
+        Word(word.word, round(origin + word.start, 3), round(origin + word.end, 3), round(word.confidence, 3))
         for word in transcript.words
-        if not has_context or origin + word.start >= start - _EARLY_S
     ]
 
 
-def sounds_like_noise(words: list[Word]) -> bool:
+def own_words(request: Request, transcript: Transcript) -> list[Word]:
+    """The same, without the words of the row's lead."""
+    earliest = seconds(request.start_sample) - _EARLY_S
+    return [word for word in heard_words(request, transcript) if word.start >= earliest]
+
+
+class FinalWords:
+    """Picks each segment's words from its row. The rows on both sides of a forced cut overlap."""
+
+    def __init__(self) -> None:
+        #: The words around the last cut, if it was forced, and how many of them its final took.
+        self._overlap: tuple[list[Word], int] = ([], 0)
+
+    def of(self, closed: Closed, request: Request, outcome: Transcript | Failure) -> list[Word]:
+        (old, kept), self._overlap = self._overlap, ([], 0)
+        if isinstance(outcome, Failure) or closed.start_sample == closed.end_sample:
+            return []
+        words = words_after(old, kept, heard_words(request, outcome)) if kept else own_words(request, outcome)
+        start, end = seconds(closed.start_sample), seconds(closed.end_sample)
+        if closed.heard_sample > closed.end_sample:
+            kept = sum(word.start + word.end < 2 * (end - _CUT_EARLY_S) for word in words)
+            self._overlap, words = (words, kept), words[:kept]
+        if closed.doubtful and _sounds_like_noise(words):
+            # Only when both VAD and the model doubt it: either alone would drop real words.
+            return []
+        return [
+            replace(word, start=min(max(word.start, start), end), end=min(max(word.end, start), end))
+            for word in words
+        ]
+
+
+def _sounds_like_noise(words: list[Word]) -> bool:
     """A model makes a few unsure words of any noise: "Mm.", "Okay.", "Ha ha"."""
     return 0 < len(words) <= _NOISE_WORDS and fmean(word.confidence for word in words) < _NOISE_CONFIDENCE
 

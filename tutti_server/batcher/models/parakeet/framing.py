@@ -72,14 +72,14 @@ def sound_span(audio: Audio) -> tuple[int, int]:
     start, end = int(sounding.argmax()), len(audio) - int(sounding[::-1].argmax())
     if end - start < STEP_SAMPLES:
         return start, end
-    power = _power(audio[start:end])
+    power = step_power(audio[start:end])
     before, after = _hiss_steps(power), _hiss_steps(power[::-1])
     is_lone_word = (len(power) - before - after) * STEP_SAMPLES <= LONE_WORD_S * SAMPLE_RATE
     lead, tail = LONE_WORD_MARGINS if is_lone_word else MARGINS
     return start + max(0, before - lead) * STEP_SAMPLES, end - max(0, after - tail) * STEP_SAMPLES
 
 
-def _power(audio: Audio) -> Floats:
+def step_power(audio: Audio) -> Floats:
     steps = audio[: len(audio) // STEP_SAMPLES * STEP_SAMPLES].reshape(-1, STEP_SAMPLES)
     return np.asarray(steps.var(axis=1), np.float32)
 
@@ -93,14 +93,14 @@ def _hiss_steps(power: Floats) -> int:
 def _with_run_up(cut: _Frame) -> _Frame:
     if len(cut.audio) > LONE_WORD_S * SAMPLE_RATE:
         return cut
-    power = _power(cut.audio)
+    power = step_power(cut.audio)
     if power[:RUN_UP_STEPS].max() <= power.max() / HISS_DEPTH:
         return cut
     return _Frame(np.concatenate([RUN_UP * cut.audio.std(), cut.audio]), cut.start_sample - len(RUN_UP))
 
 
 def _may_be_speech(audio: Audio) -> bool:
-    power = _power(audio)
+    power = step_power(audio)
     return len(audio) <= RETRY_LONGEST_S * SAMPLE_RATE and bool(power.max() > RETRY_SWING * power.min())
 
 

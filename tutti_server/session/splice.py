@@ -1,0 +1,40 @@
+"""Joins two decodings that overlap, by the words that they share: times alone are too rough."""
+
+from tutti.events import Word
+
+#: Two decodings time the same word within this of each other.
+_DRIFT_S = 0.7
+
+
+def words_after(old: list[Word], kept: int, new: list[Word]) -> list[Word]:
+    """What follows the first `kept` of the old words, now that their end has been heard again as `new`."""
+    if not kept:
+        return new
+    pairs = _shared(old, new)
+    before = [(i, j) for i, j in pairs if i < kept]
+    after = [(i, j) for i, j in pairs if i >= kept]
+    if before:
+        # Kept words past the last shared one were heard differently this time.
+        i, j = before[-1]
+        return new[min(j + kept - i, after[0][1] if after else len(new)) :]
+    if after:
+        i, j = after[0]
+        return old[kept:i] + new[j:]
+    later = [word for word in new if word.start >= old[kept - 1].end]
+    return [word for word in old[kept:] if not later or word.end <= later[0].start] + later
+
+
+def _shared(old: list[Word], new: list[Word]) -> list[tuple[int, int]]:
+    """The indexes of the longest run of words that both hold in order; among equals, the closest in time."""
+    chains: list[tuple[float, list[tuple[int, int]]]] = [(0.0, [])]
+    for i, ours in enumerate(old):
+        for j, theirs in enumerate(new):
+            apart_s = abs(ours.start - theirs.start)
+            if apart_s <= _DRIFT_S and letters(ours) == letters(theirs):
+                score, pairs = max(each for each in chains if all(a < i and b < j for a, b in each[1][-1:]))
+                chains.append((score + 1 - apart_s, [*pairs, (i, j)]))
+    return max(chains)[1]
+
+
+def letters(word: Word) -> str:
+    return "".join(filter(str.isalnum, word.word)).casefold()
