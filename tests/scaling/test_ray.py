@@ -139,7 +139,8 @@ class TestTheCommandWithTheRealModel:
                 assert metrics["tutti_refusals_total", "key_limit"] == 14
                 assert metrics["tutti_batch_rows_count",] == status["batches"]["total"]
             secrets = [*KEYS, token, *(each["resume_token"] for each in first if isinstance(each, dict))]
-            await exchange(server, [], resume=secrets[-1], seq=0)
+            async with dial(server, resume=secrets[-1], seq=0) as resumed:
+                await resumed.recv()
         logs = logs_of(cluster) + server.log()
         assert "session opened" in logs
         assert [secret for secret in secrets if secret in logs] == []
