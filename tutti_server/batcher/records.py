@@ -9,6 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 SAMPLE_RATE = 16_000
+#: A word may be timed this much before its row's own audio, and still not be its context's.
+EARLY_S = 0.28
 
 Audio = NDArray[np.float32]
 

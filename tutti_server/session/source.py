@@ -7,12 +7,14 @@ from tutti_server.batcher.records import SAMPLE_RATE, Audio, Failure, Kind, Mode
 from tutti_server.session.lead import Lead
 from tutti_server.session.options import Options
 from tutti_server.session.partials import AgreedText, WindowedText
-from tutti_server.session.resample import Resampler
+from tutti_server.session.resample import Resampler, with_images
 from tutti_server.session.segmenter import Closed, Mark, Opened, Paused, Segmenter
 from tutti_server.session.transcript import FinalWords, end_sample_of, join, seconds
 from tutti_server.session.vad import Vad
 
 Output = Event | Request
+
+LONE_WORD = 3 * SAMPLE_RATE // 2
 
 
 class _Segment:
@@ -126,7 +128,13 @@ class Source:
         if earlier and end_sample_of(earlier) == end_sample:
             row = earlier.row
         else:
-            row = self._row(self._lead.whole(span.start_sample, end_sample), end_sample - span.start_sample)
+            audio, own_samples = (
+                self._lead.whole(span.start_sample, end_sample),
+                end_sample - span.start_sample,
+            )
+            if self._options.sample_rate == 8000 and own_samples < LONE_WORD:
+                audio = with_images(audio)
+            row = self._row(audio, own_samples)
         origin_sample = end_sample - len(row.audio)
         return Request(self.name, span.segment, kind, row, origin_sample, span.start_sample, self.bulk)
 

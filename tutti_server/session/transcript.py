@@ -4,13 +4,13 @@ from dataclasses import replace
 from statistics import fmean
 
 from tutti.events import Word
-from tutti_server.batcher.records import SAMPLE_RATE, Failure, Request, Transcript
+from tutti_server.batcher.records import EARLY_S, SAMPLE_RATE, Failure, Request, Transcript
 from tutti_server.session.segmenter import Closed
 from tutti_server.session.splice import words_after
 
 _NOISE_WORDS, _NOISE_CONFIDENCE = 3, 0.8
-#: In a row that ends abruptly, words are timed early; the gap after context is longer than this.
-_EARLY_S, _CUT_EARLY_S = 0.28, 0.08
+#: In a row that ends abruptly, words are timed early.
+_CUT_EARLY_S = 0.08
 
 
 def seconds(sample: int) -> float:
@@ -32,7 +32,7 @@ def heard_words(request: Request, transcript: Transcript) -> list[Word]:
 
 def own_words(request: Request, transcript: Transcript) -> list[Word]:
     """The same, without the words of the row's lead."""
-    earliest = seconds(request.start_sample) - _EARLY_S
+    earliest = seconds(request.start_sample) - EARLY_S
     return [word for word in heard_words(request, transcript) if word.start >= earliest]
 
 

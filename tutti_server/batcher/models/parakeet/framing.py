@@ -109,12 +109,12 @@ def _recognised(frames: dict[Row, _Frame], recognise: Recognise) -> dict[Row, Tr
         return {}
     transcripts = recognise([replace(row, audio=frame.audio) for row, frame in frames.items()])
     return {
-        row: _moved(transcript, frame.start_sample, row.seconds)
+        row: moved(transcript, frame.start_sample, row.seconds)
         for (row, frame), transcript in zip(frames.items(), transcripts, strict=True)
     }
 
 
-def _moved(transcript: Transcript, by_samples: int, row_s: float) -> Transcript:
+def moved(transcript: Transcript, by_samples: int, row_s: float) -> Transcript:
     def move(time_s: float) -> float:
         return min(max(round(time_s + by_samples / SAMPLE_RATE, 3), 0.0), row_s)
 

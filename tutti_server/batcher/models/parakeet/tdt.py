@@ -1,11 +1,13 @@
 """Parakeet TDT as a `Model`: audio to features, to encoder frames, to tokens, to words."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
 from tutti_server.batcher.models.checkpoint import Checkpoint
 from tutti_server.batcher.models.parakeet.backends import load_network, read_shape
+from tutti_server.batcher.models.parakeet.context import check_context
 from tutti_server.batcher.models.parakeet.features import log_mel
 from tutti_server.batcher.models.parakeet.framing import transcribe_framed
 from tutti_server.batcher.models.parakeet.greedy import Decoding, decode
@@ -54,7 +56,8 @@ class ParakeetTDT:
             if not np.isfinite(row.audio).all():
                 raise ValueError("the audio holds NaN or infinite samples")
             self.steering.check(row)
-        return recover_skips(rows, transcribe_framed(rows, self._recognise), self._recognise, MAX_AUDIO_S)
+        framed = partial(transcribe_framed, recognise=self._recognise)
+        return recover_skips(rows, check_context(rows, framed(rows), framed), self._recognise, MAX_AUDIO_S)
 
     def _recognise(self, rows: Sequence[Row]) -> list[Transcript]:
         heard = zip(rows, self._decode(rows), strict=True)
