@@ -30,7 +30,7 @@ BATCH_ROWS = 2
 #: the pause that ends a segment and the time of this many batches.
 PAUSE_S, GOAL_BATCHES = 0.5, 5
 PHRASES = 10
-MOST_TRIES = 4
+MOST_TRIES = 5
 PHRASE_S = len(say(phrases(Random(0), 1))) / 16_000
 MESSAGE_S = 0.1
 
@@ -92,7 +92,7 @@ async def streams_carried(server, replicas, batch_s):
         print(f"{replicas} replica(s): {rate:.1f} finals/s at most; {streams} streams, p95 {p95_s:.2f} s")
         if p95_s <= PAUSE_S + GOAL_BATCHES * batch_s:
             return streams, rate
-        streams -= max(1, streams // 10)
+        streams -= max(1, streams // 20)
     print("The goal was not met; is the machine busy?")
     return np.nan, rate
 
