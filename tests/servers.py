@@ -75,8 +75,12 @@ class ServerProcess(Address):
         self.process = subprocess.Popen(
             [*command, str(port)], stdout=subprocess.PIPE, stderr=self._log, text=True, cwd=ROOT, env=env
         )
-        line = self.process.stdout.readline()
-        assert line.startswith("Tutti is ready"), self.log()
+        try:
+            line = self.process.stdout.readline()
+            assert line.startswith("Tutti is ready"), self.log()
+        except BaseException:
+            self.__exit__()
+            raise
         self.http = line.split()[-1]
 
     def log(self):

@@ -152,6 +152,8 @@ def test_m3_halving_finds_the_one_bad_row_among_many_in_few_batches():
     assert batches <= 16
 
 
-def test_cost_is_recovered_from_three_timings():
-    cost = Cost.fit(short_s=0.01 + 0.002 + 0.03, long_s=0.01 + 0.002 + 0.15, several_s=0.01 + 0.01 + 0.15)
+@pytest.mark.parametrize("rows", [1, 32])
+def test_cost_is_recovered_from_three_timings(rows):
+    times = [0.01 + count * (0.002 + 0.03 * seconds) for count, seconds in ((1, 1), (rows, 5), (5 * rows, 1))]
+    cost = Cost.fit(*times, rows)
     assert (cost.per_batch_s, cost.per_row_s, cost.per_audio_s) == pytest.approx((0.01, 0.002, 0.03))

@@ -86,6 +86,9 @@ async def test_10000_short_sessions_a_third_dropped_without_a_close(record_prope
             for first in range(0, sessions, 25):
                 await asyncio.gather(*map(call, range(first, first + 25)))
             await until(lambda: not server.service._streams)
+            # The status keeps the last 100 batches, so both footprints are taken after 100 of one row.
+            for _ in range(100):
+                await call(2)
             await asyncio.sleep(0.1)
             return Footprint.now()
 
@@ -94,7 +97,7 @@ async def test_10000_short_sessions_a_third_dropped_without_a_close(record_prope
             "active": 0,
             "detached": 0,
             "limit": 500,
-            "total": 10_000,
+            "total": 10_200,
         }
     record_property("footprints", (before, after))
     after.assert_flat(before)

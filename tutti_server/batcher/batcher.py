@@ -13,7 +13,7 @@ from tutti_server.batcher.workers import RemoteWorker, Worker, WorkerLost
 
 log = logging.getLogger(__name__)
 
-#: Speculation is wasted when speech resumes, so it is for workers with time to spare.
+#: Speculation is wasted when speech resumes, so it is for workers with time to spare from live work.
 SPECULATE_BELOW = 0.5
 _UTILIZATION_HORIZON_S = 5.0
 _SLOWDOWN_HORIZON_S = 60.0
@@ -43,14 +43,15 @@ class Batcher:
         #: Measured time over foreseen time, lately.
         self.slowdown = 1.0
         self._free = deque(workers)
-        self._running: set[Worker] = set()
+        #: For each worker at work, the share of its batch that is live.
+        self._running: dict[Worker, float] = {}
         self._report = report
         self._hang_s = hang_s
         self._loop = asyncio.get_running_loop()
         self._receivers: dict[str, Callable[[Result], None]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._wake: asyncio.Handle | None = None
-        self._utilization = 0.0
+        self._utilization = self._live_utilization = 0.0
         self._utilization_at = self._loop.time()
 
     @property
@@ -62,6 +63,8 @@ class Batcher:
         now = self._loop.time()
         weight = 1 - math.exp((self._utilization_at - now) / _UTILIZATION_HORIZON_S)
         self._utilization += weight * (self.busy / len(self.workers) - self._utilization)
+        live = sum(self._running.values()) / len(self.workers)
+        self._live_utilization += weight * (live - self._live_utilization)
         self._utilization_at = now
         return self._utilization
 
@@ -83,7 +86,7 @@ class Batcher:
         del self._receivers[source]
 
     def submit(self, request: Request) -> None:
-        if request.kind is Kind.SPECULATIVE and self.utilization() > SPECULATE_BELOW:
+        if request.kind is Kind.SPECULATIVE and not self._has_time_to_spare():
             return
         self._deliver(self.scheduler.submit(request, self._loop.time()))
         if self._wake:
@@ -98,6 +101,10 @@ class Batcher:
         for worker in self.workers:
             worker.close()
 
+    def _has_time_to_spare(self) -> bool:
+        self.utilization()
+        return self._live_utilization <= SPECULATE_BELOW
+
     def _dispatch(self) -> None:
         if self._wake:
             self._wake.cancel()
@@ -106,7 +113,8 @@ class Batcher:
             self._give_up(self.scheduler.take_all())
         while self._free and (batch := self.scheduler.next_batch(self._loop.time())):
             self.utilization()
-            self._running.add(worker := self._free.popleft())
+            worker = self._free.popleft()
+            self._running[worker] = batch.live_share
             task = self._loop.create_task(self._run(worker, self.workers.index(worker), batch))
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
@@ -131,7 +139,7 @@ class Batcher:
         finally:
             call.cancel()
         self.utilization()
-        self._running.remove(worker)
+        del self._running[worker]
         if worker in self.workers:
             self._free.append(worker)
         self._dispatch()

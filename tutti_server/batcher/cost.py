@@ -17,10 +17,10 @@ class Cost:
     per_audio_s: float
 
     @classmethod
-    def fit(cls, short_s: float, long_s: float, several_s: float) -> "Cost":
-        """From the times of one row of 1 s, one row of 5 s, and five rows of 1 s."""
-        per_audio_s = max(0.0, (long_s - short_s) / 4)
-        per_row_s = max(0.0, (several_s - long_s) / 4)
+    def fit(cls, short_s: float, long_s: float, several_s: float, rows: int = 1) -> "Cost":
+        """From the times of one row of 1 s, `rows` rows of 5 s, and five times as many of 1 s."""
+        per_row_s = max(0.0, (several_s - long_s) / (4 * rows))
+        per_audio_s = max(0.0, (long_s - short_s - (rows - 1) * per_row_s) / (5 * rows - 1))
         return cls(max(0.0, short_s - per_row_s - per_audio_s), per_row_s, per_audio_s)
 
     def of_row(self, row: Row) -> float:

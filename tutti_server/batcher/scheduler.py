@@ -30,6 +30,12 @@ class Batch:
     entries: list[Entry]
     cost_s: float
 
+    @property
+    def live_share(self) -> float:
+        """Of its audio."""
+        live_s = sum(entry.request.row.seconds for entry in self.entries if entry.rank is not Rank.BULK)
+        return live_s / (sum(entry.request.row.seconds for entry in self.entries) or 1)
+
 
 @dataclass
 class _Source:

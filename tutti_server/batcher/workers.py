@@ -89,18 +89,22 @@ def run_model(model: Model, rows: Sequence[Row]) -> list[Transcript]:
     return transcripts
 
 
-async def warm_up(workers: Sequence[Worker], speech: Audio) -> Cost:
-    """Run every worker on real speech, all at once as they will under load, and time them."""
+async def warm_up(workers: Sequence[Worker], speech: Audio, rows: int) -> Cost:
+    """Run every worker on real speech, all at once as they will under load, and time them.
+
+    `rows` rows of 5 s should be enough to keep the device busy.
+    """
     speech = np.resize(speech, 5 * SAMPLE_RATE)
-    seconds = [Row(second) for second in np.split(speech, 5)]
-    shapes = [seconds[:1], [Row(speech)], seconds]
+    # Each begins where the speech does, since a row that begins inside it may be heard twice.
+    seconds = [Row(speech[:SAMPLE_RATE]) for _ in range(5 * rows)]
+    shapes = [seconds[:1], [Row(speech) for _ in range(rows)], seconds]
     best = [float("inf")] * len(shapes)
     # The first round pays for paging in the weights; the best of three also rides out a noisy moment.
     for _ in range(3):
-        for index, rows in enumerate(shapes):
+        for index, batch in enumerate(shapes):
             started = time.perf_counter()
-            await asyncio.gather(*(worker.run(rows) for worker in workers))
+            await asyncio.gather(*(worker.run(batch) for worker in workers))
             best[index] = min(best[index], time.perf_counter() - started)
         if sum(best) > _SLOW_ROUND_S:
             break
-    return Cost.fit(*best)
+    return Cost.fit(best[0], best[1], best[2], rows)
