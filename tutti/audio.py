@@ -12,6 +12,7 @@ import av
 import numpy as np
 from numpy.typing import NDArray
 
+from tutti.endings import TAIL_BYTES, stops_early
 from tutti.errors import AudioError
 
 AudioSource = str | os.PathLike[str] | IO[bytes]
@@ -24,8 +25,21 @@ _CHUNK_S = 0.1
 _SLACK_S = 0.25
 #: A longer jump in the timestamps is a new clock, not a hole in the audio.
 _LONGEST_HOLE_S = 60.0
-#: A program that cannot know a WAV's length writes a size from here up.
-_UNKNOWN_WAV_BYTES = 0x7FFF0000
+#: A frame is resampled whole, so a few bytes that claim a rate of 1 Hz could fill the memory.
+_LONGEST_FRAME_S = 60
+#: With no protocol allowed, a playlist cannot make FFmpeg open another file or a URL.
+_FILE_OPTIONS = {"protocol_whitelist": "none"}
+#: By default FFmpeg studies seconds of a stream before it gives the first sample.
+_PIPE_OPTIONS = _FILE_OPTIONS | {
+    "probesize": "32",
+    "analyzeduration": "1",
+    "max_probe_packets": "1",
+    "formatprobesize": str(2**16),
+}
+_INDEX_LAST = (
+    "this MP4 is cut short, or its index comes last; "
+    "stream a fragmented MP4, or give the whole file, by its path or to /v1/jobs"
+)
 
 
 class AudioFile:
@@ -33,14 +47,19 @@ class AudioFile:
 
     Channels are mixed unless `split_channels`. By default, audio under 16 kHz keeps its rate, because the
     server has its own way to raise it. Raises AudioError. A damaged file gives what it holds, and then
-    sets `warning`.
+    sets `warning`. Messages call it `name`, or else by its path.
     """
 
     def __init__(
-        self, source: AudioSource, *, sample_rate: int | None = None, split_channels: bool = False
+        self,
+        source: AudioSource,
+        *,
+        sample_rate: int | None = None,
+        split_channels: bool = False,
+        name: str | None = None,
     ) -> None:
         is_path = isinstance(source, str | os.PathLike)
-        self.name = str(source if is_path else getattr(source, "name", "the stream"))
+        self.name = name or str(source if is_path else getattr(source, "name", "the stream"))
         self.warning: str | None = None
         self._damaged = False
         with ExitStack() as stack:
@@ -51,8 +70,7 @@ class AudioFile:
                     else source
                 )
                 self._reader = _Reader(file)
-                # With no protocol allowed, a playlist cannot make FFmpeg open another file or a URL.
-                options = {"protocol_whitelist": "none"}
+                options = _FILE_OPTIONS if self._reader.seekable() else _PIPE_OPTIONS
                 self._container = av.open(self._reader, "r", options=options, metadata_errors="replace")
                 stack.enter_context(self._container)
             except (av.FFmpegError, OSError) as error:
@@ -62,6 +80,8 @@ class AudioFile:
             self._stream = self._container.streams.audio[0]
             self._frames = self._decode()
             first = next(self._frames, None)
+            if first is None and self._is_piped_mp4():
+                raise AudioError(f"{self.name}: {_INDEX_LAST}")
             if first is None:
                 raise AudioError(f"{self.name}: it holds no audio that can be decoded; it may be cut short")
             if split_channels and first.layout.nb_channels > _MOST_CHANNELS:
@@ -87,19 +107,29 @@ class AudioFile:
 
     def __iter__(self) -> Iterator[bytes]:
         size = 2 * self.channels * round(self.sample_rate * _CHUNK_S)
-        rest, total = b"", 0
+        rest = b""
         with self:
-            for pcm in self._pcm():
-                total += len(pcm)
+            for pcm in self.pieces():
                 rest += pcm
                 whole = len(rest) - len(rest) % size
                 yield from (rest[at : at + size] for at in range(0, whole, size))
                 rest = rest[whole:]
-            if rest:
-                yield rest
+        if rest:
+            yield rest
+
+    def pieces(self) -> Iterator[bytes]:
+        """In place of iterating: the same audio as it is decoded, with none held back to fill a chunk."""
+        total = 0
+        with self:
+            for pcm in self._pcm():
+                total += len(pcm)
+                yield pcm
             held_s = total / (2 * self.channels * self.sample_rate)
             if self._damaged or self._is_cut_short(held_s):
                 self.warning = f"{self.name} is cut short or damaged; using the {held_s:.1f} s that it holds"
+
+    def _is_piped_mp4(self) -> bool:
+        return self._reader.head[4:8] == b"ftyp" and not self._reader.seekable()
 
     def _why_unreadable(self, error: av.FFmpegError | OSError) -> str:
         if isinstance(error, IsADirectoryError):
@@ -108,8 +138,10 @@ class AudioFile:
             return f"{error.strerror}; check the path"
         if not self._reader.head:
             return "it is empty"
+        if self._is_piped_mp4():
+            return _INDEX_LAST
         if self._reader.head[4:8] == b"ftyp":
-            return "this MP4 has no index: it is cut short, or must be read from a file and not a pipe"
+            return "this MP4 has no index, so it is cut short; copy or export it again"
         return "it is not audio or video in a known format, such as WAV, FLAC, MP3, Ogg, MP4 or WebM"
 
     def _decode(self) -> Iterator[av.AudioFrame]:
@@ -117,13 +149,18 @@ class AudioFile:
         try:
             for packet in self._container.demux(self._stream):
                 try:
-                    yield from decoder.decode(packet)
+                    yield from map(self._bounded, decoder.decode(packet))
                 except av.FFmpegError:
                     self._damaged = True
         except av.FFmpegError:
             self._damaged = True
         except OSError as error:
             raise AudioError(f"{self.name}: reading failed: {error}") from None
+
+    def _bounded(self, frame: av.AudioFrame) -> av.AudioFrame:
+        if frame.samples > _LONGEST_FRAME_S * frame.sample_rate:
+            raise AudioError(f"{self.name}: {frame.sample_rate} Hz is too low for speech; check its header")
+        return frame
 
     def _decoder(self) -> av.AudioCodecContext:
         """FFmpeg's own choice, but for two kinds of WAV that it would turn into noise."""
@@ -172,9 +209,11 @@ class AudioFile:
 
     def _is_cut_short(self, held_s: float) -> bool:
         head, kind = self._reader.head, self._container.format.name
-        if head.startswith((b"RIFF", b"RIFX")):
-            stated_bytes = int.from_bytes(head[4:8], "little" if head.startswith(b"RIFF") else "big")
-            return self._reader.ended and self._reader.furthest < stated_bytes < _UNKNOWN_WAV_BYTES
+        if (ending := self._reader.ending()) and stops_early(head, *ending):
+            return True
+        # A WAV's size has told all, and from a pipe FFmpeg trusts a count of samples that is often wrong.
+        if kind == "wav":
+            return False
         # These have no length of their own: FFmpeg guesses it from the first frames' bit rate.
         guessed = kind == "aac" or (kind == "mp3" and b"Xing" not in head and b"Info" not in head)
         return not guessed and held_s < (self.duration_s or 0) - _SLACK_S
@@ -200,8 +239,8 @@ class _Reader:
         if isinstance(file, io.TextIOBase):
             raise AudioError("the stream is open as text; open it with mode 'rb'")
         self.head = b""
-        self.furthest = 0
-        self.ended = False
+        self._tail = bytearray()
+        self._ended = False
         self._file = file
         self._read = getattr(file, "read1", file.read)
         self._origin = file.tell() if self.seekable() else 0
@@ -212,11 +251,18 @@ class _Reader:
         if self._position == len(self.head) < 4096:
             self.head += data
         self._position += len(data)
-        if data:
-            self.furthest = max(self.furthest, self._position)
-        else:
-            self.ended = True
+        self._tail += data
+        del self._tail[:-TAIL_BYTES]
+        self._ended = not data
         return data
+
+    def ending(self) -> tuple[bytes, int] | None:
+        """The last bytes and the whole size, or None for a pipe that has not been read to its end."""
+        if not self.seekable():
+            return (bytes(self._tail), self._position) if self._ended else None
+        size = self.seek(0, os.SEEK_END)
+        self.seek(max(0, size - TAIL_BYTES), os.SEEK_SET)
+        return (self._file.read(TAIL_BYTES), size) if size > 0 else None
 
     def seekable(self) -> bool:
         return hasattr(self._file, "seekable") and self._file.seekable()

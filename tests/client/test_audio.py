@@ -8,6 +8,7 @@ import pytest
 
 from tests.client.tools import stereo, write_audio
 from tests.fakes import ToneModel, say
+from tests.gateway.jobs.media import KINDS, encode
 from tutti.audio import AudioFile, read_audio
 from tutti.errors import AudioError
 from tutti_server.batcher.records import Row
@@ -29,6 +30,11 @@ class Pipe(io.BytesIO):
         return False
 
 
+class Trickle(Pipe):
+    def read1(self, size):
+        return self.read(min(size, 200))
+
+
 def heard(source):
     return ToneModel().transcribe([Row(read_audio(source).astype(np.float32) / 32768, None, ())])[0]
 
@@ -47,11 +53,26 @@ def test_each_common_format_decodes_from_a_file_and_from_a_pipe(tmp_path, suffix
         assert heard(Pipe(path.read_bytes())).text == TEXT
 
 
-@pytest.mark.parametrize("suffix", ["wav", "flac", "mp3", "webm"])
-def test_a_truncated_file_gives_what_it_holds_and_says_so(tmp_path, suffix):
-    data = encoded(tmp_path, suffix).read_bytes()
+@pytest.mark.parametrize("source", [io.BytesIO, Pipe])
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_truncated_file_gives_what_it_holds_and_says_so(kind, source):
+    data = encode(say(SCRIPT), kind)
     with pytest.warns(UserWarning, match="cut short"):
-        assert heard(io.BytesIO(data[: len(data) * 2 // 3])).text.startswith("w1 w2 w3")
+        assert heard(source(data[: len(data) * 2 // 3 + 21])).text.startswith("w1 w2 w3")
+
+
+@pytest.mark.parametrize("kind", ["webm", "ogg", "mp3", "mp4"])
+def test_a_pipe_gives_audio_from_its_first_bytes(kind):
+    data = encode(say(list(range(26))), kind)
+    pipe = Trickle(data)
+    with AudioFile(pipe) as audio:
+        next(iter(audio))
+        assert pipe.tell() < len(data) / 8
+
+
+def test_a_rate_too_low_for_speech_is_refused_before_it_fills_the_memory(tmp_path):
+    with pytest.raises(AudioError, match="1 Hz is too low"):
+        read_audio(write_audio(tmp_path / "slow.wav", np.zeros(4096), 1))
 
 
 def test_recordings_of_different_rates_joined_in_one_file_all_decode(tmp_path):

@@ -1,12 +1,12 @@
 """A stream whose bytes go through a decoder on their way to the session."""
 
 from collections.abc import Callable
+from pathlib import Path
 
 from tutti.errors import AudioError
 from tutti.events import Ack, Error, Event
 from tutti_server.batcher.batcher import Batcher
-from tutti_server.gateway.arriving import open_arriving
-from tutti_server.gateway.decoder import Decoder, OpenAudio, Piece, Then
+from tutti_server.gateway.decoder import Decoder, Piece, Then
 from tutti_server.gateway.inbox import Control
 from tutti_server.gateway.settings import Limits
 from tutti_server.gateway.stats import Stats
@@ -30,12 +30,12 @@ class ContainerStream(Stream):
         batcher: Batcher,
         stats: Stats,
         limits: Limits,
-        open_audio: OpenAudio = open_arriving,
+        path: Path | None = None,
     ) -> None:
         # Only the header tells the rate and the channels. Until then, a session with no audio answers.
         super().__init__(make_session(options), owner, batcher, stats, limits)
         self._make_session = make_session
-        self._decoder = Decoder(open_audio, options, self._on_piece)
+        self._decoder = Decoder(path, options, self._on_piece)
         self._piece: Piece | None = None
         self._hungry = False
         self._given_bytes = self._used_bytes = 0

@@ -6,14 +6,17 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum, auto
+from pathlib import Path
 from queue import SimpleQueue
 
 from tutti.audio import AudioFile
-from tutti.errors import AudioError
-from tutti_server.gateway.arriving import Pipe, PlainWav
-from tutti_server.session.options import MAX_CHANNELS, Options
+from tutti_server.gateway.arriving import Pipe, PlainWav, open_arriving
+from tutti_server.session.options import Options
 
-OpenAudio = Callable[[Pipe, bool], PlainWav | AudioFile]
+
+def open_upload(path: Path, split_channels: bool) -> AudioFile:
+    """Raises AudioError. No message shows the server's path."""
+    return AudioFile(path, split_channels=split_channels, name="the file")
 
 
 class Then(Enum):
@@ -34,10 +37,10 @@ class Piece:
 class Decoder:
     """`deliver` gets one piece on the event loop, and the next only after `go_on`.
 
-    The attributes may be read while a piece is in hand.
+    It reads `path`, or else what `go_on` gives. The attributes may be read while a piece is in hand.
     """
 
-    def __init__(self, open_audio: OpenAudio, options: Options, deliver: Callable[[Piece], None]) -> None:
+    def __init__(self, path: Path | None, options: Options, deliver: Callable[[Piece], None]) -> None:
         #: The session's options with the audio's own encoding, rate and channels, once those are known.
         self.options: Options | None = None
         self.duration_s: float | None = None
@@ -47,9 +50,7 @@ class Decoder:
         self._replies: SimpleQueue[bytes | None] = SimpleQueue()
         self._closed = False
         self._pcm = bytearray()
-        threading.Thread(
-            target=self._run, args=(open_audio, options), name="tutti-decoder", daemon=True
-        ).start()
+        threading.Thread(target=self._run, args=(path, options), name="tutti-decoder", daemon=True).start()
 
     def go_on(self, data: bytes = b"") -> None:
         """For a hungry decoder, `data` is the container's next bytes, and none is its end."""
@@ -58,24 +59,26 @@ class Decoder:
     def close(self) -> None:
         self._replies.put(None)
 
-    def _run(self, open_audio: OpenAudio, options: Options) -> None:
+    def _run(self, path: Path | None, options: Options) -> None:
         try:
-            audio = open_audio(Pipe(lambda: self._hand(len(self._pcm), Then.HUNGRY)), options.split_channels)
-            self._decode(audio, options)
+            if path:
+                self._decode(open_upload(path, options.split_channels), options)
+            else:
+                pipe = Pipe(lambda: self._hand(len(self._pcm), Then.HUNGRY))
+                self._decode(open_arriving(pipe, options.split_channels), options)
+                pipe.expect_end()
         except Exception as error:
             self.error = error
         self._hand(len(self._pcm), Then.OVER)
 
     def _decode(self, audio: PlainWav | AudioFile, asked: Options) -> None:
-        if audio.channels > MAX_CHANNELS:
-            raise AudioError(f"more than {MAX_CHANNELS} channels cannot be split; leave split_channels out")
         encoding = audio.encoding if isinstance(audio, PlainWav) else "pcm_s16le"
         self.duration_s = audio.duration_s
         self.options = asked.model_copy(
             update={"encoding": encoding, "sample_rate": audio.sample_rate, "channels": audio.channels}
         )
         second = self.options.bytes_per_second
-        for pcm in audio:
+        for pcm in audio.pieces():
             self._pcm += pcm
             while len(self._pcm) > second:
                 self._hand(second, Then.MORE)

@@ -1,6 +1,5 @@
 """Runs a file through the one stream, session and batcher, at bulk rank and in bounded memory."""
 
-import io
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -8,9 +7,7 @@ from pathlib import Path
 
 from tutti.events import Ack, Done, Error, Final
 from tutti_server.batcher.records import Request, Result, Transcript
-from tutti_server.gateway.arriving import BoundedAudio
 from tutti_server.gateway.container import ContainerStream
-from tutti_server.gateway.endings import TAIL_BYTES, stops_early
 from tutti_server.gateway.refusal import Refusal
 from tutti_server.gateway.service import Service
 from tutti_server.session.options import Options
@@ -59,25 +56,6 @@ async def transcribe_file(
             stream.close()
 
 
-class UploadedFile(BoundedAudio):
-    """Its messages do not show the server's path."""
-
-    def __init__(self, path: Path, split_channels: bool) -> None:
-        file = self._file = io.FileIO(path)
-        file.name = "the file"
-        try:
-            super().__init__(file, split_channels=split_channels)
-        except BaseException:
-            file.close()
-            raise
-        self._resources.push(file)
-
-    def _is_cut_short(self, held_s: float) -> bool:
-        size = self._file.seek(0, io.SEEK_END)
-        self._file.seek(max(0, size - TAIL_BYTES))
-        return stops_early(self._reader.head, self._file.readall(), size) or super()._is_cut_short(held_s)
-
-
 class _FileStream(ContainerStream):
     """Its decoder reads the file itself, since many files can be read only by seeking."""
 
@@ -91,7 +69,7 @@ class _FileStream(ContainerStream):
             service.batcher,
             service.stats,
             service.settings.limits,
-            lambda _, split_channels: UploadedFile(path, split_channels),
+            path,
         )
         self._known = known
         self._close_input()

@@ -15,7 +15,7 @@ def transcribe(
     files: replay.Files,
     format: replay.FormatFlag = Format.TEXT,
     output: replay.Output = None,
-    model: Annotated[str | None, typer.Option(help="A Hugging Face id, or a folder.")] = None,
+    model: Annotated[str | None, typer.Option(help="A Hugging Face id, a folder, or module:Class.")] = None,
     device: Annotated[str, typer.Option(help="auto, cpu or cuda.")] = "auto",
     language: replay.Language = None,
     hint: replay.Hints = None,

@@ -12,7 +12,7 @@ from starlette.responses import Response, StreamingResponse
 
 from tutti.errors import AudioError
 from tutti.jobs import Job, JobState, ResultFormat
-from tutti_server.gateway.files import UploadedFile
+from tutti_server.gateway.decoder import open_upload
 from tutti_server.gateway.jobs import results
 from tutti_server.gateway.jobs.options import SESSION_OPTIONS, parse_job_options, to_stored
 from tutti_server.gateway.jobs.queue import JobQueue
@@ -113,7 +113,7 @@ async def submit_job(request: Request, response: Response, caller: Caller) -> Jo
 def _examine(path: Path, options: Options) -> float | None:
     """The length that the file states, once it is known to be audio and to be on the disk itself."""
     try:
-        with UploadedFile(path, options.split_channels) as audio, open(path, "ab") as file:
+        with open_upload(path, options.split_channels) as audio, open(path, "ab") as file:
             os.fsync(file.fileno())
             return audio.duration_s
     except AudioError as error:

@@ -13,11 +13,11 @@ from starlette.responses import JSONResponse, Response
 
 from tutti.events import Final, Word
 from tutti_server.gateway.conversation import Message
+from tutti_server.gateway.decoder import open_upload
 from tutti_server.gateway.dialects.deepgram import shapes
 from tutti_server.gateway.dialects.deepgram.query import Query, read_query
 from tutti_server.gateway.dialects.reading import bad_option, parse_object
 from tutti_server.gateway.dialects.recording import Recording, text_of
-from tutti_server.gateway.files import UploadedFile
 from tutti_server.gateway.guard import grant_token
 from tutti_server.gateway.keys import MAX_TOKEN_S
 from tutti_server.gateway.service import Service
@@ -100,7 +100,7 @@ def _with_header(path: Path, options: Options) -> Path:
 
 
 def _channels(path: Path) -> int:
-    with UploadedFile(path, split_channels=True) as file:
+    with open_upload(path, split_channels=True) as file:
         return file.channels
 
 

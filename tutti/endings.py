@@ -4,6 +4,8 @@ import re
 
 #: Enough to hold the start of a recorder's last cluster.
 TAIL_BYTES = 2**19
+#: A program that cannot know a WAV's length writes 0, or a size from here up.
+UNKNOWN_WAV_BYTES = 0x7FFF0000
 _CLUSTER = b"\x1f\x43\xb6\x75"
 _OGG_HEADER_BYTES = 27
 
@@ -14,6 +16,9 @@ def stops_early(head: bytes, tail: bytes, size: int) -> bool:
         return _in_a_page(tail)
     if head.startswith(b"\x1a\x45\xdf\xa3"):
         return _in_an_element(tail)
+    if head.startswith((b"RIFF", b"RIFX")):
+        stated_bytes = int.from_bytes(head[4:8], "little" if head.startswith(b"RIFF") else "big")
+        return size < stated_bytes < UNKNOWN_WAV_BYTES
     if head.startswith(b"RF64"):
         return size < int.from_bytes(head[20:28], "little")
     # An MP3's first frame may state how many frames and bytes follow.
