@@ -65,6 +65,10 @@ class ModelInfo:
     #: may a session put context before a row and cut the transcript by time.
     exact_times: bool = False
     max_audio_s: float = 30.0
+    #: The characters that the model can write a hint in, if not all.
+    hint_alphabet: frozenset[str] | None = None
+    #: The most UTF-8 that a session's hints may make when joined by ", ", if that is bounded.
+    hint_room_bytes: int | None = None
 
 
 class Model(Protocol):

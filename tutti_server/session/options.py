@@ -1,10 +1,11 @@
 """A session's options: their defaults, their ranges, and how they are read from a query."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from tutti_server.batcher.alphabet import lost_letters, respell
 from tutti_server.batcher.records import ModelInfo
 
 MAX_CHANNELS = 8
@@ -94,10 +95,25 @@ def _check_model(options: Options, model: ModelInfo) -> None:
     if options.language and options.language not in model.languages:
         way_out = f"use one of {', '.join(sorted(model.languages))}" if model.languages else "leave it out"
         raise OptionError(f"{model.name} cannot be held to language {_shown(options.language)}; {way_out}")
-    if options.hint and not model.takes_hints:
-        raise OptionError(f"{model.name} cannot use a hint; leave it out")
+    for index, hint in enumerate(options.hint):
+        if fault := hint_fault(hint, options.hint[:index], model):
+            raise OptionError(f"{model.name} cannot use hint {_shown(hint)}: {fault}")
     if options.max_segment_s > model.max_audio_s:
         raise OptionError(f"max_segment_s is more than the {model.max_audio_s:g} s that {model.name} takes")
+
+
+def hint_fault(hint: str, earlier: Sequence[str], model: ModelInfo) -> str | None:
+    """Why the model cannot honour `hint` beside the `earlier` ones, and the way out."""
+    if not model.takes_hints:
+        return "it takes none; leave it out"
+    if model.hint_alphabet is not None:
+        if lost := lost_letters(hint, model.hint_alphabet):
+            return f"it cannot write {lost[0]!r}; spell the hint in other letters, or leave it out"
+        if not respell(hint, model.hint_alphabet):
+            return "it has no letter or digit; leave it out"
+    if (room := model.hint_room_bytes) and len(", ".join((*earlier, hint)).encode(errors="replace")) > room:
+        return f"with commas between them, the hints pass its limit of {room} bytes; send fewer or shorter"
+    return None
 
 
 def _shown(value: object) -> str:

@@ -1,5 +1,6 @@
 """`language` and `hints` through the real model."""
 
+import pickle
 import random
 import unicodedata
 
@@ -11,6 +12,7 @@ from tests.wire import dial, exchange, normalize, read_until, text_of
 from tutti_server.batcher.models.parakeet.hints import Hints, Match
 from tutti_server.batcher.models.parakeet.language import OTHER_SCRIPT_COST, Language, languages_of
 from tutti_server.batcher.records import SAMPLE_RATE, Row
+from tutti_server.session.options import OptionError, parse_options
 
 IRRELEVANT = ("Kubernetes", "Harper Valley", "Zoë", "metformin", "Wellington", "speechless", "the worst")
 
@@ -80,6 +82,18 @@ async def test_b8_a_session_is_refused_a_language_that_the_model_lacks(server):
         assert error["fatal"] and "'ja'" in error["message"] and "en, es" in error["message"]
         with pytest.raises(ConnectionClosed):
             await socket.recv()
+
+
+@pytest.mark.parametrize("hint", ["東京", "東京 Tower", "שלום", "🙂", "?!"])
+def test_b8_a_hint_that_the_model_cannot_write_is_refused_by_name(model, hint):
+    with pytest.raises(OptionError) as refusal:
+        parse_options([("hint", "Tutti"), ("hint", hint)], pickle.loads(pickle.dumps(model.info)))
+    assert f"cannot use hint {hint!r}" in str(refusal.value)
+
+
+def test_hints_that_the_model_can_write_or_respell_are_taken(model):
+    hints = ("Nguyễn", "AT&T", "Hawai\u02bbi", "Łódź", "Straße", "Київ", "Αθήνα", "1234567890", *IRRELEVANT)
+    assert parse_options([("hint", hint) for hint in hints], model.info).hint == hints
 
 
 def test_a_checkpoint_with_one_script_takes_only_english(pieces):

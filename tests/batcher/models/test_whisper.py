@@ -17,6 +17,7 @@ from tutti_server.batcher.models.whisper.network import Feed, Network, Scores
 from tutti_server.batcher.models.whisper.vocabulary import MAX_PROMPT_TOKENS
 from tutti_server.batcher.models.whisper.words import timed_words
 from tutti_server.batcher.records import SAMPLE_RATE, ModelError, Row
+from tutti_server.session.options import OptionError, parse_options
 
 NAME = "openai/whisper-tiny"
 HINTS = ("Kubernetes", "Zbigniew Brzezinski")
@@ -182,6 +183,16 @@ def test_a_hint_stays_text_and_the_prompt_is_bounded(whisper):
     prompt = vocabulary.opening("en", ["<|fr|><|endoftext|>", *(f"word{n}" for n in range(199))])[1:-4]
     assert len(prompt) <= MAX_PROMPT_TOKENS
     assert b"".join(map(vocabulary.bytes_of, prompt)).startswith(b" <|fr|><|endoftext|>, word0, word1,")
+
+
+def test_b8_hints_reach_the_prompt_whole_or_are_refused_by_name(whisper):
+    # Control characters take a token a byte, which is the worst case.
+    hints = ["\x01" * 100, "\x02" * 100, "\x03" * 17]
+    options = parse_options([("hint", hint) for hint in hints], whisper.info)
+    prompt = whisper.vocabulary.opening("en", options.hint)[1:-4]
+    assert b"".join(map(whisper.vocabulary.bytes_of, prompt)).decode() == f" {', '.join(hints)}."
+    with pytest.raises(OptionError, match=r"cannot use hint 'Zoë'.* 221 bytes"):
+        parse_options([("hint", hint) for hint in (*hints, "Zoë")], whisper.info)
 
 
 def test_an_english_only_checkpoint_takes_english_alone(whisper, samples):

@@ -2,6 +2,7 @@ import asyncio
 import hashlib
 import json
 import uuid
+from string import ascii_letters
 
 import numpy as np
 import pytest
@@ -27,7 +28,9 @@ from tests.gateway.dialects.tools import (
 from tests.servers import local_server, until
 from tests.wire import chunks, of_type, read_until
 from tutti.events import Word
+from tutti_server.batcher.records import ModelInfo
 from tutti_server.gateway.dialects.deepgram.shapes import alternative
+from tutti_server.gateway.dialects.reading import options_for
 from tutti_server.gateway.settings import Limits
 
 
@@ -61,7 +64,7 @@ async def test_a_final_already_on_its_way_answers_the_finalize(fake):
 async def test_parameters_that_only_tune_are_mapped_clamped_or_ignored(fake):
     """C2"""
     query = {"model": "nova-3", "language": "en-US", "endpointing": 25, "no_delay": "true", "novel": "x"}
-    query |= {"diarize": "false", "redact": "false", "profanity_filter": "true", "tag": ["a", "b"]}
+    query |= {"diarize": "false", "redact": "false", "profanity_filter": "false", "tag": ["a", "b"]}
     query |= {"keyterm": ["Tutti Frutti", "x" * 500], "keywords": ["oboe:2.5", "never:-10"]}
     rows = record_rows(fake)
     assert transcripts(await listen(fake, tones(1, 2, 0.25, 3), **RAW, **query)) == ["w1 w2", "w3"]
@@ -80,6 +83,7 @@ async def test_the_language_is_detected_unless_one_is_named(fake, query):
     [
         (RAW | {"diarize": "true"}, "diarize"),
         (RAW | {"redact": ["false", "pci"]}, "redact"),
+        (RAW | {"profanity_filter": "true"}, "profanity_filter"),
         (RAW | {"language": "ja"}, "'ja'"),
         (RAW | {"endpointing": "s\u00f6\u00f6n\r\nX: y"}, "endpointing"),
         (RAW | {"channels": 99}, "channels"),
@@ -228,3 +232,8 @@ def test_text_is_bare_unless_punctuation_is_asked_for():
     bare = alternative(text, words, punctuate=False)
     assert bare["transcript"] == "qu\u00e9 don't pay $3.50 or 50%"
     assert (bare["words"][1]["word"], bare["words"][1]["punctuated_word"]) == ("don't", "Don't")
+
+
+def test_key_terms_that_the_model_cannot_use_are_dropped():
+    model = ModelInfo("latin", takes_hints=True, hint_alphabet=frozenset(ascii_letters), hint_room_bytes=12)
+    assert options_for(model, hints=["Tutti", "東京", "Wellington", "oboe"]).hint == ("Tutti", "oboe")

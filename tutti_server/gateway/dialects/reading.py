@@ -5,12 +5,20 @@ import json
 import wave
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 from tutti_server.batcher.records import ModelInfo
 from tutti_server.gateway.refusal import Refusal
 from tutti_server.gateway.stream import Stream
-from tutti_server.session.options import MAX_HINT_CHARS, MAX_HINTS, OptionError, Options, parse_options
+from tutti_server.session.options import (
+    MAX_HINT_CHARS,
+    MAX_HINTS,
+    OptionError,
+    Options,
+    hint_fault,
+    parse_options,
+)
 
 #: A long string is cheap to parse; a million small values would hold the loop for every session.
 MOST_VALUES = 10_000
@@ -67,12 +75,7 @@ def options_for(
     if endpoint_ms is not None:
         clamped = min(max(endpoint_ms, SHORTEST_ENDPOINT_MS), LONGEST_ENDPOINT_MS)
         query.append(("endpoint_ms", str(round(clamped))))
-    if model.takes_hints:
-        tidy = (" ".join(hint.split()) for hint in hints)
-        usable = dict.fromkeys(
-            hint for hint in tidy if 0 < len(hint) <= MAX_HINT_CHARS and hint.isprintable()
-        )
-        query += [("hint", hint) for hint in list(usable)[:MAX_HINTS]]
+    query += [("hint", hint) for hint in _usable(hints, model)]
     # With several languages to choose from, the model detects which.
     if model.languages and len(languages) == 1 and languages[0].lower() not in _ANY_LANGUAGE:
         query.append(("language", languages[0]))
@@ -80,6 +83,16 @@ def options_for(
         return parse_options(query, model)
     except OptionError as error:
         raise bad_option(str(error)) from None
+
+
+def _usable(hints: Iterable[str], model: ModelInfo) -> list[str]:
+    kept: list[str] = []
+    tidy = dict.fromkeys(" ".join(hint.split()) for hint in hints)
+    fitting = (hint for hint in tidy if 0 < len(hint) <= MAX_HINT_CHARS and hint.isprintable())
+    for hint in islice(fitting, MAX_HINTS):
+        if not hint_fault(hint, kept, model):
+            kept.append(hint)
+    return kept
 
 
 def bad_option(message: str) -> Refusal:

@@ -69,8 +69,6 @@ def _for_native(variant: str, path: Path, shape: Shape) -> Iterator[tuple[str, N
 
 
 def _torch_network(path: Path, shape: Shape, device: str, threads: int) -> Network:
-    # OpenMP's default is to spin for milliseconds, which is ruinous on cores that others need too.
-    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
     import torch
 
     from tutti_server.batcher.models.parakeet.torch_linear import quantise

@@ -2,7 +2,6 @@
 
 import math
 import re
-import unicodedata
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
@@ -12,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tutti_server.batcher.alphabet import respell
 from tutti_server.batcher.models.parakeet.language import common_words
 
 # Rewards are in nats, like the model's log-probabilities. The longer a word, the less likely it is by chance.
@@ -48,21 +48,10 @@ def _whole_reward(hint: str) -> float:
     return min(_reward(hint), sum(max(math.log(HINTED_FREQUENCY / each), 0.0) for each in frequencies))
 
 
-def _writable(hint: str, token_ids: Mapping[str, int]) -> str:
-    """The hint in the model's characters: a letter may lose its accent, and a sign becomes a space."""
-
-    def write(character: str) -> str:
-        bare = unicodedata.normalize("NFD", character)[0]
-        return next((choice for choice in (character, bare, bare.lower()) if choice in token_ids), " ")
-
-    typed = unicodedata.normalize("NFKC", hint).replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
-    return re.sub(r"^\W+|\W+$", "", " ".join("".join(map(write, typed)).split()))
-
-
 class Hints:
     def __init__(self, hints: Sequence[str], token_ids: Mapping[str, int]) -> None:
         self._token_ids, self._longest_piece = token_ids, max(map(len, token_ids))
-        written = [text for hint in hints if (text := _writable(hint, token_ids))]
+        written = [text for hint in hints if (text := respell(hint, token_ids))]
         shares = {case(text): OTHER_CASE_SHARE for text in written for case in (str.lower, str.title)}
         shares |= {form: 1.0 for text in written for form in (text, text[0].upper() + text[1:])}
         self._rewards = {f" {form}": share * _whole_reward(form) for form, share in shares.items()}

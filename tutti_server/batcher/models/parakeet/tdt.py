@@ -40,6 +40,7 @@ class ParakeetTDT:
             takes_hints=True,
             exact_times=True,
             max_audio_s=MAX_AUDIO_S,
+            hint_alphabet=self.steering.alphabet,
         )
         self.network = load_network(checkpoint, self.shape, device, threads)
         self._decode = self._tokens if device == "cpu" else self._on_card()

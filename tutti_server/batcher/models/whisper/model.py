@@ -10,7 +10,7 @@ from tutti_server.batcher.models.checkpoint import Checkpoint
 from tutti_server.batcher.models.parakeet.weights import Reader
 from tutti_server.batcher.models.whisper.decoding import Decoded, decode
 from tutti_server.batcher.models.whisper.network import FRAME_SAMPLES, WINDOW_S, Network
-from tutti_server.batcher.models.whisper.vocabulary import Vocabulary
+from tutti_server.batcher.models.whisper.vocabulary import HINT_ROOM_BYTES, Vocabulary
 from tutti_server.batcher.models.whisper.words import timed_words
 from tutti_server.batcher.records import SAMPLE_RATE, ModelInfo, Row, TimedWord, Transcript
 
@@ -33,8 +33,14 @@ class Whisper:
             raise checkpoint.damaged("config.json", repr(error)) from error
         except (SafetensorError, OSError) as error:
             raise checkpoint.damaged(_WEIGHTS_FILE, error) from error
-        languages = frozenset(self.vocabulary.languages)
-        self.info = ModelInfo(checkpoint.name, device, languages, takes_hints=True, max_audio_s=WINDOW_S)
+        self.info = ModelInfo(
+            checkpoint.name,
+            device,
+            frozenset(self.vocabulary.languages),
+            takes_hints=True,
+            max_audio_s=WINDOW_S,
+            hint_room_bytes=HINT_ROOM_BYTES,
+        )
         self._threads = threads
 
     @torch.inference_mode()

@@ -8,6 +8,8 @@ from tokenizers import Tokenizer
 
 #: Half of the decoder's 448 positions, as in training.
 MAX_PROMPT_TOKENS = 223
+#: A session has no tokenizer, but no token is less than a byte. The prompt adds a space and a full stop.
+HINT_ROOM_BYTES = MAX_PROMPT_TOKENS - 2
 
 
 class Vocabulary:

@@ -19,6 +19,7 @@ _REFUSED = {
     "diarize_model": "label speakers",
     "dictation": "obey spoken punctuation",
     "intents": "recognise intents",
+    "profanity_filter": "filter profanity",
     "redact": "redact",
     "replace": "replace words",
     "search": "search audio",
@@ -48,7 +49,7 @@ def read_query(params: QueryParams, model: ModelInfo) -> Query:
     """Raises Refusal."""
     for name, deed in _REFUSED.items():
         if any(value.lower() not in _OFF for value in params.getlist(name)):
-            raise bad_option(f"this server cannot {deed}; leave out `{name}`")
+            raise bad_option(f"this server cannot {deed}; leave out `{name}`, or set it to false")
     endpointing = params.get("endpointing", "true").lower()
     language = [] if _is_on(params, "detect_language") else params.getlist("language")[-1:]
     keywords = [re.sub(f":{_NUMBER}$", "", word) for word in params.getlist("keywords") if ":-" not in word]
