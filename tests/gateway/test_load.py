@@ -91,7 +91,9 @@ async def test_audio_past_the_waiting_limit_is_refused_after_the_finals_of_what_
     assert len(of_type(events, "final")) == len(of_type(events, "speech_start")) >= taken // len(SPEECH) > 0
 
 
-async def test_l4_a_client_that_never_reads_is_bounded_then_dropped_and_others_go_on():
+async def test_l4_a_client_that_never_reads_is_bounded_then_dropped_and_others_go_on(monkeypatch):
+    # Or the kernel's own timeout would race the server's.
+    monkeypatch.delattr(sockets, "TCP_USER_TIMEOUT", raising=False)
     limits = Limits(events_unread=50, unread_s=0.5)
     async with local_server(limits=limits) as server:
         small = sockets.socket()

@@ -52,8 +52,9 @@ async def listen(
         serving = asyncio.create_task(server.serve([sock]))
         if shared_until:
             shared_until.add_done_callback(lambda _: server.stop_accepting())
+        scheme = "https" if settings.tls_cert else "http"
         try:
-            yield f"{'https' if settings.tls_cert else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
+            yield f"{scheme}://{f'[{host}]' if ':' in host else host}:{port}"
         finally:
             server.should_exit = True
             await serving
