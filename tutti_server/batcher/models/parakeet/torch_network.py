@@ -92,7 +92,8 @@ class TorchNetwork:
         strides = (frames * (2 * frames - 1), 2 * frames - 2, 1)
         by_key = by_distance.as_strided((heads, frames, frames), strides, frames - 1)
         scores = for_keys @ key.transpose(1, 2) + by_key
-        return (scores.softmax(2) @ value).transpose(0, 1).flatten(1)
+        attended: Tensor = scores.softmax(2) @ value
+        return attended.transpose(0, 1).flatten(1)
 
     def _convolve(self, block: str, gated: Tensor) -> Tensor:
         taps = self.tensors[f"{block}.conv.taps"]
