@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
@@ -10,6 +11,9 @@ import pytest
 from tests.servers import ServerProcess
 from tutti.audio import read_audio
 from tutti_server.batcher.models import DEFAULT_MODEL, load_model
+
+# A shell's background job ignores Ctrl-C, and the commands under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @dataclass

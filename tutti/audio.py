@@ -251,8 +251,9 @@ class _Reader:
         if self._position == len(self.head) < 4096:
             self.head += data
         self._position += len(data)
-        self._tail += data
-        del self._tail[:-TAIL_BYTES]
+        if not self.seekable():
+            self._tail += data
+            del self._tail[:-TAIL_BYTES]
         self._ended = not data
         return data
 

@@ -16,6 +16,8 @@ def stops_early(head: bytes, tail: bytes, size: int) -> bool:
         return _in_a_page(tail)
     if head.startswith(b"\x1a\x45\xdf\xa3"):
         return _in_an_element(tail)
+    if head[4:8] == b"ftyp" and b"mvex" in head:
+        return _in_a_fragment(tail)
     if head.startswith((b"RIFF", b"RIFX")):
         stated_bytes = int.from_bytes(head[4:8], "little" if head.startswith(b"RIFF") else "big")
         return size < stated_bytes < UNKNOWN_WAV_BYTES
@@ -35,6 +37,14 @@ def _in_a_page(tail: bytes) -> bool:
     table_at = at + _OGG_HEADER_BYTES
     segments = sum(tail[table_at - 1 : table_at])
     return table_at + segments + sum(tail[table_at : table_at + segments]) > len(tail)
+
+
+def _in_a_fragment(tail: bytes) -> bool:
+    if (at := tail.rfind(b"moof\0\0\0\x10mfhd") - 4) < 0:
+        return False
+    # A fragment is two boxes, each led by its size: the index, and then the samples.
+    at += int.from_bytes(tail[at : at + 4])
+    return at + max(8, int.from_bytes(tail[at : at + 4])) > len(tail)
 
 
 def _in_an_element(tail: bytes) -> bool:

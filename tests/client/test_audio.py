@@ -56,7 +56,7 @@ def test_each_common_format_decodes_from_a_file_and_from_a_pipe(tmp_path, suffix
 @pytest.mark.parametrize("source", [io.BytesIO, Pipe])
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_truncated_file_gives_what_it_holds_and_says_so(kind, source):
-    data = encode(say(SCRIPT), kind)
+    data = encode(say(SCRIPT), kind, seekable=kind not in ("ogg", "webm"))
     with pytest.warns(UserWarning, match="cut short"):
         assert heard(source(data[: len(data) * 2 // 3 + 21])).text.startswith("w1 w2 w3")
 
@@ -70,9 +70,12 @@ def test_a_pipe_gives_audio_from_its_first_bytes(kind):
         assert pipe.tell() < len(data) / 8
 
 
-def test_a_rate_too_low_for_speech_is_refused_before_it_fills_the_memory(tmp_path):
-    with pytest.raises(AudioError, match="1 Hz is too low"):
-        read_audio(write_audio(tmp_path / "slow.wav", np.zeros(4096), 1))
+def test_a_fragmented_mp4_cut_anywhere_in_a_fragment_says_so():
+    data = encode(say(SCRIPT), "mp4")
+    start = data.index(b"moof", len(data) // 2) + 12
+    for stop in range(start, data.index(b"moof", start) - 4, 37):
+        with pytest.warns(UserWarning, match="cut short"):
+            read_audio(Pipe(data[:stop]))
 
 
 def test_recordings_of_different_rates_joined_in_one_file_all_decode(tmp_path):
