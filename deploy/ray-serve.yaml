@@ -13,7 +13,7 @@ applications:
     route_prefix: null
     # Any flag of `tutti serve`.
     args:
-      host: 127.0.0.1
+      host: 127.0.0.1 # On a cluster of several machines, 0.0.0.0.
       port: 8000
       no_jobs: true
       gateways: 1-2

@@ -61,12 +61,22 @@ def test_flags_and_variables_make_the_plan(monkeypatch):
         ({"api_key": ["secret"]}, "set keys in TUTTI_API_KEY"),
         ({"max_session": 4}, "No such option: --max-session"),
         ({"workers": 0}, "--workers"),
+        ({"port": 0}, "a port of its own"),
         ({"data_dir": "jobs"}, "cannot go with --ray"),
     ],
 )
 def test_a_config_files_args_are_checked_as_flags_are(args, cause):
     with pytest.raises(StartError, match=cause):
         build(args)
+
+
+def test_loopback_is_refused_on_a_cluster_of_several_machines(monkeypatch):
+    nodes = [{"NodeManagerAddress": f"192.0.2.{number}", "Alive": True} for number in (1, 2)]
+    monkeypatch.setattr("ray.is_initialized", lambda: True)
+    monkeypatch.setattr("ray.nodes", lambda: nodes)
+    with pytest.raises(StartError, match=r"set the host to 0\.0\.0\.0"):
+        build({"device": "cpu"})
+    assert build({"device": "cpu", "host": "0.0.0.0"})
 
 
 def test_the_config_inside_the_kuberay_manifest_builds():

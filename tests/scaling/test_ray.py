@@ -90,6 +90,7 @@ class TestTheCommandWithTheRealModel:
     @classmethod
     def tutti_on_ray(cls, cluster):
         flags = "--no-jobs --gateways 2 --replicas 2 --replica-cpus 1 --max-sessions 10"
+        flags += " --drain-s 1 --batch-rows 1"
         env = os.environ | {"TUTTI_API_KEY": ",".join(KEYS), "TUTTI_MAX_SESSIONS_PER_KEY": "6"}
         with ServerProcess("--ray", cluster.address, "--device", "cpu", *flags.split(), env=env) as process:
             yield process
@@ -159,12 +160,21 @@ class TestTheCommandWithTheRealModel:
         self, tutti_on_ray, hello
     ):
         await status_when(tutti_on_ray, lambda each: each["load"] == 0, headers=bearer(KEYS[0]))
-        async with dial(tutti_on_ray, bearer(KEYS[0]), partial_ms=0) as client:
+        async with AsyncExitStack() as stack:
+            client, *speakers = [
+                await stack.enter_async_context(dial(tutti_on_ray, bearer(KEYS[0]), partial_ms=0))
+                for _ in range(6)
+            ]
             await client.send(hello.pcm)
             await client.send(END)
             events = await read_until(client, "speech_start")
+            # These are in mid-sentence when the time runs out, so a gateway sends several batches at once.
+            for step in (lambda each: each.send(hello.pcm[:64_000]), lambda each: read_until(each, "ack")):
+                await asyncio.gather(*map(step, speakers))
             tutti_on_ray.process.terminate()
-            events += await read_until(client)
+            async with asyncio.timeout(60):
+                events += await read_until(client)
+                assert all([text_of(await read_until(each)).startswith("Hello") for each in speakers])
         assert text_of(events).endswith("at the same time.")
         assert await asyncio.to_thread(tutti_on_ray.process.wait) == 0
         assert serve.status().applications == {}
@@ -195,6 +205,18 @@ class TestFaultsAndScaling:
         assert_whole(speaker)
         assert not psutil.pid_exists(int(grave.read_text()))
         assert [each.session.restarts + each.session.resumes for each in (speaker, *others)] == [0] * 4
+
+    async def test_a_silent_model_replica_is_passed_over_until_it_answers_again(self, tones, cluster):
+        await at_size(tones, 2, 2)
+        silent = replicas(cluster, "model")[0]
+        silent.suspend()
+        try:
+            await at_size(tones, 2, 1)
+            await asyncio.sleep(1)
+            assert text_of(await exchange(tones, [pcm(say([1, 1.0, 2, 1.0]))])) == "w1 w2"
+        finally:
+            silent.resume()
+        await at_size(tones, 2, 2)
 
     async def test_a_models_fault_costs_one_segment_and_its_text_stays_out_of_the_logs(self, tones, cluster):
         events = await exchange(tones, [pcm(say([1, 1.0, FAULTY, 1.0]))], hint="Bartholomew", partial_ms=0)

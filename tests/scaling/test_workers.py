@@ -1,6 +1,7 @@
 """A batcher whose workers come, go and are shared."""
 
 import asyncio
+from dataclasses import replace
 from random import Random
 
 import numpy as np
@@ -29,13 +30,16 @@ class Replica(RemoteWorker):
             raise WorkerLost("gone")
         return [Transcript(str(len(row.audio))) for row in rows]
 
+    def close(self):
+        self.running = False
+
 
 def request(source, segment, kind=Kind.FINAL, samples=None):
     return Request(source, segment, kind, Row(np.zeros(samples or segment + 1, np.float32)))
 
 
-def batcher_over(workers, sources, report=lambda _: None):
-    batcher = Batcher(Scheduler(Cost(0.001, 0.001, 0), Policy(max_rows=3)), workers, report, hang_s=60)
+def batcher_over(workers, sources, report=lambda _: None, hang_s=60):
+    batcher = Batcher(Scheduler(Cost(0.001, 0.001, 0), Policy(max_rows=3)), workers, report, hang_s)
     results = {source: [] for source in sources}
     for source in sources:
         batcher.open(source, results[source].append)
@@ -68,6 +72,14 @@ async def test_a_final_outlives_three_lost_workers_but_is_not_passed_round_for_e
     assert [result.outcome for result in results["a"]] == [outcome]
 
 
+async def test_the_batch_of_a_replica_that_goes_silent_runs_on_another():
+    batcher, results = batcher_over([Replica(takes_s=60), Replica(takes_s=0)], "a", hang_s=0.2)
+    batcher.submit(request("a", 0))
+    await until(lambda: results["a"])
+    assert [result.outcome for result in results["a"]] == [Transcript("1")]
+    batcher.shut_down()
+
+
 async def test_a_wait_behind_other_gateways_is_not_taken_for_a_slow_model():
     worker, reports = Replica(takes_s=0.05), []
     worker.waited_s = 0.04
@@ -84,4 +96,14 @@ def test_gateways_that_share_workers_split_one_budget_for_all_but_finals(kind, r
     for source in "abcdefghij":
         scheduler.open(source)
         scheduler.submit(request(source, 0, kind, samples=16_000), now=0)
+    assert len(scheduler.next_batch(now=0).entries) == rows
+
+
+@pytest.mark.parametrize(("sharers", "rows"), [(1, 26), (2, 4)])
+def test_files_get_longer_batches_only_where_no_other_gateway_has_work(sharers, rows):
+    scheduler = Scheduler(Cost(0.125, 0, 0.125), Policy(budget_s=1.125))
+    scheduler.sharers = sharers
+    scheduler.open("file")
+    for segment in range(30):
+        scheduler.submit(replace(request("file", segment, samples=16_000), bulk=True), now=0)
     assert len(scheduler.next_batch(now=0).entries) == rows

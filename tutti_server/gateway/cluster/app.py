@@ -24,6 +24,7 @@ from tutti_server.gateway.status import StatusCollector, status_of
 def create_cluster_app(service: ClusterService) -> FastAPI:
     app = create_app(service)
     app.router.routes[:0] = [
+        Route("/healthz", _health),
         Route("/readyz", _readiness),
         Route("/v1/status", _status),
         Route("/metrics", _metrics),
@@ -53,6 +54,11 @@ class _Collected(Collector):
 
     def collect(self) -> Iterable[Metric]:
         return self.metrics
+
+
+async def _health(request: Request) -> Response:
+    """Serve replaces a hung model replica; restarting a gateway would only drop its sessions."""
+    return JSONResponse({"state": request.app.state.service.state})
 
 
 async def _readiness(request: Request) -> Response:

@@ -15,7 +15,7 @@ from tutti_server.gateway.cluster.model_replica import ModelReplica
 from tutti_server.gateway.cluster.plan import Bounds, Plan
 from tutti_server.gateway.cluster.roster_replica import RosterReplica
 from tutti_server.gateway.engine import StartEngine, start_local_engine
-from tutti_server.gateway.settings import Settings
+from tutti_server.gateway.settings import Settings, StartError
 
 DEFAULT_REPLICA_CPUS = 2
 
@@ -30,7 +30,8 @@ _ENVIRONMENT = {
 
 
 def application(settings: Settings, plan: Plan, start_engine: StartEngine | None = None) -> serve.Application:
-    """Settings travel as constructor arguments, which Ray neither logs nor shows."""
+    """Settings travel as constructor arguments, which Ray neither logs nor shows. Raises StartError."""
+    _check_address(settings)
     gpus, cpus = replica_gpus(settings, plan), plan.replica_cpus or DEFAULT_REPLICA_CPUS
     limits, keyless = settings.limits, replace(settings, api_key=())
     replicas = _deployment(
@@ -60,6 +61,18 @@ def replica_gpus(settings: Settings, plan: Plan) -> float:
     if plan.replica_gpus is not None:
         return plan.replica_gpus
     return int(settings.device == "cuda" or (settings.device == "auto" and "GPU" in ray.cluster_resources()))
+
+
+def _check_address(settings: Settings) -> None:
+    if not settings.port:
+        raise StartError("with port 0 each gateway would take a port of its own; name one")
+    if settings.host.startswith(("127.", "localhost", "::1")) and ray.is_initialized():
+        nodes = ray.nodes()  # type: ignore[no-untyped-call]
+        if len({node["NodeManagerAddress"] for node in nodes if node["Alive"]}) > 1:
+            raise StartError(
+                f"a gateway may start on any machine of this cluster, where {settings.host} would not reach "
+                "it; set the host to 0.0.0.0, and keys in TUTTI_API_KEY"
+            )
 
 
 def _deployment(replica: type, name: str, resources: dict[str, float], **options: Any) -> Any:

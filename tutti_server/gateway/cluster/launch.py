@@ -5,6 +5,7 @@ import math
 import re
 import signal
 import socket
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -45,6 +46,9 @@ def run(settings: Settings, plan: Plan, on_ready: Callable[[str], None]) -> None
                     time.sleep(3600)
             # Deleting the application would take the model away from under the last finals.
             gateways.broadcast("drain").results(return_exceptions=True)
+            # The broadcast misses a gateway that was already being scaled down.
+            while "STOPPING" in serve.status().applications[APP].deployments["gateway"].replica_states:
+                time.sleep(0.5)
     finally:
         leave_cluster()
 
@@ -62,9 +66,10 @@ def deployed(
         settings = replace(settings, port=sock.getsockname()[1])
     _warn_if_no_room(settings, plan)
     log.info("deploying, with /v1/jobs off: a job would live on one gateway's disk")
+    app = application(settings, plan, start_engine)
     try:
         try:
-            gateways = serve.run(application(settings, plan, start_engine), name=APP, route_prefix=None)
+            gateways = serve.run(app, name=APP, route_prefix=None)
         except RuntimeError as error:
             deployments = serve.status().applications[APP].deployments.values()
             causes = re.findall(r"StartError: (.*)", "\n".join(each.message for each in deployments))
@@ -74,7 +79,7 @@ def deployed(
         finally:
             gateways.shutdown()  # type: ignore[no-untyped-call]
     finally:
-        serve.delete(APP)
+        serve.delete(APP, _blocking=not isinstance(sys.exception(), KeyboardInterrupt))
 
 
 def _start_cluster(settings: Settings, plan: Plan) -> Plan:

@@ -5,6 +5,7 @@ import logging
 import time
 from collections import deque
 from collections.abc import Sequence
+from contextvars import Context
 from dataclasses import dataclass, replace
 
 from ray.exceptions import RayError
@@ -22,6 +23,8 @@ from tutti_server.gateway.settings import Settings, StartError
 log = logging.getLogger(__name__)
 
 _UTILIZATION_BEATS = 10
+#: A batch that was longer on its way had waited for a replica, which says nothing of the model's speed.
+_LONGEST_HOP_S = 0.25
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,7 @@ class Answer:
     #: A fault comes back as text: Serve would log a raised one, whose message can quote a client's hints.
     outcome: list[Transcript] | str
     waited_s: float
+    ran_s: float
 
 
 class ReplicaError(Exception):
@@ -61,13 +65,14 @@ class ModelReplica:
         worker = await self._free.get()
         started_at = self._busy_since[worker] = time.monotonic()
         try:
-            return Answer(await worker.run(rows), started_at - arrived_at)
+            outcome: list[Transcript] | str = await worker.run(rows)
         except Exception as error:
             log.warning("batch failed", exc_info=error, extra={"rows": len(rows)})
-            return Answer(f"{type(error).__name__}: {error}", started_at - arrived_at)
+            outcome = f"{type(error).__name__}: {error}"
         finally:
             self._worked_s += time.monotonic() - self._busy_since.pop(worker)
             self._free.put_nowait(worker)
+        return Answer(outcome, started_at - arrived_at, time.monotonic() - started_at)
 
     async def describe(self, wanted: float | None) -> Card:
         if wanted is not None:
@@ -95,11 +100,13 @@ class ReplicaWorker(RemoteWorker):
         self._run, self._name = replicas.options(method_name="run"), name
 
     async def run(self, rows: Sequence[Row]) -> list[Transcript]:
+        sent_at = time.monotonic()
         try:
-            answer: Answer = await self._run.remote(self._name, rows)
+            # Calls made inside one Serve request, as in a drain, would share an id, and only one be routed.
+            answer: Answer = await Context().run(self._run.remote, self._name, rows)
         except (RayError, RayServeException) as error:
             raise WorkerLost(f"the model replica did not answer ({type(error).__name__})") from None
-        self.waited_s = answer.waited_s
+        self.waited_s = max(answer.waited_s, time.monotonic() - sent_at - answer.ran_s - _LONGEST_HOP_S)
         if isinstance(answer.outcome, str):
             raise ReplicaError(answer.outcome)
         return answer.outcome

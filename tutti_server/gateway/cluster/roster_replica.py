@@ -35,12 +35,21 @@ class RosterReplica:
         """Serve leaves a replica out of a broadcast from the moment that it begins to drain."""
         while True:
             self._roster.forget_silent(time.monotonic())
-            asking = self._replicas.broadcast("describe", self._roster.replicas_wanted())
             with suppress(TimeoutError, RayError):
-                try:
-                    answers = await asking.results_async(timeout_s=SILENT_S, return_exceptions=True)
-                except DeploymentUnavailableError:
-                    answers = []
+                answers = await self._ask_replicas()
                 cards = [each for each in answers if isinstance(each, Card)]
-                self._roster.cards = sorted(cards, key=lambda card: card.name)
+                # A slow replica is passed over only while there is another.
+                if cards or not any(isinstance(each, TimeoutError) for each in answers):
+                    self._roster.cards = sorted(cards, key=lambda card: card.name)
             await asyncio.sleep(BEAT_S)
+
+    async def _ask_replicas(self) -> list[object]:
+        asking = self._replicas.broadcast("describe", self._roster.replicas_wanted())
+        try:
+            # Its public `results_async` drops every answer if one replica is silent.
+            calls = await asyncio.wait_for(asking._fetch_replica_results_async(), SILENT_S)
+        except DeploymentUnavailableError:
+            return []
+        answers = (call.get_async() for call in calls)  # type: ignore[no-untyped-call]
+        waits = (asyncio.wait_for(answer, SILENT_S) for answer in answers)
+        return list(await asyncio.gather(*waits, return_exceptions=True))

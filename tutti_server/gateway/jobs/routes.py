@@ -57,7 +57,7 @@ class _Caller:
 async def _caller(request: Request, response: Response) -> _Caller:
     service: Service = request.app.state.service
     if not service.jobs:
-        way_out = "use /v1/stream, or a `tutti serve` with a --data-dir and without --no-jobs"
+        way_out = "use /v1/stream, or a `tutti serve` without --no-jobs or --ray"
         raise Refusal(501, "jobs_off", f"this server keeps no jobs; {way_out}")
     response.headers.update(_PRIVATE)
     return _Caller(service, service.jobs, request.state.caller.owner)
