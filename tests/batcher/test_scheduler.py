@@ -157,3 +157,11 @@ def test_cost_is_recovered_from_three_timings(rows):
     times = [0.01 + count * (0.002 + 0.03 * seconds) for count, seconds in ((1, 1), (rows, 5), (5 * rows, 1))]
     cost = Cost.fit(*times, rows)
     assert (cost.per_batch_s, cost.per_row_s, cost.per_audio_s) == pytest.approx((0.01, 0.002, 0.03))
+
+
+def test_a_row_with_nan_shares_no_batch_and_an_empty_one_needs_no_model():
+    scheduler, broken = scheduler_of("abcd"), Row(np.full(100, np.nan, np.float32))
+    rows = {"a": None, "b": broken, "c": None}
+    submit(scheduler, *(request(name, kind=Kind.PARTIAL, row=row) for name, row in rows.items()))
+    assert [result.outcome for result in submit(scheduler, request("d", seconds=0))] == [Transcript("")]
+    assert [names(scheduler.next_batch(0.0)) for _ in rows] == [["a0"], ["b0"], ["c0"]]

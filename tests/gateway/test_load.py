@@ -3,6 +3,7 @@
 import asyncio
 import socket as sockets
 import threading
+from random import Random
 
 import pytest
 from websockets.exceptions import InvalidStatus
@@ -12,6 +13,7 @@ from tests.servers import local_server, until
 from tests.wire import END, chunks, dial, exchange, of_type, read_until, text_of
 from tutti_server.batcher.cost import Cost
 from tutti_server.batcher.queue import Rank
+from tutti_server.gateway.inbox import Inbox
 from tutti_server.gateway.service import FINALS_SHARE
 from tutti_server.gateway.settings import Limits
 
@@ -107,10 +109,11 @@ async def test_l4_a_client_that_never_reads_is_bounded_then_dropped_and_others_g
         hear = server.model._hear
         server.model._hear = lambda audio: long_winded(hear(audio))
         await deaf.send(pcm(say([9, 0.2] * 400)))
-        while server.service.holding_slots():
+        neighbour = asyncio.create_task(exchange(server, [SPEECH]))
+        while stream in server.service.holding_slots():
             most_unread = max(most_unread, len(stream.outbox))
             await asyncio.sleep(0.01)
-        assert text_of(await exchange(server, [SPEECH])) == "w1 w2 w3"
+        assert text_of(await neighbour) == "w1 w2 w3"
         deaf.transport.abort()
         assert (await server.status())["errors"] == {"limit": 1}
     # Finals that were already with the model still join the queue.
@@ -136,6 +139,34 @@ async def test_l5_a_newcomer_past_capacity_gets_503_and_those_admitted_go_on():
     response = refusal.value.response
     assert (response.status_code, response.headers["Retry-After"]) == (503, "2")
     assert b"overloaded" in response.body
+
+
+async def test_the_backlog_of_a_caller_who_has_caught_up_is_no_longer_bulk():
+    async with local_server() as server, dial(server, partial_ms=0) as socket:
+        server.model.gate.clear()
+        queues = server.service.batcher.scheduler.queues
+        await send_and_await_ack(socket, SPEECH * 10, len(SPEECH) * 10)
+        assert queues[Rank.BULK]
+        await asyncio.sleep(0.1)
+        await socket.send(bytes(640))
+        await until(lambda: not queues[Rank.BULK], 10)
+        server.model.gate.set()
+        await socket.send(END)
+        assert text_of(await read_until(socket)).split() == ["w1", "w2", "w3"] * 10
+
+
+@pytest.mark.parametrize("backlog_bytes", [900_000, 40_000_000])
+def test_an_inbox_that_never_empties_keeps_little_more_than_its_backlog(backlog_bytes):
+    inbox, data, taken = Inbox(Limits()), Random(0).randbytes(1_000_000) * 100, bytearray()
+    for message in chunks(data, 33_333):
+        inbox.put_audio(message)
+        while inbox.waiting_bytes > backlog_bytes:
+            taken += inbox.take(32_000)
+        assert sum(page.end - page.start for page in inbox._pages) < 1.5 * backlog_bytes + 2**21
+        assert len(inbox._pages) < 12
+    while inbox:
+        taken += inbox.take(32_000)
+    assert taken == data
 
 
 async def test_admission_follows_the_models_measured_speed():

@@ -11,6 +11,7 @@ from tests.fakes import pcm, say, words_of
 from tests.servers import local_server, until
 from tests.wire import END, FINALIZE, chunks, dial, exchange, of_type, read_until, text_of
 from tutti_server.gateway.settings import Limits
+from tutti_server.session.session import STALL_S
 
 SPEECH = pcm(say([1, 2, 3, 1.0]))
 
@@ -166,3 +167,28 @@ async def test_a_dropped_session_holds_its_slot_for_the_grace_period_and_no_long
         await until(lambda: not server.service.holding_slots())
         async with resume(server, token, 0) as socket:
             assert (await read_until(socket))[-1]["code"] == "resume_failed"
+
+
+@pytest.mark.parametrize("resumable", [False, True])
+async def test_e2_a_muted_client_gets_its_stall_final_even_if_it_sends_empty_messages(resumable):
+    async with local_server() as server, dial(server, resumable=resumable) as socket:
+        await socket.send(pcm(say([1])))
+        reading = asyncio.create_task(read_until(socket, "final"))
+        async with asyncio.timeout(20):
+            while not reading.done():
+                await socket.send(b"")
+                await asyncio.sleep(0.1)
+    assert (text_of(await reading), (await reading)[-1]["reason"]) == ("w1", "stall")
+
+
+async def test_a_connection_that_dies_in_silence_inside_a_word_does_not_cut_it():
+    before, after = chunks(pcm(say([1, 2, 3])), 16_000)[0], pcm(say([1, 2, 3]))[16_000:]
+    async with local_server() as server:
+        dead = await dial(server, resumable=True)
+        [ready] = await read_until(dead, "ready")
+        dead.transport.pause_reading()
+        await dead.send(before)
+        await asyncio.sleep(STALL_S + 1.2)
+        events = await exchange(server, [after], resume=ready["resume_token"], seq=0)
+        dead.transport.abort()
+    assert [final["text"] for final in of_type(events, "final")] == ["w1 w2 w3"]

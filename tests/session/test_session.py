@@ -90,6 +90,22 @@ def test_b4_two_minutes_without_a_pause_are_cut_between_words(max_segment_s):
     assert [final.start for final in finals[1:]] == [final.end for final in finals[:-1]]
 
 
+@pytest.mark.parametrize("quiet_ms", range(0, 160, 10))
+def test_b4_a_word_under_a_forced_cut_is_written_once_even_if_the_client_then_moves(quiet_ms):
+    # Gaps too short to cut in, and one word that is the quietest stretch.
+    words = [say([number])[:4400] for number in range(16)]
+    words[8][quiet_ms * 16 : quiet_ms * 16 + 1920] *= 0.1
+    audio = pcm(np.concatenate(words) + np.random.default_rng(0).uniform(-0.015, 0.015, 16 * 4400))
+    assert Alone(max_segment_s=4).feed(audio).end().words == words_of(range(16))
+
+    first = Alone(max_segment_s=4).feed(audio, 640)
+    first.route(first.session.hand_over(Done()))
+    resent_s = max(first.of(Final)[-1].end, first.of(Ack)[-1].settled)
+    rest = Alone(max_segment_s=4).feed(audio[round(resent_s * 16_000) * 2 :]).end()
+    assert "w8" in first.words or resent_s - 8 * 0.275 <= 0.161, "most of a word that is left out is resent"
+    assert set(first.words + rest.words) == set(words_of(range(16)))
+
+
 def test_b5_a_word_that_is_really_repeated_is_kept_in_finals_and_in_partials():
     script = [9] * 14 + [0.7, 9, 0.7, 9, 9, 1.0]
     run = Alone(partial_ms=200).feed(pcm(say(script)), 640).end()

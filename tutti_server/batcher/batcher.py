@@ -129,7 +129,8 @@ class Batcher:
             if not call.done():
                 await self._wait_out_hang(worker, index, batch, call)
             elif error := call.exception():
-                log.warning("batch failed", exc_info=error, extra={"rows": len(batch.entries)})
+                sources = [entry.request.source for entry in batch.entries]
+                log.warning("batch failed", exc_info=error, extra={"sources": sources})
                 failure = Failure(f"{type(error).__name__}: {error}")
                 self._deliver(self.scheduler.fail(batch, failure, lost=isinstance(error, WorkerLost)))
             else:
@@ -148,17 +149,18 @@ class Batcher:
         log.error("worker hung", extra={"worker": index})
         if worker in self.workers:
             self.hung.add(worker)
-        self._give_up(batch)
+        # Another machine may well answer; another thread over the same model would hang too.
+        self._give_up(batch, retry=isinstance(worker, RemoteWorker) and len(self.hung) < len(self.workers))
         self._dispatch()
         await asyncio.gather(call, return_exceptions=True)
         self.hung.discard(worker)
         log.warning("worker came back", extra={"worker": index})
 
-    def _give_up(self, batch: Batch) -> None:
+    def _give_up(self, batch: Batch, *, retry: bool = False) -> None:
         failure = Failure(
             f"a worker has not answered for {self._hang_s:g} s; restart the server", "worker_hung"
         )
-        self._deliver(self.scheduler.fail(batch, failure, retry=False))
+        self._deliver(self.scheduler.fail(batch, failure, retry=retry, lost=True))
 
     def _measure(self, report: BatchReport) -> None:
         # Weighted by foreseen time, so that one stalled batch cannot swing it.

@@ -25,12 +25,14 @@ class Entry:
     failures_alone: int = 0
     #: A finished speculation's result, kept for its final.
     transcript: Transcript | None = None
+    #: It was bulk, until its source turned out to be live.
+    hurried: bool = False
 
     @property
     def rank(self) -> Rank:
         if self.request.kind is not Kind.FINAL:
             return Rank.PARTIAL
-        return Rank.BULK if self.request.bulk else Rank.FINAL
+        return Rank.BULK if self.request.bulk and not self.hurried else Rank.FINAL
 
 
 class TurnQueue:

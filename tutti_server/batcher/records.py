@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -28,6 +29,10 @@ class Row:
     @property
     def seconds(self) -> float:
         return len(self.audio) / SAMPLE_RATE
+
+    @cached_property
+    def is_finite(self) -> bool:
+        return bool(np.isfinite(self.audio).all())
 
 
 @dataclass(frozen=True)

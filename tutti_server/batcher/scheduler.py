@@ -66,7 +66,9 @@ class Scheduler:
 
     def submit(self, request: Request, now: float) -> list[Result]:
         """Queue a request. A final whose speculation has finished comes straight back."""
-        source, entry = self._sources[request.source], Entry(request, now)
+        source = self._sources[request.source]
+        # A row that is sure to fail must not take its neighbours' partials with it.
+        entry = Entry(request, now, max_rows=None if request.row.is_finite else 1)
         if not request.bulk:
             self._live_at = now
         if request.kind is not Kind.FINAL:
@@ -83,8 +85,16 @@ class Scheduler:
         if speculation and speculation.request.row is request.row and speculation not in cancelled:
             speculation.request = request
             return self._release(speculation, speculation.transcript) if speculation.transcript else []
+        if not len(request.row.audio):
+            return self._release(entry, Transcript(""))
         self.queues[entry.rank].push(entry)
         return []
+
+    def hurry(self, source: str) -> None:
+        """Rank the source's waiting bulk finals as live ones."""
+        for entry in self.queues[Rank.BULK].drop(source):
+            entry.hurried = True
+            self.queues[Rank.FINAL].push(entry)
 
     def next_batch(self, now: float) -> Batch | None:
         """The batch for a free worker; None if nothing waits, or the window is still open."""
@@ -141,7 +151,7 @@ class Scheduler:
     def _fill(self, now: float) -> tuple[Batch, bool]:
         """Take work by rank until the next request does not fit. Also says whether one was left."""
         budget_s = self.policy.budget_s or self.cost.budget_s
-        if now - self._live_at > _QUIET_S:
+        if now - self._live_at > _QUIET_S and self.sharers == 1:
             budget_s *= _QUIET_BUDGETS
         entries: list[Entry] = []
         cost_s, max_rows = self.cost.per_batch_s, self.policy.max_rows

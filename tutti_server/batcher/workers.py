@@ -79,7 +79,7 @@ class ThreadWorker:
 
 
 def run_model(model: Model, rows: Sequence[Row]) -> list[Transcript]:
-    if not all(np.isfinite(row.audio).all() for row in rows):
+    if not all(row.is_finite for row in rows):
         raise ValueError(
             "the audio holds NaN or infinite samples; check the encoding that the client declares"
         )

@@ -52,7 +52,7 @@ async def converse(
         speaker.cancel()
         listener.cancel()
 
-    stream.attach(hang_up)
+    stream.attach(hang_up, socket.state.link.is_present_since if stream.resume_token else None)
     try:
         await asyncio.wait([speaker, listener], return_when=asyncio.FIRST_COMPLETED)
         # Once the server has closed, uvicorn reports that close as if it were the client's.

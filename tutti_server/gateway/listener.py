@@ -12,6 +12,7 @@ from contextlib import asynccontextmanager, contextmanager
 import uvicorn
 from starlette.types import ASGIApp
 
+from tutti_server.gateway.link import Link
 from tutti_server.gateway.settings import Settings, StartError
 
 log = logging.getLogger(__name__)
@@ -82,7 +83,7 @@ def _config(app: ASGIApp, settings: Settings) -> uvicorn.Config:
         raise StartError("--tls-key needs --tls-cert")
     config = uvicorn.Config(
         app,
-        ws="websockets-sansio",
+        ws=Link,
         ws_max_size=settings.limits.message_bytes,
         # Audio hardly deflates, and the attempt costs more than VAD.
         ws_per_message_deflate=False,

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import logging
 import signal
 import sys
 import threading
@@ -71,6 +72,9 @@ def serve(
 def embedded(settings: Settings) -> Iterator[str]:
     """A server for this process alone, on a free loopback port. Gives its ws:// URL once it is ready."""
     settings = replace(settings, host="127.0.0.1", port=0, max_sessions=SESSIONS_PER_PROCESS)
+    # Their warnings repeat, with a traceback, what the client is told.
+    for name in ("tutti_server.batcher.batcher", "tutti_server.gateway.stream"):
+        logging.getLogger(name).setLevel(logging.ERROR)
     ready: Future[str] = Future()
     finished: Future[None] = Future()
 

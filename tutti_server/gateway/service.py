@@ -103,7 +103,6 @@ class Service:
     def open(self, options: Options, owner: str, *, bulk: bool = False) -> Stream:
         """Admit a session, which the caller must attach to and later `leave`. Raises Refusal."""
         self.check_ready()
-        assert self.batcher
         streams, per_key = self.holding_slots(), self.settings.max_sessions_per_key
         if len(streams) >= self.session_limit:
             raise Refusal(
@@ -113,6 +112,17 @@ class Service:
             raise Refusal(
                 503, "key_limit", f"this key has its {per_key} sessions open; end one, or try again later"
             )
+        self.stats.sessions += 1
+        return self._make_stream(options, owner, bulk=bulk)
+
+    def succeed(self, old: Stream, options: Options) -> Stream:
+        """Give the place of a stream that has just left to one with other options. Raises Refusal."""
+        if self._draining:
+            self.check_ready()
+        return self._make_stream(options, old.owner, bulk=False)
+
+    def _make_stream(self, options: Options, owner: str, *, bulk: bool) -> Stream:
+        assert self.batcher
         make_session = self.session_maker(bulk=bulk)
         rest = owner, self.batcher, self.stats, self.settings.limits
         if options.encoding == "container":
@@ -120,7 +130,6 @@ class Service:
         else:
             stream = Stream(make_session(options), *rest)
         self._streams[stream.name] = stream
-        self.stats.sessions += 1
         log.info("session opened", extra={"session": stream.name, "encoding": options.encoding})
         return stream
 

@@ -42,6 +42,7 @@ class Stream:
         self._takes_input = self._takes_audio = True
         self._owes_after_end = self._draining = self._pump_due = False
         self._hang_up: Callable[[], object] | None = None
+        self._is_present_since: Callable[[float], bool] | None = None
         self._asked_at: dict[Request, float] = {}
         self._control_credit = float(limits.control_burst)
         self._heard_at = self._control_at = self._read_at = self.detached_at = self._loop.time()
@@ -55,7 +56,7 @@ class Stream:
     # From the client
 
     def write(self, data: bytes) -> None:
-        if not self._hear():
+        if not self._hear() or not data:
             return
         self.received_bytes += len(data)
         if len(data) <= self._slice_bytes and not self._inbox and self._has_room():
@@ -95,15 +96,20 @@ class Stream:
     def attached(self) -> bool:
         return self._hang_up is not None
 
-    def attach(self, hang_up: Callable[[], object]) -> None:
-        """Give the stream to one reader. `hang_up` must at once stop that reader from using it."""
+    def attach(
+        self, hang_up: Callable[[], object], is_present_since: Callable[[float], bool] | None = None
+    ) -> None:
+        """Give the stream to one reader. `hang_up` must at once stop that reader from using it.
+
+        With `is_present_since`, audio that a dead connection holds up is not taken for a stall.
+        """
         self.detach()
-        self._hang_up = hang_up
+        self._hang_up, self._is_present_since = hang_up, is_present_since
         self._heard_at = self._read_at = self._loop.time()
         self._session.postpone_stall(self._heard_at)
 
     def detach(self) -> None:
-        hang_up, self._hang_up = self._hang_up, None
+        hang_up, self._hang_up, self._is_present_since = self._hang_up, None, None
         if hang_up:
             self.detached_at = self._loop.time()
             hang_up()
@@ -133,7 +139,7 @@ class Stream:
                 f"nothing arrived for {self.limits.idle_s:g} s; open a new session when there is audio",
             )
         else:
-            self._step(lambda: self._session.tick(now))
+            self._step(lambda: self._session.tick(now, self._is_present_since))
 
     def drain(self) -> None:
         """Tell the client to move, and end at the next pause."""
@@ -230,7 +236,12 @@ class Stream:
         if self.over:
             return
         try:
-            for output in step():
+            was_bulk, outputs = self._session.bulk, step()
+            if was_bulk and not self._session.bulk:
+                # A caller has caught up after an outage, and hears nothing new until the backlog is out.
+                for source in self._session.sources:
+                    self._batcher.scheduler.hurry(source)
+            for output in outputs:
                 if isinstance(output, Request):
                     self._submit(output)
                 else:

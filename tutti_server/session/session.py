@@ -36,7 +36,8 @@ class Session:
         self.sources = {source.name: source for source in sources}
         self.taken_bytes = 0
         self.name, self.options = name, options
-        self._always_bulk = bulk
+        #: Set while the session runs ahead of real time.
+        self.bulk = self._always_bulk = bulk
         self._bytes_per_second = options.bytes_per_second
         self._decoder = PcmDecoder(options)
         self._acked_bytes = 0
@@ -59,12 +60,14 @@ class Session:
         """Take audio, behind which `waiting_bytes` more have arrived. Raises AudioError."""
         samples = self._decoder.decode(data)
         self.taken_bytes += len(data)
-        bulk = self._pace(len(data) / self._bytes_per_second, now, waiting_bytes / self._bytes_per_second)
+        self.bulk = self._pace(
+            len(data) / self._bytes_per_second, now, waiting_bytes / self._bytes_per_second
+        )
         if not self.options.split_channels and self.options.channels > 1:
             samples = samples.mean(axis=1, keepdims=True)
         outputs: list[Output] = []
         for channel, source in enumerate(self.sources.values()):
-            source.bulk = bulk
+            source.bulk = self.bulk
             outputs += source.push(samples[:, channel], caught_up=not waiting_bytes)
         if self.taken_bytes - self._acked_bytes >= _ACK_EVERY_S * self._bytes_per_second:
             outputs += self._ack()
@@ -83,10 +86,13 @@ class Session:
             [output for source in self.sources.values() for output in source.hand_over()], last
         )
 
-    def tick(self, now: float) -> list[Output]:
-        """Call often while the client is connected and has no audio waiting."""
+    def tick(self, now: float, is_present_since: Callable[[float], bool] | None = None) -> list[Output]:
+        """Call often while the client is connected and has no audio waiting.
+
+        A stall waits until `is_present_since` the time when it fell due.
+        """
         outputs = self._ack() if now - self._fed_at >= _ACK_AFTER_QUIET_S else []
-        if now >= self._stall_at:
+        if now >= self._stall_at and (not is_present_since or is_present_since(self._stall_at)):
             self._stall_at = float("inf")
             for source in self.sources.values():
                 # Cutting flushes the resampler, so a stall in silence must leave the source alone.

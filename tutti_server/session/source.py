@@ -61,6 +61,8 @@ class Source:
     @property
     def settled_sample(self) -> int:
         """No final is owed for audio before this."""
+        if early_end := self._final_words.early_end:
+            return round(early_end * SAMPLE_RATE)
         return self._awaited[0].start_sample if self._awaited else self._segmenter.undecided_sample
 
     def push(self, audio: Audio, *, caught_up: bool) -> list[Output]:
@@ -146,8 +148,7 @@ class Source:
         assert closed.segment == request.segment, "finals arrived out of order"
         del self._segments[closed.segment]
         self.segments_answered += 1
-        start, end = seconds(closed.start_sample), seconds(closed.end_sample)
-        words = self._final_words.of(closed, request, outcome)
+        start, end, words = self._final_words.of(closed, request, outcome)
         if isinstance(outcome, Failure):
             return Error(
                 code=outcome.code,

@@ -11,6 +11,8 @@ from tutti_server.session.splice import words_after
 _NOISE_WORDS, _NOISE_CONFIDENCE = 3, 0.8
 #: In a row that ends abruptly, words are timed early.
 _CUT_EARLY_S = 0.08
+#: A word that starts this long before a cut was cut through, whatever the error in its time.
+_CUT_THROUGH_S = 0.16
 
 
 def seconds(sample: int) -> float:
@@ -42,23 +44,34 @@ class FinalWords:
     def __init__(self) -> None:
         #: The words around the last cut, if it was forced, and how many of them its final took.
         self._overlap: tuple[list[Word], int] = ([], 0)
+        #: Where the last final ended, if that was before its cut: at the start of a word left for the next.
+        self.early_end: float | None = None
 
-    def of(self, closed: Closed, request: Request, outcome: Transcript | Failure) -> list[Word]:
+    def of(
+        self, closed: Closed, request: Request, outcome: Transcript | Failure
+    ) -> tuple[float, float, list[Word]]:
+        """The segment's start, end and words. A client that moves to another server resends from that end."""
         (old, kept), self._overlap = self._overlap, ([], 0)
-        if isinstance(outcome, Failure) or closed.start_sample == closed.end_sample:
-            return []
+        start, end = self.early_end or seconds(closed.start_sample), seconds(closed.end_sample)
+        if closed.start_sample == closed.end_sample:
+            return start, start, []
+        self.early_end = None
+        if isinstance(outcome, Failure):
+            return start, end, []
         words = words_after(old, kept, heard_words(request, outcome)) if kept else own_words(request, outcome)
-        start, end = seconds(closed.start_sample), seconds(closed.end_sample)
         if closed.heard_sample > closed.end_sample:
             kept = sum(word.start + word.end < 2 * (end - _CUT_EARLY_S) for word in words)
+            if 0 < kept < len(words) and start < words[kept].start < end - _CUT_THROUGH_S:
+                self.early_end = end = words[kept].start
             self._overlap, words = (words, kept), words[:kept]
         if closed.doubtful and _sounds_like_noise(words):
             # Only when both VAD and the model doubt it: either alone would drop real words.
-            return []
-        return [
-            replace(word, start=min(max(word.start, start), end), end=min(max(word.end, start), end))
-            for word in words
-        ]
+            return start, end, []
+        return start, end, [_within(word, start, end) for word in words]
+
+
+def _within(word: Word, start: float, end: float) -> Word:
+    return replace(word, start=min(max(word.start, start), end), end=min(max(word.end, start), end))
 
 
 def _sounds_like_noise(words: list[Word]) -> bool:

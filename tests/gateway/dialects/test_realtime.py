@@ -1,5 +1,6 @@
 import asyncio
 import random
+from dataclasses import replace
 
 import pytest
 
@@ -143,6 +144,13 @@ async def test_updates_take_effect_in_order_with_the_audio_and_need_no_second_sl
         assert [(row.language, row.hints) for row in (rows[0], rows[-1])] == [(None, ()), ("fr", ("oboe",))]
         await until(lambda: not server.service.holding_slots())
         assert (await server.status())["sessions"]["total"] == 1
+
+
+async def test_an_update_keeps_its_place_when_the_limit_has_fallen_below_the_open_sessions():
+    async with local_server() as server, dial(server, "/v1/stream"), dial(server, "/v1/realtime") as socket:
+        server.service.settings = replace(server.service.settings, max_sessions=1)
+        await send(socket, MANUAL, update(transcription={"language": "fr"}), speak(1), COMMIT)
+        assert completed(await read_until(socket, COMPLETED)) == ["w1"]
 
 
 async def test_a_flood_of_updates_meets_the_limit_on_controls():

@@ -3,8 +3,6 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-import numpy as np
-
 from tutti_server.batcher.models.checkpoint import Checkpoint
 from tutti_server.batcher.models.parakeet.backends import load_network, read_shape
 from tutti_server.batcher.models.parakeet.context import check_context
@@ -54,7 +52,7 @@ class ParakeetTDT:
         for row in rows:
             if row.seconds > MAX_AUDIO_S:
                 raise ValueError(f"a row of {row.seconds:.1f} s is past the limit of {MAX_AUDIO_S:.0f} s")
-            if not np.isfinite(row.audio).all():
+            if not row.is_finite:
                 raise ValueError("the audio holds NaN or infinite samples")
             self.steering.check(row)
         framed = partial(transcribe_framed, recognise=self._recognise)

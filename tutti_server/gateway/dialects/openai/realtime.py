@@ -100,9 +100,8 @@ class Realtime:
         # Leaving hangs up on the tasks, which must outlive this stream.
         service.leave(old)
         self._tasks = tasks
-        self._stream = service.open(self._config.options(service.model), old.owner)
+        self._stream = service.succeed(old, self._config.options(service.model))
         self._stream.attach(self._hang_up)
-        service.stats.sessions -= 1
         self._restarted.set()
         return self._turns.restart(self._config, self._origin_s)
 
