@@ -1,9 +1,10 @@
-"""When a row is heard again, for skipped speech or misleading context, and what is kept of it."""
+"""When a row is heard again, for skipped speech or misleading context, and which words are kept."""
 
 import numpy as np
 import pytest
 
 from tutti_server.batcher.models.parakeet.context import check_context
+from tutti_server.batcher.models.parakeet.ending import without_guess
 from tutti_server.batcher.models.parakeet.skips import recover_skips
 from tutti_server.batcher.records import SAMPLE_RATE, Row, TimedWord, Transcript
 
@@ -82,3 +83,13 @@ CONTEXT = ("Three,", 0, 1, 1), ("four,", 1, 2, 1)
 def test_a_short_answer_is_checked_without_its_context(own, alone, kept):
     checked = check_context([Row(speech(3), context_s=2)], [said(*CONTEXT, *own)], Hearing(said(*alone)))
     assert checked == [said(*CONTEXT, *(kept or own))]
+
+
+@pytest.mark.parametrize(
+    ("word", "confidence", "pause_s", "stays"),
+    [("and", 0.4, 0.2, False), ("and", 0.9, 0.2, True), ("and", 0.4, 0, True), ("no", 0.4, 0.2, True)],
+)
+def test_only_an_unsure_connective_before_a_pause_is_taken_for_a_guess(word, confidence, pause_s, stays):
+    row = Row(np.pad(speech(1.1), (0, round(pause_s * SAMPLE_RATE))))
+    words = [("Well,", 0, 0.9, 1), (word, 0.9, 1.1, confidence)]
+    assert without_guess(row, said(*words)) == said(*words[: 1 + stays])

@@ -6,6 +6,7 @@ from functools import partial
 from tutti_server.batcher.models.checkpoint import Checkpoint
 from tutti_server.batcher.models.parakeet.backends import load_network, read_shape
 from tutti_server.batcher.models.parakeet.context import check_context
+from tutti_server.batcher.models.parakeet.ending import without_guess
 from tutti_server.batcher.models.parakeet.features import log_mel
 from tutti_server.batcher.models.parakeet.framing import transcribe_framed
 from tutti_server.batcher.models.parakeet.greedy import Decoding, decode
@@ -56,7 +57,8 @@ class ParakeetTDT:
                 raise ValueError("the audio holds NaN or infinite samples")
             self.steering.check(row)
         framed = partial(transcribe_framed, recognise=self._recognise)
-        return recover_skips(rows, check_context(rows, framed(rows), framed), self._recognise, MAX_AUDIO_S)
+        heard = recover_skips(rows, check_context(rows, framed(rows), framed), self._recognise, MAX_AUDIO_S)
+        return list(map(without_guess, rows, heard))
 
     def _recognise(self, rows: Sequence[Row]) -> list[Transcript]:
         heard = zip(rows, self._decode(rows), strict=True)

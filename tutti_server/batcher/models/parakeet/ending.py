@@ -1,0 +1,23 @@
+"""Removes the word with which Parakeet guesses how a sentence goes on after the row's last pause.
+
+After "he said," and silence, it may write an unsure "and". That was never said, or the next row has it too.
+"""
+
+from tutti_server.batcher.models.parakeet.framing import step_power
+from tutti_server.batcher.records import Row, Transcript
+
+#: Only these, bare and in lower case, so that no answer or name can be lost.
+CONNECTIVES = frozenset({"a", "and", "but", "in", "of", "or", "that", "the", "to", "was", "which"})
+UNSURE = 0.6
+#: A row ends in a pause if this many steps lie 15 dB under its mean.
+QUIET_STEPS, QUIET_DEPTH = 4, 30
+
+
+def without_guess(row: Row, transcript: Transcript) -> Transcript:
+    words = transcript.words
+    if len(words) < 2 or words[-1].word not in CONNECTIVES or words[-1].confidence >= UNSURE:
+        return transcript
+    power = step_power(row.audio)
+    if power[-QUIET_STEPS:].mean() * QUIET_DEPTH > power.mean():
+        return transcript
+    return Transcript(" ".join(word.word for word in words[:-1]), words[:-1])
