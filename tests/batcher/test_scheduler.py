@@ -159,6 +159,15 @@ def test_cost_is_recovered_from_three_timings(rows):
     assert (cost.per_batch_s, cost.per_row_s, cost.per_audio_s) == pytest.approx((0.01, 0.002, 0.03))
 
 
+def test_the_source_that_has_gone_longest_without_text_gets_the_next_partial():
+    scheduler = scheduler_of("abc", max_rows=1)
+    for now, source in enumerate("ba"):
+        submit(scheduler, request(source, kind=Kind.PARTIAL))
+        finish(scheduler, scheduler.next_batch(now))
+    submit(scheduler, *(request(source, kind=Kind.PARTIAL) for source in "abc"))
+    assert [names(scheduler.next_batch(2.0)) for _ in "abc"] == [["c0"], ["b0"], ["a0"]]
+
+
 def test_a_row_with_nan_shares_no_batch_and_an_empty_one_needs_no_model():
     scheduler, broken = scheduler_of("abcd"), Row(np.full(100, np.nan, np.float32))
     rows = {"a": None, "b": broken, "c": None}

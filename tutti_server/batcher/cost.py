@@ -30,7 +30,8 @@ class Cost:
     def budget_s(self) -> float:
         """A batch long enough to spread the fixed cost, and short enough for a final to wait behind."""
         smallest_s = self.per_batch_s + self.per_row_s + self.per_audio_s
-        return max(0.02, min(8 * smallest_s, _LONGEST_BUDGET_S), 2 * self.per_batch_s)
+        spread_s = min(max(12 * self.per_batch_s, 5 * smallest_s), 8 * smallest_s)
+        return max(0.02, min(spread_s, _LONGEST_BUDGET_S), 2 * self.per_batch_s)
 
     @property
     def per_stream_s(self) -> float:

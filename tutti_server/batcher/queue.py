@@ -1,7 +1,7 @@
 """Waiting work of one rank, in which sources take turns."""
 
 from collections import OrderedDict, deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -59,6 +59,9 @@ class TurnQueue:
             entry.queued_at = displaced[0].queued_at
         self._lines[entry.request.source] = deque([entry])
         return len(displaced)
+
+    def sort(self, key: Callable[[str], float]) -> None:
+        self._lines = OrderedDict((source, self._lines[source]) for source in sorted(self._lines, key=key))
 
     def holds(self, entry: Entry) -> bool:
         return entry in self._lines.get(entry.request.source, ())

@@ -25,6 +25,8 @@ class Row:
     hints: tuple[str, ...] = ()
     #: The audio begins with this much earlier speech, whose words no one needs.
     context_s: float = 0.0
+    #: The same speech will come again, so it is not worth decoding in parts.
+    draft: bool = False
 
     @property
     def seconds(self) -> float:

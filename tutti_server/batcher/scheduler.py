@@ -41,6 +41,8 @@ class Batch:
 class _Source:
     order: Reorder = field(default_factory=Reorder)
     speculation: Entry | None = None
+    #: When its work last went into a batch.
+    served_at: float = float("-inf")
 
 
 class Scheduler:
@@ -105,6 +107,8 @@ class Scheduler:
             for entry in reversed(batch.entries):
                 self.queues[entry.rank].push_front(entry)
             return None
+        for entry in batch.entries:
+            self._sources[entry.request.source].served_at = now
         if bulk := [entry for entry in batch.entries if entry.rank is Rank.BULK]:
             bulk_s = self.cost.per_batch_s + sum(self.cost.of_row(entry.request.row) for entry in bulk)
             self._bulk_due_at = now + bulk_s / BULK_SHARE
@@ -153,6 +157,8 @@ class Scheduler:
         budget_s = self.policy.budget_s or self.cost.budget_s
         if now - self._live_at > _QUIET_S and self.sharers == 1:
             budget_s *= _QUIET_BUDGETS
+        # Whoever has gone longest without text is next, so someone who starts to speak is not last in line.
+        self.queues[Rank.PARTIAL].sort(lambda source: self._sources[source].served_at)
         entries: list[Entry] = []
         cost_s, max_rows = self.cost.per_batch_s, self.policy.max_rows
         share_s = budget_s - (budget_s - cost_s) * (1 - 1 / self.sharers)

@@ -121,7 +121,7 @@ class Source:
         segment = self._segments[number]
         segment.asked_sample = end_sample
         start_sample, audio = self._lead.window(min(segment.live.window_sample, end_sample), end_sample)
-        row = self._row(audio, end_sample - start_sample)
+        row = self._row(audio, end_sample - start_sample, draft=True)
         return Request(self.name, number, Kind.PARTIAL, row, end_sample - len(audio), start_sample)
 
     def _whole(self, span: Paused | Closed, kind: Kind) -> Request:
@@ -140,8 +140,9 @@ class Source:
         origin_sample = end_sample - len(row.audio)
         return Request(self.name, span.segment, kind, row, origin_sample, span.start_sample, self.bulk)
 
-    def _row(self, audio: Audio, own_samples: int) -> Row:
-        return Row(audio, self._options.language, self._options.hint, seconds(len(audio) - own_samples))
+    def _row(self, audio: Audio, own_samples: int, *, draft: bool = False) -> Row:
+        context_s = seconds(len(audio) - own_samples)
+        return Row(audio, self._options.language, self._options.hint, context_s, draft)
 
     def _final(self, result: Result) -> Final | Error:
         closed, request, outcome = self._awaited.popleft(), result.request, result.outcome

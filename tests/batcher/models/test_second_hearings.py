@@ -60,6 +60,12 @@ def test_a_pause_and_wordless_context_are_not_skips():
     assert hearing.rows == []
 
 
+def test_a_partial_is_not_decoded_in_parts():
+    hearing, row = Hearing(), Row(speech(4), context_s=2, draft=True)
+    assert recover_skips([row], check_context([row], [said()], hearing), hearing, 35) == [said()]
+    assert hearing.rows == []
+
+
 def test_a_skip_with_its_margins_fits_the_model():
     hearing = Hearing()
     recover_skips([Row(speech(35))], [said()], hearing, 35)

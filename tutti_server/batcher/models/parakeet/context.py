@@ -37,7 +37,7 @@ def check_context(
 
 
 def _is_suspect(row: Row, transcript: Transcript) -> bool:
-    if row.context_s < LEAST_CONTEXT_S or row.seconds - row.context_s > LONGEST_S:
+    if row.draft or row.context_s < LEAST_CONTEXT_S or row.seconds - row.context_s > LONGEST_S:
         return False
     own = _own(row, transcript)
     return not own or (len(own) > 1 and own[-1].confidence < UNSURE)

@@ -28,7 +28,7 @@ def recover_skips(
     rows: Sequence[Row], transcripts: list[Transcript], recognise: Recognise, most_s: float
 ) -> list[Transcript]:
     """Each try takes a row's longest skip. `most_s` is the longest row that `recognise` takes."""
-    transcripts, suspects = list(transcripts), list(range(len(rows)))
+    transcripts, suspects = list(transcripts), [index for index, row in enumerate(rows) if not row.draft]
     for margin_s, hiss in TRIES:
         found = {index: _longest_skip(rows[index], transcripts[index].words) for index in suspects}
         skips = {index: (s[0], min(s[1], s[0] + most_s - 3 * margin_s)) for index, s in found.items() if s}
