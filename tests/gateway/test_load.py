@@ -10,7 +10,7 @@ from websockets.exceptions import InvalidStatus
 
 from tests.fakes import ToneModel, pcm, say, words_of
 from tests.servers import local_server, until
-from tests.wire import END, chunks, dial, exchange, of_type, read_until, text_of
+from tests.wire import END, FINALIZE, chunks, dial, exchange, of_type, read_until, text_of
 from tutti_server.batcher.cost import Cost
 from tutti_server.batcher.queue import Rank
 from tutti_server.gateway.inbox import Inbox
@@ -183,3 +183,17 @@ async def test_a_model_that_runs_slower_than_at_warm_up_is_noticed():
         server.model.audio_s = 0.2
         await exchange(server, [SPEECH])
         assert server.service.batcher.slowdown > 1
+
+
+async def test_audio_that_piles_up_is_joined_but_never_across_a_control():
+    messages = [*chunks(pcm(say([1, 2])), 320), FINALIZE, *chunks(pcm(say([3])), 320), END]
+    async with local_server() as server, dial(server) as socket:
+        await read_until(socket, "ready")
+        [stream], sizes = server.service.holding_slots(), []
+        feed = stream._session.feed
+        stream._session.feed = lambda data, *rest: sizes.append(len(data)) or feed(data, *rest)
+        for message in messages:
+            await socket.send(message)
+        events = await read_until(socket)
+    assert [final["text"] for final in of_type(events, "final")] == ["w1 w2", "w3"]
+    assert len(sizes) < 20

@@ -1,9 +1,28 @@
-"""A WebSocket connection that can tell a client with nothing to send from one that is cut off."""
+"""uvicorn's WebSocket connection, with a ping for routes and fewer steps for audio that has piled up."""
+
+import asyncio
+from collections import deque
+from typing import Any
 
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 from websockets.frames import Frame
 from websockets.http11 import Request
 from websockets.protocol import State
+
+_MOST_JOINED_BYTES = 16_000
+
+
+class _Messages(asyncio.Queue[Any]):
+    """Joins binary messages that wait. A step costs more than its audio, so a late loop can catch up."""
+
+    _queue: deque[dict[str, Any]]
+
+    def _put(self, item: dict[str, Any]) -> None:
+        earlier, data = self._queue and self._queue[-1].get("bytes"), item.get("bytes")
+        if earlier and data and len(earlier) + len(data) <= _MOST_JOINED_BYTES:
+            self._queue[-1]["bytes"] = earlier + data
+        else:
+            self._queue.append(item)
 
 
 class Link(WebSocketsSansIOProtocol):
@@ -13,6 +32,7 @@ class Link(WebSocketsSansIOProtocol):
 
     def handle_connect(self, event: Request) -> None:
         self.app_state = self.app_state | {"link": self}
+        self.queue = _Messages()
         super().handle_connect(event)
 
     def is_present_since(self, time: float) -> bool:

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 #: The share of the workers' time that admitted streams may need for finals. Past it, queues build.
-FINALS_SHARE = 0.65
+FINALS_SHARE = 0.55
 #: What one event loop carries, however fast the model is.
 SESSIONS_PER_PROCESS = 500
 _TICK_S = 0.1
