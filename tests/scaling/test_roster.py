@@ -10,7 +10,7 @@ from tutti_server.gateway.cluster.records import SILENT_S, Card, Figures, Report
 from tutti_server.gateway.cluster.roster import LISTEN_FIRST_S, Roster
 from tutti_server.gateway.settings import Settings
 
-#: One worker carries 10 streams, and clears 64 s of queued audio in 4 s.
+#: One worker carries 8.8 streams, and clears 64 s of queued audio in 4 s.
 COST = Cost(0, 0, 0.0625)
 
 
@@ -31,15 +31,15 @@ def seated(view):
 
 
 def test_the_limit_follows_the_replicas_and_their_measured_speed():
-    assert [roster_of(count).take(report("a"), 0).limit for count in (1, 4, 100)] == [10, 41, 500]
-    assert roster_of(4).take(report("a", slowdown=2), 0).limit == 20
+    assert [roster_of(count).take(report("a"), 0).limit for count in (1, 4, 100)] == [8, 35, 500]
+    assert roster_of(4).take(report("a", slowdown=2), 0).limit == 17
 
 
 def test_a_seat_granted_at_one_gateway_is_gone_at_the_others_until_that_one_falls_silent():
     roster = roster_of(1)
-    assert seated(roster.take(report("a", sessions=4, asks=3), 0)) == 3
+    assert seated(roster.take(report("a", sessions=2, asks=3), 0)) == 3
     assert seated(roster.take(report("b", asks=9), 1)) == 3
-    assert seated(roster.take(report("b", sessions=3, asks=9), SILENT_S)) == 7
+    assert seated(roster.take(report("b", sessions=3, asks=9), SILENT_S)) == 5
 
 
 def test_a_full_gateway_sends_newcomers_to_one_with_room():
@@ -55,7 +55,7 @@ def test_a_new_roster_names_no_replica_until_the_gateways_have_had_time_to_repor
 
 
 @pytest.mark.parametrize(
-    ("load", "wanted"), [({}, 0), ({"queued_s": 32}, 4), ({"sessions": 7}, 1.92), ({"cpu": 1}, 0)]
+    ("load", "wanted"), [({}, 0), ({"queued_s": 32}, 4), ({"sessions": 7}, 2.27), ({"cpu": 1}, 0)]
 )
 def test_replicas_are_wanted_for_the_queued_audio_and_the_sessions_of_every_gateway(load, wanted):
     roster = roster_of(1)
