@@ -64,6 +64,6 @@ def model():
 
 @pytest.fixture(scope="session")
 def server():
-    """One real `tutti serve` for the whole run."""
-    with ServerProcess("--max-sessions", "64") as process:
+    """One real `tutti serve` for the whole run, with batches so long that finals share them on any CPU."""
+    with ServerProcess("--max-sessions", "64", "--batch-ms", "2000") as process:
         yield process
