@@ -52,6 +52,11 @@ class Transcript:
     text: str
     words: tuple[TimedWord, ...] = ()
 
+    @classmethod
+    def of(cls, words: Sequence[TimedWord]) -> "Transcript":
+        """For a model whose text is its words joined by spaces."""
+        return cls(" ".join(word.word for word in words), tuple(words))
+
 
 @dataclass(frozen=True)
 class Failure:

@@ -32,7 +32,7 @@ def check_context(
         while own > max(1, len(alone.words)) and words[-1].confidence < UNSURE:
             words.pop()
             own -= 1
-        transcripts[index] = Transcript(" ".join(word.word for word in words), tuple(words))
+        transcripts[index] = Transcript.of(words)
     return transcripts
 
 

@@ -20,4 +20,4 @@ def without_guess(row: Row, transcript: Transcript) -> Transcript:
     power = step_power(row.audio)
     if power[-QUIET_STEPS:].mean() * QUIET_DEPTH > power.mean():
         return transcript
-    return Transcript(" ".join(word.word for word in words[:-1]), words[:-1])
+    return Transcript.of(words[:-1])

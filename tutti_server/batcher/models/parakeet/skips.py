@@ -76,8 +76,7 @@ def _merged(
         del new[0]
     if after and _same(after[0], new[-1]):
         del new[-1]
-    merged = (*before, *new, *after)
-    return Transcript(" ".join(word.word for word in merged), merged)
+    return Transcript.of([*before, *new, *after])
 
 
 def _same(one: TimedWord, other: TimedWord) -> bool:

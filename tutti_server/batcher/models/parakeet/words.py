@@ -45,7 +45,7 @@ class Vocabulary:
             times = (min(round(time, 3), row_s) for time in (start, end))
             confidence = round(min(token.probability for token in spoken), 4)
             words.append(TimedWord(self._text(group), next(times), next(times), confidence))
-        return Transcript(" ".join(word.word for word in words), tuple(words))
+        return Transcript.of(words)
 
     def _text(self, tokens: Sequence[Token]) -> str:
         return "".join(self.pieces[token.id] for token in tokens).strip()

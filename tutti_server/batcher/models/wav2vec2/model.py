@@ -29,7 +29,7 @@ class Wav2Vec2:
         written = (run for run in runs if self._labels[run.id])
         groups = groupby(written, lambda run: self._labels[run.id] == " ")
         words = tuple(self._word(list(letters)) for is_gap, letters in groups if not is_gap)
-        return Transcript(" ".join(word.word for word in words), words)
+        return Transcript.of(words)
 
     def _word(self, letters: list[Run]) -> TimedWord:
         return TimedWord(
