@@ -12,8 +12,8 @@ from tests.fakes import pcm, say
 from tests.servers import local_server
 from tests.wire import exchange
 from tutti.audio import read_audio
+from tutti_server.cli import app as commands
 from tutti_server.gateway.app import create_app
-from tutti_server.gateway.cli import app as commands
 from tutti_server.gateway.inbox import Control
 from tutti_server.gateway.service import Service
 from tutti_server.gateway.settings import Settings

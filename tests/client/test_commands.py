@@ -15,7 +15,7 @@ from tests.servers import TUTTI, local_server, until
 from tests.wire import wer
 from tutti import OptionError
 from tutti.formats import Format
-from tutti_server.gateway.cli.output import plan
+from tutti_server.cli.output import plan
 
 SOUNDDEVICE = """
 import threading, types

@@ -5,7 +5,7 @@ from typing import Any
 import typer
 from ray import serve
 
-from tutti_server.gateway.cli.serve import serve as serve_command
+from tutti_server.cli.serve import serve as serve_command
 from tutti_server.gateway.cluster.application import application
 from tutti_server.gateway.settings import StartError
 

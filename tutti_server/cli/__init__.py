@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from tutti.errors import TuttiError
-from tutti_server.gateway.cli import bench, mic, replay, serve, transcribe
+from tutti_server.cli import bench, mic, replay, serve, transcribe
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None

@@ -18,7 +18,7 @@ from tutti.audio import AudioFile
 from tutti.connection import DEFAULT_URL
 from tutti.formats import Format
 from tutti.threads import CallThread
-from tutti_server.gateway.cli.output import STDIN, Screen, Target, Transcript, plan
+from tutti_server.cli.output import STDIN, Screen, Target, Transcript, plan
 
 #: Files at once. At full speed a few keep the batches full; at real pace each stands for a caller.
 FULL_SPEED_FILES = 8

@@ -12,8 +12,8 @@ import typer
 import tutti
 from tutti.connection import DEFAULT_URL
 from tutti.formats import Format
-from tutti_server.gateway.cli import replay
-from tutti_server.gateway.cli.output import Screen, Target, Transcript
+from tutti_server.cli import replay
+from tutti_server.cli.output import Screen, Target, Transcript
 
 _BLOCK_S = 0.04
 #: Held here, beyond the session's own buffer.

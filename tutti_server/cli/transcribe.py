@@ -7,8 +7,8 @@ import typer
 
 from tutti.errors import AudioError, TuttiError
 from tutti.formats import Format
-from tutti_server.gateway.cli import replay
-from tutti_server.gateway.cli.output import Screen, plan
+from tutti_server.cli import replay
+from tutti_server.cli.output import Screen, plan
 
 
 def transcribe(
