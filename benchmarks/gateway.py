@@ -24,8 +24,8 @@ from websockets.asyncio.client import connect
 from tutti.audio import read_audio
 from tutti_server.batcher.records import ModelInfo, Row, TimedWord, Transcript
 from tutti_server.batcher.workers import ThreadWorker
-from tutti_server.gateway import runner
 from tutti_server.gateway.engine import Engine
+from tutti_server.gateway.server import runner
 from tutti_server.gateway.settings import Settings
 
 BYTES_PER_S = 32_000

@@ -11,8 +11,8 @@ import numpy as np
 
 from tutti_server.batcher.records import SAMPLE_RATE, ModelInfo, TimedWord, Transcript
 from tutti_server.batcher.workers import ThreadWorker
-from tutti_server.gateway import logs, runner
 from tutti_server.gateway.engine import Engine
+from tutti_server.gateway.server import logs, runner
 from tutti_server.gateway.settings import Settings
 from tutti_server.session.vad import VADS, Verdict
 

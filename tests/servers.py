@@ -12,7 +12,7 @@ from pathlib import Path
 import httpx
 
 from tests.fakes import ToneModel, engine_over
-from tutti_server.gateway.runner import running
+from tutti_server.gateway.server.runner import running
 from tutti_server.gateway.service import Service
 from tutti_server.gateway.settings import Settings
 

@@ -14,9 +14,9 @@ from tests.wire import exchange
 from tutti.audio import read_audio
 from tutti_server.cli import app as commands
 from tutti_server.gateway.app import create_app
-from tutti_server.gateway.inbox import Control
 from tutti_server.gateway.service import Service
 from tutti_server.gateway.settings import Settings
+from tutti_server.gateway.streams.inbox import Control
 from tutti_server.session.options import Encoding, Options
 
 

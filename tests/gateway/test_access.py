@@ -11,8 +11,8 @@ from websockets.exceptions import InvalidStatus
 from tests.fakes import pcm, say
 from tests.servers import local_server
 from tests.wire import dial, exchange, read_until, text_of
-from tutti_server.gateway import listener
-from tutti_server.gateway.keys import Keys
+from tutti_server.gateway.access.keys import Keys
+from tutti_server.gateway.server import listener
 from tutti_server.gateway.settings import StartError
 
 SPEECH = pcm(say([1, 2, 1.0]))

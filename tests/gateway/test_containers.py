@@ -17,9 +17,9 @@ from tests.gateway.jobs.media import KINDS, encode
 from tests.servers import local_server, until
 from tests.wire import END, FINALIZE, chunks, dial, exchange, of_type, read_until, text_of, wer
 from tutti.events import Error, Final
-from tutti_server.gateway.files import transcribe_file
-from tutti_server.gateway.refusal import Refusal
+from tutti_server.gateway.access.refusal import Refusal
 from tutti_server.gateway.settings import Limits
+from tutti_server.gateway.streams.files import transcribe_file
 from tutti_server.session.options import Options
 
 SCRIPT = [0.3, 1, 2, 3, 0.9, 40, 41, 0.9, 7, 7, 7, 0.9]

@@ -6,10 +6,10 @@ from random import Random
 import pytest
 
 from tests.fakes import ToneModel
+from tutti_server.gateway.access.keys import Keys
 from tutti_server.gateway.dialects.native import parse_control
-from tutti_server.gateway.inbox import Control, Inbox
-from tutti_server.gateway.keys import Keys
 from tutti_server.gateway.settings import Limits
+from tutti_server.gateway.streams.inbox import Control, Inbox
 from tutti_server.session.options import OptionError, Options, parse_options
 from tutti_server.session.session import Session
 from tutti_server.session.vad import VADS

@@ -13,9 +13,9 @@ from tests.servers import local_server, until
 from tests.wire import END, FINALIZE, chunks, dial, exchange, of_type, read_until, text_of
 from tutti_server.batcher.cost import Cost
 from tutti_server.batcher.queue import Rank
-from tutti_server.gateway.inbox import Inbox
 from tutti_server.gateway.service import FINALS_SHARE
 from tutti_server.gateway.settings import Limits
+from tutti_server.gateway.streams.inbox import Inbox
 
 SPEECH = pcm(say([1, 2, 3, 1.0]))
 

@@ -9,7 +9,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from tests.fakes import pcm, say
 from tests.servers import ROOT, local_server, until
 from tests.wire import dial, exchange, read_until
-from tutti_server.gateway.logs import JsonFormatter
+from tutti_server.gateway.server.logs import JsonFormatter
 
 SPEECH = pcm(say([71, 72, 1.0]))
 

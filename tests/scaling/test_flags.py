@@ -97,6 +97,6 @@ def test_an_address_where_no_cluster_answers_is_named_at_once():
 
 
 def test_the_plain_server_imports_no_ray():
-    modules = "tutti_server.cli, tutti_server.gateway.runner"
+    modules = "tutti_server.cli, tutti_server.gateway.server.runner"
     code = f"import sys, {modules}; sys.exit('ray' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

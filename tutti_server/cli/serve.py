@@ -127,7 +127,7 @@ def serve(
         (context.obj or _run_on_ray)(replace(settings, data_dir=None), plan)
         return
     try:
-        from tutti_server.gateway import logs, runner
+        from tutti_server.gateway.server import logs, runner
     except ModuleNotFoundError as error:
         raise StartError(
             f'the server is not installed (no {error.name}); run: pip install ".[server]"'
@@ -138,8 +138,8 @@ def serve(
 
 def _run_on_ray(settings: Settings, plan: Plan) -> None:
     try:
-        from tutti_server.gateway import logs
         from tutti_server.gateway.cluster import launch
+        from tutti_server.gateway.server import logs
     except ModuleNotFoundError as error:
         raise StartError(f'Ray Serve is not installed (no {error.name}); run: pip install ".[ray]"') from None
     logs.configure_logs()

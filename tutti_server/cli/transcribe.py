@@ -37,7 +37,7 @@ def transcribe(
     if not recordings:
         raise typer.Exit(1)
     try:
-        from tutti_server.gateway.runner import embedded
+        from tutti_server.gateway.server.runner import embedded
         from tutti_server.gateway.settings import Settings
     except ModuleNotFoundError as error:
         way_out = 'run `pip install ".[server]"` in the clone, or use `tutti replay` with a server'

@@ -12,13 +12,13 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 from starlette.responses import FileResponse, JSONResponse, Response
 
+from tutti_server.gateway.access.guard import Guard, grant_token
+from tutti_server.gateway.access.keys import MAX_TOKEN_S, Keys
+from tutti_server.gateway.access.refusal import Refusal
 from tutti_server.gateway.dialects import native, routes
-from tutti_server.gateway.guard import Guard, grant_token
 from tutti_server.gateway.jobs import routes as jobs
-from tutti_server.gateway.keys import MAX_TOKEN_S, Keys
-from tutti_server.gateway.refusal import Refusal
+from tutti_server.gateway.metrics.status import StatusCollector, status_of
 from tutti_server.gateway.service import Service
-from tutti_server.gateway.status import StatusCollector, status_of
 
 _WEB = Path(__file__).with_name("web")
 # Stated here, because some systems' own tables call JavaScript plain text, which browsers then refuse.

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Literal
 from tutti_server.batcher.batcher import Batcher
 from tutti_server.batcher.records import ModelInfo
 from tutti_server.batcher.scheduler import Policy, Scheduler
-from tutti_server.gateway.container import ContainerStream
+from tutti_server.gateway.access.refusal import Refusal
 from tutti_server.gateway.engine import StartEngine, start_local_engine, time_engine
-from tutti_server.gateway.refusal import Refusal
+from tutti_server.gateway.metrics.stats import Stats
 from tutti_server.gateway.settings import Settings
-from tutti_server.gateway.stats import Stats
-from tutti_server.gateway.stream import Stream
+from tutti_server.gateway.streams.container import ContainerStream
+from tutti_server.gateway.streams.stream import Stream
 from tutti_server.session.options import Options
 from tutti_server.session.session import Session
 from tutti_server.session.vad import VADS

@@ -11,10 +11,10 @@ from tests.fakes import ToneModel
 from tests.gateway.dialects import tools
 from tests.gateway.dialects.tools import RAW, append, dial, listen, send, tones, update, wav
 from tests.wire import of_type, read_until
+from tutti_server.gateway.access.refusal import Refusal
 from tutti_server.gateway.dialects.deepgram.query import read_query
 from tutti_server.gateway.dialects.errors import refusal_response
 from tutti_server.gateway.dialects.reading import MOST_VALUES, parse_object, past_wav_header
-from tutti_server.gateway.refusal import Refusal
 from tutti_server.session.options import Options
 
 TEXTS = [

@@ -12,7 +12,7 @@ from tests.fakes import ToneModel, engine_over, random_script, say, words_of
 from tests.gateway.jobs.media import encode
 from tests.servers import ROOT, Address
 from tutti import Jobs
-from tutti_server.gateway import runner
+from tutti_server.gateway.server import runner
 from tutti_server.gateway.settings import Limits, Settings
 
 SHORT = encode(say([1, 2, 0.9, 3]), "wav")

@@ -18,7 +18,7 @@ from tutti_server.gateway.app import create_app
 from tutti_server.gateway.cluster.records import Whole
 from tutti_server.gateway.cluster.service import ClusterService
 from tutti_server.gateway.cluster.totals import counted_metrics, whole_status
-from tutti_server.gateway.status import StatusCollector, status_of
+from tutti_server.gateway.metrics.status import StatusCollector, status_of
 
 
 def create_cluster_app(service: ClusterService) -> FastAPI:

@@ -19,8 +19,8 @@ from tutti_server.gateway.cluster.process import set_up_replica
 from tutti_server.gateway.cluster.records import Report, View
 from tutti_server.gateway.cluster.roster_replica import RosterReplica
 from tutti_server.gateway.cluster.service import ClusterService
-from tutti_server.gateway.listener import listen
-from tutti_server.gateway.runner import raise_file_limit
+from tutti_server.gateway.server.listener import listen
+from tutti_server.gateway.server.runner import raise_file_limit
 from tutti_server.gateway.settings import Settings, StartError
 
 

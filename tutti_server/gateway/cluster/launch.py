@@ -22,7 +22,7 @@ from tutti_server.gateway.cluster.application import DEFAULT_REPLICA_CPUS, appli
 from tutti_server.gateway.cluster.plan import Plan
 from tutti_server.gateway.cluster.process import leave_cluster, private_cluster
 from tutti_server.gateway.engine import StartEngine
-from tutti_server.gateway.listener import bind
+from tutti_server.gateway.server.listener import bind
 from tutti_server.gateway.settings import Settings, StartError
 
 log = logging.getLogger(__name__)

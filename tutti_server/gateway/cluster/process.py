@@ -11,7 +11,7 @@ from ray import serve
 from ray._private import auto_init_hook
 from ray.serve._private import replica
 
-from tutti_server.gateway.logs import configure_logs
+from tutti_server.gateway.server.logs import configure_logs
 
 
 @contextmanager

@@ -11,15 +11,15 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tutti_server.batcher.workers import Worker
+from tutti_server.gateway.access.refusal import Refusal
 from tutti_server.gateway.cluster.records import BEAT_S, SILENT_S, Card, Figures, Report, View, Whole
 from tutti_server.gateway.cluster.totals import counts_of
 from tutti_server.gateway.engine import Engine
-from tutti_server.gateway.refusal import Refusal
+from tutti_server.gateway.metrics.stats import Stats
+from tutti_server.gateway.metrics.status import status_of
 from tutti_server.gateway.service import Service, State
 from tutti_server.gateway.settings import Settings
-from tutti_server.gateway.stats import Stats
-from tutti_server.gateway.status import status_of
-from tutti_server.gateway.stream import Stream
+from tutti_server.gateway.streams.stream import Stream
 from tutti_server.session.options import Options
 
 log = logging.getLogger(__name__)

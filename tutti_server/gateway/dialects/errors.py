@@ -4,7 +4,7 @@ import uuid
 
 from starlette.responses import JSONResponse
 
-from tutti_server.gateway.refusal import Refusal
+from tutti_server.gateway.access.refusal import Refusal
 
 _DEEPGRAM_PATHS = ("/v1/listen", "/v1/auth/")
 _OPENAI_PATHS = ("/v1/audio/", "/v1/models", "/v1/realtime")

@@ -7,11 +7,11 @@ import re
 from fastapi import APIRouter, WebSocket
 
 from tutti.events import Error, Ready, to_wire
-from tutti_server.gateway.conversation import Message, converse, turn_away
-from tutti_server.gateway.inbox import Control
-from tutti_server.gateway.outbox import Letter
 from tutti_server.gateway.service import Service
-from tutti_server.gateway.stream import Stream
+from tutti_server.gateway.streams.inbox import Control
+from tutti_server.gateway.streams.outbox import Outgoing
+from tutti_server.gateway.streams.stream import Stream
+from tutti_server.gateway.streams.websocket import Message, converse, turn_away
 from tutti_server.session.options import OptionError, parse_options
 
 log = logging.getLogger(__name__)
@@ -100,8 +100,8 @@ class Native:
         else:
             self._stream.control(control)
 
-    def render(self, letter: Letter) -> list[Message]:
-        message = to_wire(letter.event)
-        if letter.seq and self._stream.resume_token:
-            message["seq"] = letter.seq
+    def render(self, outgoing: Outgoing) -> list[Message]:
+        message = to_wire(outgoing.event)
+        if outgoing.seq and self._stream.resume_token:
+            message["seq"] = outgoing.seq
         return [message]

@@ -9,8 +9,8 @@ from itertools import islice
 from typing import Any
 
 from tutti_server.batcher.records import ModelInfo
-from tutti_server.gateway.refusal import Refusal
-from tutti_server.gateway.stream import Stream
+from tutti_server.gateway.access.refusal import Refusal
+from tutti_server.gateway.streams.stream import Stream
 from tutti_server.session.options import (
     MAX_HINT_CHARS,
     MAX_HINTS,

@@ -7,8 +7,8 @@ from pathlib import Path
 from starlette.requests import Request
 
 from tutti.events import Error, Final
-from tutti_server.gateway.files import Progress, transcribe_file
-from tutti_server.gateway.refusal import Refusal
+from tutti_server.gateway.access.refusal import Refusal
+from tutti_server.gateway.streams.files import Progress, transcribe_file
 from tutti_server.session.options import Options
 
 

@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import ParamSpec, TypeVar
 
-from tutti_server.gateway.refusal import Refusal
-from tutti_server.gateway.uploads import storage_refusal
+from tutti_server.gateway.access.refusal import Refusal
+from tutti_server.gateway.inputs.uploads import storage_refusal
 
 log = logging.getLogger(__name__)
 

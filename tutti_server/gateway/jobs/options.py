@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from tutti_server.batcher.records import ModelInfo
-from tutti_server.gateway.refusal import Refusal
+from tutti_server.gateway.access.refusal import Refusal
 from tutti_server.session.options import OptionError, Options, parse_options
 
 SESSION_OPTIONS = ("language", "hint", "split_channels", "endpoint_ms", "max_segment_s")

@@ -5,10 +5,10 @@ import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing, suppress
 
+from tutti_server.gateway.access.refusal import Refusal
 from tutti_server.gateway.jobs.desk import Desk
 from tutti_server.gateway.jobs.run import run_job
 from tutti_server.gateway.jobs.store import Store
-from tutti_server.gateway.refusal import Refusal
 from tutti_server.gateway.service import Service
 
 log = logging.getLogger(__name__)

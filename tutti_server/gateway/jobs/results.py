@@ -9,9 +9,9 @@ from typing import Any
 from tutti.events import Final, from_wire
 from tutti.formats import Format, Formatter
 from tutti.jobs import Job, ResultFormat
+from tutti_server.gateway.access.refusal import Refusal
 from tutti_server.gateway.jobs.queue import JobQueue
 from tutti_server.gateway.jobs.store import Segment
-from tutti_server.gateway.refusal import Refusal
 
 _POLL_S = 0.2
 #: Proxies close a connection that says nothing.

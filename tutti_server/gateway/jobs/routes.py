@@ -12,13 +12,13 @@ from starlette.responses import Response, StreamingResponse
 
 from tutti.errors import AudioError
 from tutti.jobs import Job, JobState, ResultFormat
-from tutti_server.gateway.decoder import open_upload
+from tutti_server.gateway.access.refusal import Refusal
+from tutti_server.gateway.inputs.decoder import open_upload
+from tutti_server.gateway.inputs.uploads import receive_upload, storage_refusal
 from tutti_server.gateway.jobs import results
 from tutti_server.gateway.jobs.options import SESSION_OPTIONS, parse_job_options, to_stored
 from tutti_server.gateway.jobs.queue import JobQueue
-from tutti_server.gateway.refusal import Refusal
 from tutti_server.gateway.service import Service
-from tutti_server.gateway.uploads import receive_upload, storage_refusal
 from tutti_server.session.options import Options
 
 _LARGEST = 2**63 - 1

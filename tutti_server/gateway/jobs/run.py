@@ -7,12 +7,12 @@ from contextlib import aclosing
 from dataclasses import replace
 
 from tutti.events import Error, Final
-from tutti_server.gateway.files import Progress, transcribe_file
+from tutti_server.gateway.access.refusal import Refusal
 from tutti_server.gateway.jobs.desk import Desk
 from tutti_server.gateway.jobs.options import from_stored
 from tutti_server.gateway.jobs.store import Store, Work
-from tutti_server.gateway.refusal import Refusal
 from tutti_server.gateway.service import Service
+from tutti_server.gateway.streams.files import Progress, transcribe_file
 from tutti_server.session.transcript import join
 
 log = logging.getLogger(__name__)

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 from tutti.events import Error, Final, to_wire
 from tutti.jobs import Job, JobState
+from tutti_server.gateway.access.refusal import Refusal
 from tutti_server.gateway.jobs.folder import Folder
-from tutti_server.gateway.refusal import Refusal
 from tutti_server.gateway.settings import Limits
 
 #: A job that is still `uploading` holds its place and its space, and no caller sees it.

@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 from fastapi import APIRouter, WebSocket
 
 from tutti.events import Ack, Done, Error, Event, Final, Finalized, Partial, SpeechStart
-from tutti_server.gateway.conversation import Message, converse
 from tutti_server.gateway.dialects.deepgram import shapes
 from tutti_server.gateway.dialects.deepgram.query import Query, read_query
 from tutti_server.gateway.dialects.reading import parse_object, shown, write_audio
-from tutti_server.gateway.inbox import Control
-from tutti_server.gateway.outbox import Letter
 from tutti_server.gateway.service import Service
-from tutti_server.gateway.stream import Stream
+from tutti_server.gateway.streams.inbox import Control
+from tutti_server.gateway.streams.outbox import Outgoing
+from tutti_server.gateway.streams.stream import Stream
+from tutti_server.gateway.streams.websocket import Message, converse
 
 router = APIRouter()
 
@@ -84,8 +84,8 @@ class Live:
             case _:
                 stream.reject("bad_message", f"unknown message type {shown(kind)}; {_WANTED}")
 
-    def render(self, letter: Letter) -> list[Message]:
-        event, held, self._held = letter.event, self._held, None
+    def render(self, outgoing: Outgoing) -> list[Message]:
+        event, held, self._held = outgoing.event, self._held, None
         messages = self._final(held, before_finalized=isinstance(event, Finalized)) if held else []
         if isinstance(event, Final) and self._stream.outbox:
             # The next event is already here, and tells whether this is the final that a Finalize waits for.

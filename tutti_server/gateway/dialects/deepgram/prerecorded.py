@@ -12,16 +12,16 @@ from fastapi import APIRouter, Request
 from starlette.responses import JSONResponse, Response
 
 from tutti.events import Final, Word
-from tutti_server.gateway.conversation import Message
-from tutti_server.gateway.decoder import open_upload
+from tutti_server.gateway.access.guard import grant_token
+from tutti_server.gateway.access.keys import MAX_TOKEN_S
 from tutti_server.gateway.dialects.deepgram import shapes
 from tutti_server.gateway.dialects.deepgram.query import Query, read_query
 from tutti_server.gateway.dialects.reading import bad_option, parse_object
 from tutti_server.gateway.dialects.recording import Recording, text_of
-from tutti_server.gateway.guard import grant_token
-from tutti_server.gateway.keys import MAX_TOKEN_S
+from tutti_server.gateway.inputs.decoder import open_upload
+from tutti_server.gateway.inputs.uploads import storage_refusal, temporary_upload
 from tutti_server.gateway.service import Service
-from tutti_server.gateway.uploads import storage_refusal, temporary_upload
+from tutti_server.gateway.streams.websocket import Message
 from tutti_server.session.options import Options
 from tutti_server.session.pcm import AudioError, PcmDecoder
 

@@ -8,7 +8,7 @@ from importlib.metadata import version
 from statistics import fmean
 
 from tutti.events import Word
-from tutti_server.gateway.conversation import Message
+from tutti_server.gateway.streams.websocket import Message
 
 _VERSION = version("tutti-asr")
 #: A word without the punctuation around it. "don't", "3.5" and "50%" stay whole.

@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field, ValidationError
 
 from tutti_server.batcher.records import ModelInfo
-from tutti_server.gateway.conversation import Message
 from tutti_server.gateway.dialects.openai.shapes import hints_of
 from tutti_server.gateway.dialects.reading import bad_option, options_for
+from tutti_server.gateway.streams.websocket import Message
 from tutti_server.session.options import Options
 
 _PCM_RATE, _G711_RATE = 24_000, 8000

@@ -10,15 +10,15 @@ from contextlib import suppress
 from fastapi import APIRouter, WebSocket
 
 from tutti.events import Done, Error
-from tutti_server.gateway.conversation import GONE, Message, close_after
+from tutti_server.gateway.access.guard import subprotocol_of
+from tutti_server.gateway.access.refusal import Refusal
 from tutti_server.gateway.dialects.errors import openai_error
 from tutti_server.gateway.dialects.openai.config import Config
 from tutti_server.gateway.dialects.openai.turns import Cut, Turns
 from tutti_server.gateway.dialects.reading import parse_object, shown, write_audio
-from tutti_server.gateway.guard import subprotocol_of
-from tutti_server.gateway.inbox import Control
-from tutti_server.gateway.refusal import Refusal
 from tutti_server.gateway.service import Service
+from tutti_server.gateway.streams.inbox import Control
+from tutti_server.gateway.streams.websocket import GONE, Message, close_after
 
 router = APIRouter()
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 
 from tutti.events import Word
-from tutti_server.gateway.conversation import Message
+from tutti_server.gateway.streams.websocket import Message
 
 _MOST_TERM_WORDS = 4
 _LEAST_CONFIDENCE = 0.001

@@ -15,14 +15,14 @@ from starlette.types import Receive, Scope, Send
 from tutti.events import Final
 from tutti.formats import render
 from tutti_server.batcher.records import ModelInfo
-from tutti_server.gateway.conversation import Message
+from tutti_server.gateway.access.refusal import Refusal
 from tutti_server.gateway.dialects.errors import openai_error
 from tutti_server.gateway.dialects.openai import shapes
 from tutti_server.gateway.dialects.reading import bad_option, options_for, shown
 from tutti_server.gateway.dialects.recording import Recording, text_of
-from tutti_server.gateway.refusal import Refusal
+from tutti_server.gateway.inputs.uploads import temporary_upload
 from tutti_server.gateway.service import Service
-from tutti_server.gateway.uploads import temporary_upload
+from tutti_server.gateway.streams.websocket import Message
 from tutti_server.session.options import Options
 
 router = APIRouter()

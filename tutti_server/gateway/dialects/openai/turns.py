@@ -7,11 +7,11 @@ from difflib import SequenceMatcher
 from typing import NamedTuple
 
 from tutti.events import Error, Event, Final, Finalized, Partial, SpeechEnd, SpeechStart, Word
-from tutti_server.gateway.conversation import Message
 from tutti_server.gateway.dialects.errors import openai_error
 from tutti_server.gateway.dialects.openai import shapes
 from tutti_server.gateway.dialects.openai.config import Config
 from tutti_server.gateway.dialects.reading import TURN_CHARS
+from tutti_server.gateway.streams.websocket import Message
 
 _TRANSCRIPTION = "conversation.item.input_audio_transcription"
 _MOST_ADDED_WORDS = 3

@@ -9,12 +9,12 @@ from typing import Any
 
 from tutti.events import Done, Error, Final
 from tutti_server.batcher.records import ModelInfo
+from tutti_server.gateway.access.refusal import Refusal
 from tutti_server.gateway.dialects.reading import TURN_CHARS, bad_option, options_for, write_audio
 from tutti_server.gateway.dialects.wyoming.frames import JSON_BYTES, Frame, read_frame
-from tutti_server.gateway.inbox import Control
-from tutti_server.gateway.listener import bind
-from tutti_server.gateway.refusal import Refusal
+from tutti_server.gateway.server.listener import bind
 from tutti_server.gateway.service import Service
+from tutti_server.gateway.streams.inbox import Control
 
 log = logging.getLogger(__name__)
 

@@ -8,10 +8,10 @@ from collections.abc import Callable, Sequence
 from tutti.events import Draining, Error, Event, Partial
 from tutti_server.batcher.batcher import Batcher
 from tutti_server.batcher.records import Kind, Request, Result
-from tutti_server.gateway.inbox import Control, Inbox, InboxFull
-from tutti_server.gateway.outbox import Letter, Outbox, is_last
+from tutti_server.gateway.metrics.stats import Stats
 from tutti_server.gateway.settings import Limits
-from tutti_server.gateway.stats import Stats
+from tutti_server.gateway.streams.inbox import Control, Inbox, InboxFull
+from tutti_server.gateway.streams.outbox import Outbox, Outgoing, is_last
 from tutti_server.session.pcm import AudioError
 from tutti_server.session.session import Session
 from tutti_server.session.source import Output
@@ -114,11 +114,11 @@ class Stream:
             self.detached_at = self._loop.time()
             hang_up()
 
-    async def read(self) -> Letter:
-        letter = await self.outbox.take()
+    async def read(self) -> Outgoing:
+        outgoing = await self.outbox.take()
         self._read_at = self._loop.time()
         self._wake_pump()
-        return letter
+        return outgoing
 
     # From the service
 

@@ -6,11 +6,11 @@ from pathlib import Path
 from tutti.errors import AudioError
 from tutti.events import Ack, Error, Event
 from tutti_server.batcher.batcher import Batcher
-from tutti_server.gateway.decoder import Decoder, Piece, Then
-from tutti_server.gateway.inbox import Control
+from tutti_server.gateway.inputs.decoder import Decoder, Piece, Then
+from tutti_server.gateway.metrics.stats import Stats
 from tutti_server.gateway.settings import Limits
-from tutti_server.gateway.stats import Stats
-from tutti_server.gateway.stream import Stream
+from tutti_server.gateway.streams.inbox import Control
+from tutti_server.gateway.streams.stream import Stream
 from tutti_server.session.options import Options
 from tutti_server.session.session import Session
 from tutti_server.session.source import Output

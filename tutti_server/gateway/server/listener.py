@@ -12,7 +12,7 @@ from contextlib import asynccontextmanager, contextmanager
 import uvicorn
 from starlette.types import ASGIApp
 
-from tutti_server.gateway.link import Link
+from tutti_server.gateway.server.link import Link
 from tutti_server.gateway.settings import Settings, StartError
 
 log = logging.getLogger(__name__)

@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from tutti_server.gateway.access.keys import Caller, Keys
+from tutti_server.gateway.access.refusal import Refusal
 from tutti_server.gateway.dialects.errors import refusal_response
-from tutti_server.gateway.keys import Caller, Keys
-from tutti_server.gateway.refusal import Refusal
-from tutti_server.gateway.stats import Stats
+from tutti_server.gateway.metrics.stats import Stats
 
 log = logging.getLogger(__name__)
 

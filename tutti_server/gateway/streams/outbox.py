@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tutti.events import Ack, Done, Error, Event, Partial
 
 
-class Letter(NamedTuple):
+class Outgoing(NamedTuple):
     event: Event
     #: None for events that a later one makes obsolete.
     seq: int | None
@@ -19,8 +19,8 @@ def is_last(event: Event) -> bool:
 
 class Outbox:
     def __init__(self, history_events: int) -> None:
-        self._unread: deque[Letter] = deque()
-        self._history: deque[Letter] = deque(maxlen=history_events)
+        self._unread: deque[Outgoing] = deque()
+        self._history: deque[Outgoing] = deque(maxlen=history_events)
         self._last_seq = self._taken_seq = 0
         self._last_ack: Ack | None = None
         self._filled = asyncio.Event()
@@ -35,18 +35,18 @@ class Outbox:
                 self._unread.pop()
         numbered = not isinstance(event, Ack | Partial)
         self._last_seq += numbered
-        self._unread.append(Letter(event, self._last_seq if numbered else None))
+        self._unread.append(Outgoing(event, self._last_seq if numbered else None))
         self._filled.set()
 
-    async def take(self) -> Letter:
+    async def take(self) -> Outgoing:
         while not self._unread:
             self._filled.clear()
             await self._filled.wait()
-        letter = self._unread.popleft()
-        if letter.seq:
-            self._taken_seq = letter.seq
-            self._history.append(letter)
-        return letter
+        outgoing = self._unread.popleft()
+        if outgoing.seq:
+            self._taken_seq = outgoing.seq
+            self._history.append(outgoing)
+        return outgoing
 
     def can_rewind(self, seq: int) -> bool:
         return self._taken_seq - len(self._history) <= seq <= self._taken_seq

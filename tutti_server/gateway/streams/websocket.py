@@ -9,10 +9,10 @@ from typing import Any, Protocol
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from tutti.events import Error, Event
-from tutti_server.gateway.guard import subprotocol_of
-from tutti_server.gateway.outbox import Letter, is_last
+from tutti_server.gateway.access.guard import subprotocol_of
 from tutti_server.gateway.service import Service
-from tutti_server.gateway.stream import Stream
+from tutti_server.gateway.streams.outbox import Outgoing, is_last
+from tutti_server.gateway.streams.stream import Stream
 
 Message = dict[str, Any]
 
@@ -30,7 +30,7 @@ class Dialect(Protocol):
         """Act on a text message. Binary ones are audio."""
         ...
 
-    def render(self, letter: Letter) -> Iterable[Message]: ...
+    def render(self, outgoing: Outgoing) -> Iterable[Message]: ...
 
 
 async def converse(
@@ -85,8 +85,8 @@ async def _speak(
                 await socket.send_text(json.dumps(message, separators=(",", ":")))
             if event and is_last(event):
                 break
-            letter = await stream.read()
-            event, messages = letter.event, dialect.render(letter)
+            outgoing = await stream.read()
+            event, messages = outgoing.event, dialect.render(outgoing)
         await close_after(socket, event)
 
 

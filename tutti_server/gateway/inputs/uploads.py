@@ -14,7 +14,7 @@ from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 from starlette.requests import ClientDisconnect, Request
 
-from tutti_server.gateway.refusal import Refusal
+from tutti_server.gateway.access.refusal import Refusal
 from tutti_server.gateway.service import Service
 from tutti_server.gateway.settings import Limits
 

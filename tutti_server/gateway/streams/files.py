@@ -7,9 +7,9 @@ from pathlib import Path
 
 from tutti.events import Ack, Done, Error, Final
 from tutti_server.batcher.records import Request, Result, Transcript
-from tutti_server.gateway.container import ContainerStream
-from tutti_server.gateway.refusal import Refusal
+from tutti_server.gateway.access.refusal import Refusal
 from tutti_server.gateway.service import Service
+from tutti_server.gateway.streams.container import ContainerStream
 from tutti_server.session.options import Options
 from tutti_server.session.transcript import end_sample_of, seconds
 

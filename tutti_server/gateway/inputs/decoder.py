@@ -10,7 +10,7 @@ from pathlib import Path
 from queue import SimpleQueue
 
 from tutti.audio import AudioFile
-from tutti_server.gateway.arriving import Pipe, PlainWav, open_arriving
+from tutti_server.gateway.inputs.arriving import Pipe, PlainWav, open_arriving
 from tutti_server.session.options import Options
 
 

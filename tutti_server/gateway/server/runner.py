@@ -16,7 +16,7 @@ from tutti_server.gateway.app import create_app
 from tutti_server.gateway.dialects.wyoming.server import listen_wyoming
 from tutti_server.gateway.engine import StartEngine, start_local_engine
 from tutti_server.gateway.jobs.queue import keeping_jobs
-from tutti_server.gateway.listener import listen
+from tutti_server.gateway.server.listener import listen
 from tutti_server.gateway.service import SESSIONS_PER_PROCESS, Service
 from tutti_server.gateway.settings import Settings
 
@@ -73,7 +73,7 @@ def embedded(settings: Settings) -> Iterator[str]:
     """A server for this process alone, on a free loopback port. Gives its ws:// URL once it is ready."""
     settings = replace(settings, host="127.0.0.1", port=0, max_sessions=SESSIONS_PER_PROCESS)
     # Their warnings repeat, with a traceback, what the client is told.
-    for name in ("tutti_server.batcher.batcher", "tutti_server.gateway.stream"):
+    for name in ("tutti_server.batcher.batcher", "tutti_server.gateway.streams.stream"):
         logging.getLogger(name).setLevel(logging.ERROR)
     ready: Future[str] = Future()
     finished: Future[None] = Future()

@@ -1,0 +1,1 @@
+"""What a stream reads from: PCM, a container, a file or an upload."""

@@ -1,0 +1,1 @@
+"""Counters, /v1/status and /metrics."""

@@ -1,0 +1,1 @@
+"""Running a process: the listener, signals and logs."""

@@ -1,0 +1,1 @@
+"""A session at work: its inbox, its outbox and its WebSocket."""
