@@ -27,8 +27,8 @@ kernels = [
 ]
 
 vad = Extension(
-    "tutti_server.session._silero",
-    sources=["tutti_server/session/silero.c"],
+    "tutti_server.session.vad._silero",
+    sources=["tutti_server/session/vad/silero.c"],
     extra_compile_args=["-O3", "-g0", "-fno-math-errno"],
     libraries=["m"],
     optional=True,  # Without a compiler, it runs in ONNX Runtime.

@@ -14,7 +14,7 @@ from tutti_server.batcher.workers import ThreadWorker
 from tutti_server.gateway.engine import Engine
 from tutti_server.gateway.server import logs, runner
 from tutti_server.gateway.settings import Settings
-from tutti_server.session.vad import VADS, Verdict
+from tutti_server.session.vad.detectors import VADS, Verdict
 
 VOCABULARY = 80
 WORD_S, GAP_S = 0.24, 0.14

@@ -13,7 +13,7 @@ from tests.fakes import pcm
 from tests.simulation import Alone
 from tests.wire import FINALIZE, chunks, exchange, normalize, of_type, text_of, wer
 from tutti.events import Final, Partial
-from tutti_server.session.vad import VADS
+from tutti_server.session.vad.detectors import VADS
 
 SECOND = np.zeros(16_000, np.float32)
 

@@ -12,7 +12,7 @@ from tutti_server.gateway.settings import Limits
 from tutti_server.gateway.streams.inbox import Control, Inbox
 from tutti_server.session.options import OptionError, Options, parse_options
 from tutti_server.session.session import Session
-from tutti_server.session.vad import VADS
+from tutti_server.session.vad.detectors import VADS
 
 PIECES = [
     *'{}[]",:\\.-_ \t\n\0é٣²\ud800\U0001f600',

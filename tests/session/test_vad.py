@@ -4,15 +4,15 @@ from random import Random
 import numpy as np
 import pytest
 
-from tutti_server.session import silero
-from tutti_server.session.vad import VADS, Verdict
+from tutti_server.session.vad import silero
+from tutti_server.session.vad.detectors import VADS, Verdict
 
 
 def frames_of(audio, size):
     return audio[: len(audio) // size * size].reshape(-1, size)
 
 
-@pytest.mark.skipif(not find_spec("tutti_server.session._silero"), reason="silero.c was not built")
+@pytest.mark.skipif(not find_spec("tutti_server.session.vad._silero"), reason="silero.c was not built")
 def test_our_silero_gives_the_chances_of_the_published_one(samples):
     noise = np.random.default_rng(1).uniform(-1, 1, 20_000).astype(np.float32)
     audio = np.concatenate([samples[0].audio, noise, 0 * noise, samples[1].audio / 30])

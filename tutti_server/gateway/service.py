@@ -19,7 +19,7 @@ from tutti_server.gateway.streams.container import ContainerStream
 from tutti_server.gateway.streams.stream import Stream
 from tutti_server.session.options import Options
 from tutti_server.session.session import Session
-from tutti_server.session.vad import VADS
+from tutti_server.session.vad.detectors import VADS
 
 if TYPE_CHECKING:
     from tutti_server.gateway.jobs.queue import JobQueue

@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 from tutti.events import Ack, Done, Event, Finalized
 from tutti_server.batcher.records import SAMPLE_RATE, ModelInfo, Result
+from tutti_server.session.audio.pcm import PcmDecoder
 from tutti_server.session.options import Options
-from tutti_server.session.pcm import PcmDecoder
 from tutti_server.session.source import Output, Source
-from tutti_server.session.vad import Vad
+from tutti_server.session.vad.detectors import Vad
 
 #: How long past its due time audio may be before the open segment is cut.
 STALL_S = 1.5

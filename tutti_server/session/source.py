@@ -4,13 +4,13 @@ from collections import deque
 
 from tutti.events import Error, Event, Final, Partial, SpeechEnd, SpeechStart
 from tutti_server.batcher.records import SAMPLE_RATE, Audio, Failure, Kind, ModelInfo, Request, Result, Row
-from tutti_server.session.lead import Lead
+from tutti_server.session.audio.resample import Resampler, with_images
 from tutti_server.session.options import Options
-from tutti_server.session.partials import AgreedText, WindowedText
-from tutti_server.session.resample import Resampler, with_images
-from tutti_server.session.segmenter import Closed, Mark, Opened, Paused, Segmenter
-from tutti_server.session.transcript import FinalWords, end_sample_of, join, seconds
-from tutti_server.session.vad import Vad
+from tutti_server.session.text.context import Lead
+from tutti_server.session.text.finals import FinalWords, end_sample_of, join, seconds
+from tutti_server.session.text.partials import AgreedText, WindowedText
+from tutti_server.session.vad.detectors import Vad
+from tutti_server.session.vad.segmenter import Closed, Mark, Opened, Paused, Segmenter
 
 Output = Event | Request
 

@@ -13,7 +13,7 @@ from tutti_server.gateway.jobs.options import from_stored
 from tutti_server.gateway.jobs.store import Store, Work
 from tutti_server.gateway.service import Service
 from tutti_server.gateway.streams.files import Progress, transcribe_file
-from tutti_server.session.transcript import join
+from tutti_server.session.text.finals import join
 
 log = logging.getLogger(__name__)
 

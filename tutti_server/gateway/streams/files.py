@@ -11,7 +11,7 @@ from tutti_server.gateway.access.refusal import Refusal
 from tutti_server.gateway.service import Service
 from tutti_server.gateway.streams.container import ContainerStream
 from tutti_server.session.options import Options
-from tutti_server.session.transcript import end_sample_of, seconds
+from tutti_server.session.text.finals import end_sample_of, seconds
 
 #: For each channel, or None where they are mixed, the time up to which its finals are known.
 Known = Mapping[int | None, float]

@@ -12,7 +12,7 @@ from tutti_server.gateway.metrics.stats import Stats
 from tutti_server.gateway.settings import Limits
 from tutti_server.gateway.streams.inbox import Control, Inbox, InboxFull
 from tutti_server.gateway.streams.outbox import Outbox, Outgoing, is_last
-from tutti_server.session.pcm import AudioError
+from tutti_server.session.audio.pcm import AudioError
 from tutti_server.session.session import Session
 from tutti_server.session.source import Output
 

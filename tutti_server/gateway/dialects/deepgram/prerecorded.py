@@ -22,8 +22,8 @@ from tutti_server.gateway.inputs.decoder import open_upload
 from tutti_server.gateway.inputs.uploads import storage_refusal, temporary_upload
 from tutti_server.gateway.service import Service
 from tutti_server.gateway.streams.websocket import Message
+from tutti_server.session.audio.pcm import AudioError, PcmDecoder
 from tutti_server.session.options import Options
-from tutti_server.session.pcm import AudioError, PcmDecoder
 
 router = APIRouter()
 

@@ -5,8 +5,8 @@ from statistics import fmean
 
 from tutti.events import Word
 from tutti_server.batcher.records import EARLY_S, SAMPLE_RATE, Failure, Request, Transcript
-from tutti_server.session.segmenter import Closed
-from tutti_server.session.splice import words_after
+from tutti_server.session.text.splice import words_after
+from tutti_server.session.vad.segmenter import Closed
 
 _NOISE_WORDS, _NOISE_CONFIDENCE = 3, 0.8
 #: In a row that ends abruptly, words are timed early.

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, replace
 
 from tutti_server.batcher.records import SAMPLE_RATE, Audio
-from tutti_server.session.quiet import quietest, tame
-from tutti_server.session.tape import Tape
-from tutti_server.session.vad import Vad, Verdict
+from tutti_server.session.audio.quiet import quietest, tame
+from tutti_server.session.audio.tape import Tape
+from tutti_server.session.vad.detectors import Vad, Verdict
 
 _MS = SAMPLE_RATE // 1000
 

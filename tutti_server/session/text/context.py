@@ -8,9 +8,9 @@ the first moments of the utterance. After a forced cut, a final's row begins bef
 import numpy as np
 
 from tutti_server.batcher.records import SAMPLE_RATE, Audio
-from tutti_server.session.quiet import quietest
-from tutti_server.session.segmenter import OVERLAP, Closed, Opened
-from tutti_server.session.tape import Tape
+from tutti_server.session.audio.quiet import quietest
+from tutti_server.session.audio.tape import Tape
+from tutti_server.session.vad.segmenter import OVERLAP, Closed, Opened
 
 _MS = SAMPLE_RATE // 1000
 

@@ -4,8 +4,8 @@ from itertools import takewhile
 
 from tutti.events import Word
 from tutti_server.batcher.records import SAMPLE_RATE, Request, Transcript
-from tutti_server.session.splice import letters, words_after
-from tutti_server.session.transcript import end_sample_of, join, own_words
+from tutti_server.session.text.finals import end_sample_of, join, own_words
+from tutti_server.session.text.splice import letters, words_after
 
 #: A word is settled once this much audio follows it; half as much, if two decodings agree on it.
 SETTLE_S = 1.0

@@ -8,7 +8,7 @@ import numpy as np
 import webrtcvad
 
 from tutti_server.batcher.records import SAMPLE_RATE, Audio
-from tutti_server.session import silero
+from tutti_server.session.vad import silero
 
 
 class Verdict(IntEnum):

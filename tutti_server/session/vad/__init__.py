@@ -1,0 +1,1 @@
+"""Voice activity detectors, and the segmenter over them."""
