@@ -6,16 +6,16 @@ from glob import glob
 
 from setuptools import Extension, find_packages, setup
 
-SOURCES = "tutti_server/batcher/models/parakeet/csrc"
+SOURCES = "tutti_server/batcher/models/parakeet/backends/native/csrc"
 
-#: One library each, so that a compiler too old for one still builds the others. native.py picks at run time.
+#: One library each, so that a compiler too old for one still builds the others. bindings.py picks one.
 VARIANTS = {"avx2": [], "avx_vnni": ["-mavxvnni"], "avx512_vnni": ["-mavx512vnni", "-mavx512bw"]}
 # No contraction: every copy that the compiler makes of a loop must round alike.
 FLAGS = ["-O2", "-g0", "-mavx2", "-mfma", "-ffp-contract=off", "-fvisibility=hidden", "-pthread"]
 
 kernels = [
     Extension(
-        f"tutti_server.batcher.models.parakeet._{variant}",
+        f"tutti_server.batcher.models.parakeet.backends.native._{variant}",
         sources=sorted(glob(f"{SOURCES}/*.c")),
         depends=glob(f"{SOURCES}/*.h"),
         extra_compile_args=FLAGS + flags,

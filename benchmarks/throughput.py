@@ -37,9 +37,10 @@ from tutti.bench.manifest import read_manifest
 from tutti.bench.score import words_of
 from tutti.errors import TuttiError
 from tutti_server.batcher.models import DEFAULT_MODEL, default_threads, load_model
-from tutti_server.batcher.models.checkpoint import Checkpoint
-from tutti_server.batcher.models.parakeet import native, torch_linear
-from tutti_server.batcher.models.parakeet.backends import read_shape
+from tutti_server.batcher.models.common import int8
+from tutti_server.batcher.models.common.checkpoint import Checkpoint
+from tutti_server.batcher.models.parakeet.backends.loading import read_shape
+from tutti_server.batcher.models.parakeet.backends.native import bindings
 from tutti_server.batcher.models.parakeet.shape import FRAME_S, MAX_AUDIO_S, Shape
 from tutti_server.batcher.records import SAMPLE_RATE, Audio, ModelError, Row
 
@@ -78,7 +79,7 @@ def usable_kernels() -> list[str]:
     if asked := os.environ.get("TUTTI_KERNELS"):
         return [asked]
     with suppress(OSError):
-        return native.working_variants()
+        return bindings.working_variants()
     return ["torch"]
 
 
@@ -131,14 +132,14 @@ def matmul_limits(kernels: str) -> dict[str, float]:
     x = torch.randint(-63, 64, (LIMIT_TOKENS, LIMIT_INPUTS), dtype=torch.int8)
     matrix = torch.randint(-63, 64, (LIMIT_OUTPUTS, LIMIT_INPUTS), dtype=torch.int8)
     products: dict[str, Callable[[], object]] = {"torch._int_mm": partial(torch._int_mm, x, matrix.T)}
-    if torch_linear.onednn_works():
-        products["oneDNN"] = partial(torch_linear.onednn_product(matrix), x.float())
+    if int8.onednn_works():
+        products["oneDNN"] = partial(int8.onednn_product(matrix), x.float())
     if kernels != "torch":
-        team = native.Team(native.library(kernels), default_threads())
-        arrays = native.pack(
+        team = bindings.Team(bindings.library(kernels), default_threads())
+        arrays = bindings.pack(
             team.kernels, "limit", matrix.float().numpy(), np.zeros(LIMIT_OUTPUTS, np.float32)
         )
-        products[kernels] = partial(team.multiply, native.bind(arrays, "limit"), x.float().numpy())
+        products[kernels] = partial(team.multiply, bindings.bind(arrays, "limit"), x.float().numpy())
     operations = 2 * LIMIT_TOKENS * LIMIT_INPUTS * LIMIT_OUTPUTS
     return {name: operations / min(timings(product)) / 1e9 for name, product in products.items()}
 

@@ -14,7 +14,7 @@ import pytest
 from tests.servers import ROOT
 from tests.wire import wer
 from tutti_server.batcher.models import DEFAULT_MODEL
-from tutti_server.batcher.models.checkpoint import Checkpoint
+from tutti_server.batcher.models.common.checkpoint import Checkpoint
 
 
 def run(*command, **more):

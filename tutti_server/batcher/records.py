@@ -13,7 +13,8 @@ SAMPLE_RATE = 16_000
 #: A word may be timed this much before its row's own audio, and still not be its context's.
 EARLY_S = 0.28
 
-Audio = NDArray[np.float32]
+Floats = NDArray[np.float32]
+Audio = Floats
 
 
 @dataclass(frozen=True, eq=False)

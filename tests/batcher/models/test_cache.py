@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from tutti_server.batcher.models import cache
+from tutti_server.batcher.models.common import cache
 
 
 class Source:
@@ -88,7 +88,7 @@ def test_a_damaged_file_is_made_again(source, damage):
 def test_a_start_that_dies_while_writing_leaves_nothing_in_the_way(source):
     script = """
 import os, pathlib, sys, numpy
-from tutti_server.batcher.models.cache import cached
+from tutti_server.batcher.models.common.cache import cached
 def prepare():
     yield "bytes", numpy.zeros(100_000)
     os._exit(9)

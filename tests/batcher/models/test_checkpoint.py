@@ -15,7 +15,7 @@ from tutti_server.batcher.records import ModelError
 FILES = {"config.json": b'{"model_type": "parakeet_tdt"}', "model.safetensors": bytes(300_000)}
 FETCH = """
 import sys
-from tutti_server.batcher.models.checkpoint import Checkpoint
+from tutti_server.batcher.models.common.checkpoint import Checkpoint
 from tutti_server.batcher.records import ModelError
 for name, file in zip(sys.argv[1::2], sys.argv[2::2]):
     try:

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tutti_server.batcher.models.parakeet.framing import sound_span, transcribe_framed
+from tutti_server.batcher.models.parakeet.repairs.framing import sound_span, transcribe_framed
 from tutti_server.batcher.records import SAMPLE_RATE, Row, TimedWord, Transcript
 
 

@@ -3,7 +3,7 @@ import math
 import pytest
 
 from tutti_server.batcher.models import DEFAULT_MODEL, load_model
-from tutti_server.batcher.models.hardware import quota_cores
+from tutti_server.batcher.models.common.hardware import quota_cores
 from tutti_server.batcher.records import ModelError
 
 

@@ -11,7 +11,7 @@ from transformers import ParakeetCTCConfig, ParakeetForCTC
 from tests.batcher.models.families import alone_and_together, assert_timed, mixed_rows, two_sessions
 from tests.wire import text_of, wer
 from tutti_server.batcher.models import load_model
-from tutti_server.batcher.models.checkpoint import Checkpoint
+from tutti_server.batcher.models.common.checkpoint import Checkpoint
 from tutti_server.batcher.models.parakeet.features import log_mel
 from tutti_server.batcher.records import Row
 

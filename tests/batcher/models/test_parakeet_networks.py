@@ -14,17 +14,18 @@ from transformers import ParakeetFeatureExtractor
 
 from tests.batcher.models.tiny_parakeet import BLANK, MEL_BINS, save_tiny_parakeet
 from tutti_server.batcher.models import load_model
-from tutti_server.batcher.models.checkpoint import Checkpoint
-from tutti_server.batcher.models.parakeet import native, torch_linear
-from tutti_server.batcher.models.parakeet.backends import read_shape
+from tutti_server.batcher.models.common import int8
+from tutti_server.batcher.models.common.checkpoint import Checkpoint
+from tutti_server.batcher.models.parakeet.backends.loading import read_shape
+from tutti_server.batcher.models.parakeet.backends.native import bindings
+from tutti_server.batcher.models.parakeet.backends.network import KEEP_STATE
+from tutti_server.batcher.models.parakeet.backends.torch_network import TorchNetwork
 from tutti_server.batcher.models.parakeet.features import log_mel
-from tutti_server.batcher.models.parakeet.network import KEEP_STATE
 from tutti_server.batcher.models.parakeet.shape import MAX_FRAMES, encoder_frames
-from tutti_server.batcher.models.parakeet.torch_network import TorchNetwork
 from tutti_server.batcher.models.parakeet.weights import fold
 from tutti_server.batcher.records import ModelError, Row
 
-BACK_ENDS = [*native.VARIANTS, "torch-onednn", "torch-portable"]
+BACK_ENDS = [*bindings.VARIANTS, "torch-onednn", "torch-portable"]
 #: Around the edges of a tile, a panel and each halving, and the longest row.
 MEL_FRAMES = [2, 7, 8, 9, 41, 50, 127, 130, 264, 8 * MAX_FRAMES]
 TOKENS = [BLANK, 3, 40, 3, 17]
@@ -45,13 +46,13 @@ def saved(tmp_path_factory):
 @pytest.fixture
 def load(saved, monkeypatch):
     def load(back_end, threads=1):
-        if back_end in native.VARIANTS:
+        if back_end in bindings.VARIANTS:
             skip_unless_usable(back_end)
         elif back_end == "torch-portable":
-            monkeypatch.setattr(torch_linear, "onednn_works", lambda: False)
-        elif not torch_linear.onednn_works():
+            monkeypatch.setattr(int8, "onednn_works", lambda: False)
+        elif not int8.onednn_works():
             pytest.skip("this torch has no working int8 operators")
-        monkeypatch.setenv("TUTTI_KERNELS", back_end if back_end in native.VARIANTS else "torch")
+        monkeypatch.setenv("TUTTI_KERNELS", back_end if back_end in bindings.VARIANTS else "torch")
         model = load_model(str(saved[0]), "cpu", threads)
         assert model.network.kernels == back_end
         return model
@@ -61,7 +62,7 @@ def load(saved, monkeypatch):
 
 def skip_unless_usable(variant):
     try:
-        native.library(variant)
+        bindings.library(variant)
     except OSError as error:
         assert "lacks" in str(error) or "not built" in str(error)
         pytest.skip(f"{variant}: {error}")
@@ -144,7 +145,7 @@ def test_m1_no_neighbour_or_thread_count_changes_a_bit_of_a_row(load, back_end):
 def test_every_build_of_the_kernels_gives_the_same_bits(load):
     skip_unless_usable("avx2")
     features = random_features(MEL_FRAMES)
-    first, *others = [bits(run(load(variant).network, features)) for variant in native.working_variants()]
+    first, *others = [bits(run(load(variant).network, features)) for variant in bindings.working_variants()]
     assert all(other == first for other in others)
 
 
@@ -175,7 +176,7 @@ def test_a_thread_that_ends_takes_its_helpers_with_it(load, hello):
     assert len(helpers & {thread.id for thread in process.threads()}) <= len(helpers) - 3
 
 
-@pytest.mark.parametrize("variant", native.VARIANTS)
+@pytest.mark.parametrize("variant", bindings.VARIANTS)
 def test_no_input_makes_the_integer_sums_saturate(variant):
     skip_unless_usable(variant)
     # Lines that the rotation turns into the worst cases: all alike, one spike, one pair, one full span.
@@ -185,11 +186,11 @@ def test_no_input_makes_the_integer_sums_saturate(variant):
     hadamard = np.ones((1, 1), np.float32)
     while len(hadamard) < 512:
         hadamard = np.block([[hadamard, hadamard], [hadamard, -hadamard]])
-    team, zeros = native.Team(native.library(variant), 1), np.zeros(16, np.float32)
-    signs = native.pack(team.kernels, "x", rotated, zeros[:8])["x.signs"]
+    team, zeros = bindings.Team(bindings.library(variant), 1), np.zeros(16, np.float32)
+    signs = bindings.pack(team.kernels, "x", rotated, zeros[:8])["x.signs"]
     lines = np.vstack([rotated, -rotated]) @ hadamard * signs
-    arrays = native.pack(team.kernels, "x", lines, zeros)
-    product = team.multiply(native.bind(arrays, "x"), lines)[:, :16]
+    arrays = bindings.pack(team.kernels, "x", lines, zeros)
+    product = team.multiply(bindings.bind(arrays, "x"), lines)[:, :16]
     np.testing.assert_allclose(product, lines @ lines.T, rtol=0.04, atol=1)
 
 
@@ -198,12 +199,12 @@ def test_no_input_makes_the_integer_sums_saturate(variant):
     reason="the kernels cannot be built here",
 )
 def test_installing_with_a_compiler_builds_the_kernels():
-    assert native.find_spec("tutti_server.batcher.models.parakeet._avx2")
+    assert bindings.find_spec("tutti_server.batcher.models.parakeet.backends.native._avx2")
 
 
 def test_without_the_kernels_the_model_runs_in_torch_and_says_so(saved, monkeypatch, caplog, hello):
-    monkeypatch.setattr(native, "find_spec", lambda name: None)
-    monkeypatch.setattr(native, "library", native.library.__wrapped__)
+    monkeypatch.setattr(bindings, "find_spec", lambda name: None)
+    monkeypatch.setattr(bindings, "library", bindings.library.__wrapped__)
     model = load_model(str(saved[0]), "cpu", 1)
     assert model.network.kernels.startswith("torch")
     assert model.transcribe([Row(hello.audio[:16_000])])[0].text
@@ -212,9 +213,9 @@ def test_without_the_kernels_the_model_runs_in_torch_and_says_so(saved, monkeypa
 
 def test_kernels_that_compute_wrongly_are_not_used(saved, monkeypatch, caplog):
     skip_unless_usable("avx2")
-    multiply = native.Team.multiply
-    monkeypatch.setattr(native.Team, "multiply", lambda *arguments: multiply(*arguments).clip(-200, 200))
-    monkeypatch.setattr(native, "library", native.library.__wrapped__)
+    multiply = bindings.Team.multiply
+    monkeypatch.setattr(bindings.Team, "multiply", lambda *arguments: multiply(*arguments).clip(-200, 200))
+    monkeypatch.setattr(bindings, "library", bindings.library.__wrapped__)
     assert load_model(str(saved[0]), "cpu", 1).network.kernels.startswith("torch")
     assert "disagree with fp32" in caplog.text
 
@@ -226,8 +227,8 @@ def test_torch_operators_that_are_missing_or_wrong_are_not_used(monkeypatch, fau
             return torch.ops.onednn.no_such_operator
         return lambda x: (x @ matrix.float().T).clamp(-32768, 32767)
 
-    monkeypatch.setattr(torch_linear, "onednn_product", product)
-    assert not torch_linear.onednn_works.__wrapped__()
+    monkeypatch.setattr(int8, "onednn_product", product)
+    assert not int8.onednn_works.__wrapped__()
 
 
 def test_unknown_kernels_are_refused_with_the_choices(saved, monkeypatch):

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from tutti_server.batcher.models.parakeet.context import check_context
-from tutti_server.batcher.models.parakeet.ending import without_guess
-from tutti_server.batcher.models.parakeet.skips import recover_skips
+from tutti_server.batcher.models.parakeet.repairs.context import check_context
+from tutti_server.batcher.models.parakeet.repairs.ending import without_guess
+from tutti_server.batcher.models.parakeet.repairs.skips import recover_skips
 from tutti_server.batcher.records import SAMPLE_RATE, Row, TimedWord, Transcript
 
 

@@ -10,8 +10,8 @@ from transformers import Wav2Vec2Config, Wav2Vec2FeatureExtractor, Wav2Vec2ForCT
 from tests.batcher.models.families import alone_and_together, assert_timed, mixed_rows, two_sessions
 from tests.wire import text_of, wer
 from tutti_server.batcher.models import load_model
-from tutti_server.batcher.models.checkpoint import Checkpoint
-from tutti_server.batcher.models.ctc import best_path
+from tutti_server.batcher.models.common.checkpoint import Checkpoint
+from tutti_server.batcher.models.common.ctc import best_path
 from tutti_server.batcher.models.wav2vec2.hub import take_apart
 from tutti_server.batcher.models.wav2vec2.network import Network
 from tutti_server.batcher.records import ModelError

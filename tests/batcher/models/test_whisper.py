@@ -10,8 +10,8 @@ from transformers import WhisperFeatureExtractor, WhisperForConditionalGeneratio
 from tests.batcher.models.families import alone_and_together, assert_timed, mixed_rows, two_sessions
 from tests.wire import normalize, text_of, wer
 from tutti_server.batcher.models import load_model
-from tutti_server.batcher.models.checkpoint import Checkpoint
-from tutti_server.batcher.models.parakeet.weights import Reader
+from tutti_server.batcher.models.common.checkpoint import Checkpoint
+from tutti_server.batcher.models.common.reader import Reader
 from tutti_server.batcher.models.whisper import decoding
 from tutti_server.batcher.models.whisper.network import Feed, Network, Scores
 from tutti_server.batcher.models.whisper.vocabulary import MAX_PROMPT_TOKENS

@@ -4,8 +4,8 @@ import os
 from importlib import import_module
 from pathlib import Path
 
-from tutti_server.batcher.models.checkpoint import Checkpoint
-from tutti_server.batcher.models.hardware import default_threads, resolve_device
+from tutti_server.batcher.models.common.checkpoint import Checkpoint
+from tutti_server.batcher.models.common.hardware import default_threads, resolve_device
 from tutti_server.batcher.models.own import OwnModel
 from tutti_server.batcher.records import Model, ModelError
 

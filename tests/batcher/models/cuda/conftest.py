@@ -3,7 +3,7 @@ import torch
 
 from tests.batcher.models.cuda.simulated import SimulatedStream
 from tests.batcher.models.cuda.toy import toy_network
-from tutti_server.batcher.models.parakeet.cuda import streams
+from tutti_server.batcher.models.parakeet.backends.cuda import streams
 
 
 @pytest.fixture(autouse=True)

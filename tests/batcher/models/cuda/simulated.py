@@ -4,7 +4,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from tutti_server.batcher.models.parakeet.cuda.streams import Stream
+from tutti_server.batcher.models.parakeet.backends.cuda.streams import Stream
 
 NEEDS_THE_HOST = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 

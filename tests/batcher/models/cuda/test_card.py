@@ -8,10 +8,10 @@ import torch
 from tests.batcher.models.cuda.toy import SIZES, through_lanes, through_packed, toy_network
 from tests.wire import wer
 from tutti_server.batcher.models import DEFAULT_MODEL, load_model
-from tutti_server.batcher.models.parakeet.cuda.random_model import SMALL
-from tutti_server.batcher.models.parakeet.cuda.startup import start
-from tutti_server.batcher.models.parakeet.cuda.streams import narrow_type
-from tutti_server.batcher.models.parakeet.cuda.verify import TOLERANCE, distance, probe
+from tutti_server.batcher.models.parakeet.backends.cuda.random_model import SMALL
+from tutti_server.batcher.models.parakeet.backends.cuda.startup import start
+from tutti_server.batcher.models.parakeet.backends.cuda.streams import narrow_type
+from tutti_server.batcher.models.parakeet.backends.cuda.verify import TOLERANCE, distance, probe
 from tutti_server.batcher.records import Row
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA card")

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tutti_server.batcher.models.parakeet.cuda import __main__ as command
+from tutti_server.batcher.models.parakeet.backends.cuda import __main__ as command
 
 #: Hides every installed package but torch, numpy and what torch itself requires.
 BARE = """
@@ -19,7 +19,7 @@ kept = {"torch", "numpy", "tutti-asr", *(plain(each) for each in requires("torch
 hidden = [name for name, owners in packages_distributions().items() if not kept & set(map(plain, owners))]
 assert {"safetensors", "huggingface_hub", "wordfreq"} <= set(hidden)
 sys.modules.update({name: None for name in [*hidden, "tutti"] if name not in sys.modules})
-runpy.run_module("tutti_server.batcher.models.parakeet.cuda", run_name="__main__")
+runpy.run_module("tutti_server.batcher.models.parakeet.backends.cuda", run_name="__main__")
 """
 
 

@@ -11,10 +11,16 @@ import torch
 
 from tests.batcher.models.cuda.simulated import Graph
 from tests.batcher.models.cuda.toy import SIZES, assert_same, through_lanes, through_packed, toy_network
-from tutti_server.batcher.models.parakeet.cuda.layout import GAP_FRAMES, Bucket, Sizes, frames_of, plan
-from tutti_server.batcher.models.parakeet.cuda.random_model import SMALL
-from tutti_server.batcher.models.parakeet.cuda.runner import Runner
-from tutti_server.batcher.models.parakeet.cuda.verify import TOLERANCE, distance, probe
+from tutti_server.batcher.models.parakeet.backends.cuda.layout import (
+    GAP_FRAMES,
+    Bucket,
+    Sizes,
+    frames_of,
+    plan,
+)
+from tutti_server.batcher.models.parakeet.backends.cuda.random_model import SMALL
+from tutti_server.batcher.models.parakeet.backends.cuda.runner import Runner
+from tutti_server.batcher.models.parakeet.backends.cuda.verify import TOLERANCE, distance, probe
 from tutti_server.batcher.models.parakeet.shape import MAX_AUDIO_S, MAX_FRAMES
 
 pytestmark = pytest.mark.usefixtures("simulated")

@@ -11,18 +11,18 @@ from tests.batcher.models.cuda.toy import SIZES, assert_same, through_lanes, thr
 from tests.batcher.models.tiny_parakeet import save_tiny_parakeet
 from tests.wire import wer
 from tutti_server.batcher.models import DEFAULT_MODEL
-from tutti_server.batcher.models.checkpoint import Checkpoint
-from tutti_server.batcher.models.parakeet.backends import load_network, read_shape
-from tutti_server.batcher.models.parakeet.cuda import startup, streams
-from tutti_server.batcher.models.parakeet.cuda.decoder import DeviceStepper
-from tutti_server.batcher.models.parakeet.cuda.layout import Bucket, Sizes
-from tutti_server.batcher.models.parakeet.cuda.packed import place
-from tutti_server.batcher.models.parakeet.cuda.random_model import REAL, SMALL, random_weights
-from tutti_server.batcher.models.parakeet.cuda.runner import Runner
-from tutti_server.batcher.models.parakeet.cuda.verify import noise_frames
+from tutti_server.batcher.models.common.checkpoint import Checkpoint
+from tutti_server.batcher.models.parakeet.backends.cuda import startup, streams
+from tutti_server.batcher.models.parakeet.backends.cuda.decoder import DeviceStepper
+from tutti_server.batcher.models.parakeet.backends.cuda.layout import Bucket, Sizes
+from tutti_server.batcher.models.parakeet.backends.cuda.packed import place
+from tutti_server.batcher.models.parakeet.backends.cuda.random_model import REAL, SMALL, random_weights
+from tutti_server.batcher.models.parakeet.backends.cuda.runner import Runner
+from tutti_server.batcher.models.parakeet.backends.cuda.verify import noise_frames
+from tutti_server.batcher.models.parakeet.backends.loading import load_network, read_shape
+from tutti_server.batcher.models.parakeet.backends.torch_network import TorchStepper
 from tutti_server.batcher.models.parakeet.greedy import decode
 from tutti_server.batcher.models.parakeet.tdt import ParakeetTDT
-from tutti_server.batcher.models.parakeet.torch_network import TorchStepper
 from tutti_server.batcher.models.parakeet.words import Vocabulary
 from tutti_server.batcher.records import Row
 
@@ -87,7 +87,7 @@ def test_what_steering_returns_is_the_result(network, rows):
 
 
 def test_a_language_that_is_not_in_doubt_costs_no_search(models, rows, monkeypatch):
-    monkeypatch.setattr("tutti_server.batcher.models.parakeet.steering.DOUBT", float("inf"))
+    monkeypatch.setattr("tutti_server.batcher.models.parakeet.steering.steering.DOUBT", float("inf"))
     monkeypatch.setattr(Runner, "stepper", None)
     assert said(models[0], [replace(row, language="en") for row in rows]) == said(models[0], rows)
 

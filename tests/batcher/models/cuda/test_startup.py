@@ -7,11 +7,11 @@ import torch
 
 from tests.batcher.models.cuda.simulated import SimulatedStream
 from tests.batcher.models.cuda.toy import SIZES
-from tutti_server.batcher.models.parakeet.cuda import encoder, startup
-from tutti_server.batcher.models.parakeet.cuda.layout import Bucket
-from tutti_server.batcher.models.parakeet.cuda.memory import in_halves
-from tutti_server.batcher.models.parakeet.cuda.packed import load_packed
-from tutti_server.batcher.models.parakeet.cuda.random_model import SMALL
+from tutti_server.batcher.models.parakeet.backends.cuda import encoder, startup
+from tutti_server.batcher.models.parakeet.backends.cuda.layout import Bucket
+from tutti_server.batcher.models.parakeet.backends.cuda.memory import in_halves
+from tutti_server.batcher.models.parakeet.backends.cuda.packed import load_packed
+from tutti_server.batcher.models.parakeet.backends.cuda.random_model import SMALL
 from tutti_server.batcher.records import ModelError
 
 pytestmark = pytest.mark.usefixtures("simulated")

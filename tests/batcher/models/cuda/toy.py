@@ -3,11 +3,11 @@
 import numpy as np
 import torch
 
-from tutti_server.batcher.models.parakeet.cuda.layout import Bucket, Sizes, frames_of
-from tutti_server.batcher.models.parakeet.cuda.packed import PackedNetwork, place
-from tutti_server.batcher.models.parakeet.cuda.random_model import SMALL, random_weights
-from tutti_server.batcher.models.parakeet.cuda.runner import Frames
-from tutti_server.batcher.models.parakeet.cuda.verify import packed_frames, probe
+from tutti_server.batcher.models.parakeet.backends.cuda.layout import Bucket, Sizes, frames_of
+from tutti_server.batcher.models.parakeet.backends.cuda.packed import PackedNetwork, place
+from tutti_server.batcher.models.parakeet.backends.cuda.random_model import SMALL, random_weights
+from tutti_server.batcher.models.parakeet.backends.cuda.runner import Frames
+from tutti_server.batcher.models.parakeet.backends.cuda.verify import packed_frames, probe
 from tutti_server.batcher.models.parakeet.greedy import decode
 
 SIZES = Sizes((Bucket(1, 32), Bucket(3, 32), Bucket(1, 64)), (2, 8), steps_per_replay=4)

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tutti_server.batcher.models.card import sole_language
-from tutti_server.batcher.models.checkpoint import Checkpoint
-from tutti_server.batcher.models.ctc import best_path
-from tutti_server.batcher.models.parakeet.backends import load_network, read_shape
-from tutti_server.batcher.models.parakeet.features import MIN_SAMPLES, Floats, log_mel
+from tutti_server.batcher.models.common.checkpoint import Checkpoint
+from tutti_server.batcher.models.common.ctc import best_path
+from tutti_server.batcher.models.common.model_card import sole_language
+from tutti_server.batcher.models.parakeet.backends.loading import load_network, read_shape
+from tutti_server.batcher.models.parakeet.features import MIN_SAMPLES, log_mel
 from tutti_server.batcher.models.parakeet.shape import MAX_AUDIO_S, encoder_frames
 from tutti_server.batcher.models.parakeet.words import Token, Vocabulary
-from tutti_server.batcher.records import Audio, ModelInfo, Row, Transcript
+from tutti_server.batcher.records import Audio, Floats, ModelInfo, Row, Transcript
 
 
 class ParakeetCTC:

@@ -6,9 +6,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from tutti_server.batcher.records import SAMPLE_RATE, Audio
-
-Floats = NDArray[np.float32]
+from tutti_server.batcher.models.common.mel import mel_filters
+from tutti_server.batcher.records import Audio, Floats
 
 HOP_SAMPLES = 160
 FFT_SAMPLES = 512
@@ -21,20 +20,8 @@ WINDOW = np.pad(np.hanning(400), (FFT_SAMPLES - 400) // 2).astype(np.float32)
 
 
 @cache
-def mel_filters(bins: int, fft_samples: int = FFT_SAMPLES) -> Floats:
-    """Triangles of equal area on Slaney's scale (linear to 1 kHz, then logarithmic), a line a bin."""
-    log_step = np.log(6.4) / 27
-    mels = np.linspace(0, 15 + np.log(SAMPLE_RATE / 2000) / log_step, bins + 2)
-    edges_hz = np.where(mels < 15, mels * 200 / 3, 1000 * np.exp((mels - 15) * log_step))[:, None]
-    low, peak, high = edges_hz[:-2], edges_hz[1:-1], edges_hz[2:]
-    hz = np.fft.rfftfreq(fft_samples, 1 / SAMPLE_RATE)
-    triangles = np.minimum((hz - low) / (peak - low), (high - hz) / (high - peak)).clip(min=0)
-    return np.asarray(triangles * 2 / (high - low), np.float32)
-
-
-@cache
 def _sparse_filters(bins: int) -> tuple[NDArray[np.intp], Floats, NDArray[np.intp]]:
-    filters = mel_filters(bins)
+    filters = mel_filters(bins, FFT_SAMPLES)
     mel, frequency = np.nonzero(filters)
     return frequency, filters[mel, frequency], np.searchsorted(mel, np.arange(bins))
 

@@ -3,16 +3,16 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from tutti_server.batcher.models.checkpoint import Checkpoint
-from tutti_server.batcher.models.parakeet.backends import load_network, read_shape
-from tutti_server.batcher.models.parakeet.context import check_context
-from tutti_server.batcher.models.parakeet.ending import without_guess
+from tutti_server.batcher.models.common.checkpoint import Checkpoint
+from tutti_server.batcher.models.parakeet.backends.loading import load_network, read_shape
 from tutti_server.batcher.models.parakeet.features import log_mel
-from tutti_server.batcher.models.parakeet.framing import transcribe_framed
 from tutti_server.batcher.models.parakeet.greedy import Decoding, decode
+from tutti_server.batcher.models.parakeet.repairs.context import check_context
+from tutti_server.batcher.models.parakeet.repairs.ending import without_guess
+from tutti_server.batcher.models.parakeet.repairs.framing import transcribe_framed
+from tutti_server.batcher.models.parakeet.repairs.skips import recover_skips
 from tutti_server.batcher.models.parakeet.shape import MAX_AUDIO_S, encoder_frames
-from tutti_server.batcher.models.parakeet.skips import recover_skips
-from tutti_server.batcher.models.parakeet.steering import Steering
+from tutti_server.batcher.models.parakeet.steering.steering import Steering
 from tutti_server.batcher.models.parakeet.words import Token, Vocabulary
 from tutti_server.batcher.records import ModelInfo, Row, Transcript
 
@@ -45,7 +45,7 @@ class ParakeetTDT:
         self._decode = self._tokens if device == "cpu" else self._on_card()
 
     def _on_card(self) -> Callable[[Sequence[Row]], list[list[Token]]]:
-        from tutti_server.batcher.models.parakeet.cuda.startup import accelerate
+        from tutti_server.batcher.models.parakeet.backends.cuda.startup import accelerate
 
         return accelerate(self.network, self.decoding, self.steering.revise, self._tokens)
 

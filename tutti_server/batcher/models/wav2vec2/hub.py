@@ -8,9 +8,9 @@ from torch.nn import functional
 from transformers import Wav2Vec2ForCTC
 from transformers.utils import logging
 
-from tutti_server.batcher.models.card import sole_language
-from tutti_server.batcher.models.checkpoint import Checkpoint
-from tutti_server.batcher.models.linear import float_type
+from tutti_server.batcher.models.common.checkpoint import Checkpoint
+from tutti_server.batcher.models.common.linear import float_type
+from tutti_server.batcher.models.common.model_card import sole_language
 from tutti_server.batcher.models.wav2vec2.model import Wav2Vec2
 from tutti_server.batcher.models.wav2vec2.network import Network, Parts
 from tutti_server.batcher.records import SAMPLE_RATE, ModelError, ModelInfo

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import groupby
 
-from tutti_server.batcher.models.ctc import Run, best_path
+from tutti_server.batcher.models.common.ctc import Run, best_path
 from tutti_server.batcher.models.wav2vec2.network import Network
 from tutti_server.batcher.records import ModelInfo, Row, TimedWord, Transcript
 

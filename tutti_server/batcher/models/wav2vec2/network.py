@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from tutti_server.batcher.models.linear import Layer, attend_within, float_type, packed_linear
+from tutti_server.batcher.models.common.linear import Layer, attend_within, float_type, packed_linear
 from tutti_server.batcher.records import Audio
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor
 from torch.nn import functional
 
-from tutti_server.batcher.models.linear import float_type
+from tutti_server.batcher.models.common.linear import float_type
 from tutti_server.batcher.models.wav2vec2.model import Wav2Vec2
 from tutti_server.batcher.models.wav2vec2.network import Network, Parts
 from tutti_server.batcher.records import ModelError, ModelInfo

@@ -11,10 +11,9 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from tutti_server.batcher.models.parakeet.features import Floats
 from tutti_server.batcher.models.whisper.network import Feed, Scores
 from tutti_server.batcher.models.whisper.vocabulary import Vocabulary
-from tutti_server.batcher.records import Row
+from tutti_server.batcher.records import Floats, Row
 
 T = TypeVar("T")
 Steps = Generator[Feed, Scores, T]

@@ -6,8 +6,8 @@ from dataclasses import replace
 import torch
 from safetensors import SafetensorError
 
-from tutti_server.batcher.models.checkpoint import Checkpoint
-from tutti_server.batcher.models.parakeet.weights import Reader
+from tutti_server.batcher.models.common.checkpoint import Checkpoint
+from tutti_server.batcher.models.common.reader import Reader
 from tutti_server.batcher.models.whisper.decoding import Decoded, decode
 from tutti_server.batcher.models.whisper.network import FRAME_SAMPLES, WINDOW_S, Network
 from tutti_server.batcher.models.whisper.vocabulary import HINT_ROOM_BYTES, Vocabulary

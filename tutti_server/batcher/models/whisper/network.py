@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from tutti_server.batcher.models.linear import (
+from tutti_server.batcher.models.common.linear import (
     Layer,
     attend_within,
     float_type,
@@ -21,9 +21,9 @@ from tutti_server.batcher.models.linear import (
     packed_linear,
     split_heads,
 )
-from tutti_server.batcher.models.parakeet.features import Floats, mel_filters
-from tutti_server.batcher.models.parakeet.weights import Reader
-from tutti_server.batcher.records import SAMPLE_RATE, Audio
+from tutti_server.batcher.models.common.mel import mel_filters
+from tutti_server.batcher.models.common.reader import Reader
+from tutti_server.batcher.records import SAMPLE_RATE, Audio, Floats
 
 WINDOW_S = 30
 FRAME_SAMPLES = 320

@@ -8,11 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from tutti_server.batcher.models.parakeet.features import Floats
 from tutti_server.batcher.models.whisper.decoding import Decoded
 from tutti_server.batcher.models.whisper.network import FRAME_SAMPLES
 from tutti_server.batcher.models.whisper.vocabulary import Vocabulary
-from tutti_server.batcher.records import SAMPLE_RATE, TimedWord
+from tutti_server.batcher.records import SAMPLE_RATE, Floats, TimedWord
 
 #: Written without spaces, so each token that completes a character stands for a word.
 _UNSPACED = frozenset({"bo", "ja", "km", "lo", "my", "th", "yue", "zh"})

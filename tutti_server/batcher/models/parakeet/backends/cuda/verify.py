@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from tutti_server.batcher.models.parakeet.cuda.layout import (
+from tutti_server.batcher.models.parakeet.backends.cuda.layout import (
     FRAME_SAMPLES,
     GAP_FRAMES,
     Bucket,
@@ -13,13 +13,13 @@ from tutti_server.batcher.models.parakeet.cuda.layout import (
     frames_of,
     plan,
 )
-from tutti_server.batcher.models.parakeet.cuda.packed import PackedNetwork
-from tutti_server.batcher.models.parakeet.cuda.runner import Runner
-from tutti_server.batcher.models.parakeet.cuda.slot import Slot
-from tutti_server.batcher.models.parakeet.features import Floats, log_mel
+from tutti_server.batcher.models.parakeet.backends.cuda.packed import PackedNetwork
+from tutti_server.batcher.models.parakeet.backends.cuda.runner import Runner
+from tutti_server.batcher.models.parakeet.backends.cuda.slot import Slot
+from tutti_server.batcher.models.parakeet.features import log_mel
 from tutti_server.batcher.models.parakeet.greedy import Decoding, decode
 from tutti_server.batcher.models.parakeet.words import Token
-from tutti_server.batcher.records import SAMPLE_RATE, Audio
+from tutti_server.batcher.records import SAMPLE_RATE, Audio, Floats
 
 #: How far a row's frames may lie from the reference, as a share of their length. With the default model's
 #: weights, bf16 moves a probe by under 0.01, and a mask that lets rows hear each other by 0.2 or more.

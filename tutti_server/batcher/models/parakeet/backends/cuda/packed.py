@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from tutti_server.batcher.models.parakeet.cuda.memory import is_out_of_memory
-from tutti_server.batcher.models.parakeet.cuda.streams import narrow_type
+from tutti_server.batcher.models.parakeet.backends.cuda.memory import is_out_of_memory
+from tutti_server.batcher.models.parakeet.backends.cuda.streams import narrow_type
+from tutti_server.batcher.models.parakeet.backends.torch_network import TorchNetwork
 from tutti_server.batcher.models.parakeet.shape import Shape
-from tutti_server.batcher.models.parakeet.torch_network import TorchNetwork
 from tutti_server.batcher.records import ModelError
 
 Weights = dict[str, Tensor]

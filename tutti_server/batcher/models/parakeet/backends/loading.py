@@ -10,15 +10,16 @@ from typing import Any
 from numpy.typing import NDArray
 from safetensors import SafetensorError
 
-from tutti_server.batcher.models.cache import cached
-from tutti_server.batcher.models.checkpoint import Checkpoint
-from tutti_server.batcher.models.parakeet import native, native_network
-from tutti_server.batcher.models.parakeet.network import Network
+from tutti_server.batcher.models.common.cache import cached
+from tutti_server.batcher.models.common.checkpoint import Checkpoint
+from tutti_server.batcher.models.parakeet.backends.native import bindings
+from tutti_server.batcher.models.parakeet.backends.native import network as native_network
+from tutti_server.batcher.models.parakeet.backends.network import Network
 from tutti_server.batcher.models.parakeet.shape import Shape
 from tutti_server.batcher.records import ModelError
 
 WEIGHTS_FILE = "model.safetensors"
-#: Raise it when weights.py or torch_linear.py would prepare different arrays.
+#: Raise it when weights.py or int8.py would prepare different arrays.
 RECIPE = 1
 
 logger = logging.getLogger(__name__)
@@ -38,7 +39,7 @@ def load_network(checkpoint: Checkpoint, shape: Shape, device: str, threads: int
     path = checkpoint.file(WEIGHTS_FILE)
     try:
         if device == "cpu" and (kernels := choose_kernels(shape)) != "torch":
-            recipe = f"{RECIPE} {native.INTERFACE} {shape}"
+            recipe = f"{RECIPE} {bindings.INTERFACE} {shape}"
             arrays = cached(path, "native", recipe, partial(_for_native, kernels, path, shape))
             return native_network.NativeNetwork(arrays, shape, kernels, threads)
         return _torch_network(path, shape, device, threads)
@@ -54,7 +55,7 @@ def choose_kernels(shape: Shape) -> str:
     usable = ["torch"]
     if asked != "torch" and native_network.fits(shape):
         try:
-            usable[:0] = native.working_variants()
+            usable[:0] = bindings.working_variants()
         except OSError as error:
             logger.warning("The model runs in torch, at a fraction of the C kernels' speed: %s", error)
     if asked and asked not in usable:
@@ -71,15 +72,15 @@ def _for_native(variant: str, path: Path, shape: Shape) -> Iterator[tuple[str, N
 def _torch_network(path: Path, shape: Shape, device: str, threads: int) -> Network:
     import torch
 
-    from tutti_server.batcher.models.parakeet.torch_linear import quantise
-    from tutti_server.batcher.models.parakeet.torch_network import TorchNetwork
+    from tutti_server.batcher.models.common.int8 import quantise
+    from tutti_server.batcher.models.parakeet.backends.torch_network import TorchNetwork
     from tutti_server.batcher.models.parakeet.weights import fold
 
     def prepare() -> Iterator[tuple[str, NDArray[Any]]]:
         return ((name, tensor.numpy()) for name, tensor in quantise(fold(path, shape)))
 
     if device != "cpu":
-        from tutti_server.batcher.models.parakeet.cuda.packed import load_packed
+        from tutti_server.batcher.models.parakeet.backends.cuda.packed import load_packed
 
         return load_packed(fold(path, shape), shape, torch.device(device), threads)
     arrays = cached(path, "torch", f"{RECIPE} {shape}", prepare)

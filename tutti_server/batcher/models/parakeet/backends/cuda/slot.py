@@ -8,11 +8,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tutti_server.batcher.models.parakeet.cuda.decoder import Loop, Transducer
-from tutti_server.batcher.models.parakeet.cuda.encoder import Encoder
-from tutti_server.batcher.models.parakeet.cuda.frontend import Frontend
-from tutti_server.batcher.models.parakeet.cuda.layout import FRAME_SAMPLES, Bucket, Pass, Sizes, frames_of
-from tutti_server.batcher.models.parakeet.cuda.streams import Program, Stream
+from tutti_server.batcher.models.parakeet.backends.cuda.decoder import Loop, Transducer
+from tutti_server.batcher.models.parakeet.backends.cuda.encoder import Encoder
+from tutti_server.batcher.models.parakeet.backends.cuda.frontend import Frontend
+from tutti_server.batcher.models.parakeet.backends.cuda.layout import (
+    FRAME_SAMPLES,
+    Bucket,
+    Pass,
+    Sizes,
+    frames_of,
+)
+from tutti_server.batcher.models.parakeet.backends.cuda.streams import Program, Stream
 from tutti_server.batcher.models.parakeet.shape import MAX_FRAMES
 from tutti_server.batcher.models.parakeet.words import Token
 from tutti_server.batcher.records import Audio

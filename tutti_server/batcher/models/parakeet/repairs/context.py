@@ -7,7 +7,7 @@ or stops at the context's end.
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tutti_server.batcher.models.parakeet.framing import Recognise, moved
+from tutti_server.batcher.models.parakeet.repairs.framing import Recognise, moved
 from tutti_server.batcher.records import EARLY_S, SAMPLE_RATE, Row, TimedWord, Transcript
 
 #: Less context than this cannot set a pattern, and a longer row holds its own.

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from tutti_server.batcher.models.parakeet import torch_linear
-from tutti_server.batcher.models.parakeet.features import Floats
-from tutti_server.batcher.models.parakeet.network import KEEP_STATE, Choice
+from tutti_server.batcher.models.common import int8
+from tutti_server.batcher.models.parakeet.backends.network import KEEP_STATE, Choice
 from tutti_server.batcher.models.parakeet.shape import MAX_FRAMES, Shape
+from tutti_server.batcher.records import Floats
 
 
 class TorchNetwork:
@@ -27,7 +27,7 @@ class TorchNetwork:
         if "input.scale" not in weights:
             self.kernels = "torch-float"
         else:
-            self.kernels = "torch-onednn" if torch_linear.onednn_works() else "torch-portable"
+            self.kernels = "torch-onednn" if int8.onednn_works() else "torch-portable"
         names = [name.removesuffix(".matrix") for name in weights if name.endswith(".matrix")]
         self.linear = {name: self._linear(weights, name) for name in names}
 
@@ -35,10 +35,8 @@ class TorchNetwork:
         matrix, bias = weights[f"{name}.matrix"], weights[f"{name}.bias"]
         if self.kernels == "torch-float":
             return partial(functional.linear, weight=matrix, bias=bias)
-        prepare = (
-            torch_linear.onednn_product if self.kernels == "torch-onednn" else torch_linear.portable_product
-        )
-        return torch_linear.int8_linear(prepare(matrix), weights[f"{name}.scale"], bias)
+        prepare = int8.onednn_product if self.kernels == "torch-onednn" else int8.portable_product
+        return int8.int8_linear(prepare(matrix), weights[f"{name}.scale"], bias)
 
     @torch.inference_mode()
     def encode(self, features: Sequence[Floats]) -> Floats:

@@ -10,7 +10,7 @@ from statistics import fmean
 
 import numpy as np
 
-from tutti_server.batcher.models.parakeet.framing import STEP_SAMPLES, Recognise, step_power
+from tutti_server.batcher.models.parakeet.repairs.framing import STEP_SAMPLES, Recognise, step_power
 from tutti_server.batcher.records import SAMPLE_RATE, Audio, Row, TimedWord, Transcript
 
 #: Less sound than this between two words may be a breath, or their times' error.

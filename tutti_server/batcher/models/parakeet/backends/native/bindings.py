@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tutti_server.batcher.models.cache import Arrays, aligned_empty
-from tutti_server.batcher.models.parakeet.features import Floats
+from tutti_server.batcher.models.common.cache import Arrays, aligned_empty
+from tutti_server.batcher.records import Floats
 
 # These mirror csrc/kernels.h.
 INTERFACE = 2

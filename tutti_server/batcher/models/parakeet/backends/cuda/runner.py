@@ -9,18 +9,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tutti_server.batcher.models.parakeet.cuda import streams
-from tutti_server.batcher.models.parakeet.cuda.decoder import DeviceStepper, Transducer
-from tutti_server.batcher.models.parakeet.cuda.encoder import Encoder
-from tutti_server.batcher.models.parakeet.cuda.frontend import Frontend
-from tutti_server.batcher.models.parakeet.cuda.layout import Pass, Sizes, frames_of, plan
-from tutti_server.batcher.models.parakeet.cuda.packed import PackedNetwork
-from tutti_server.batcher.models.parakeet.cuda.slot import Parts, Slot
-from tutti_server.batcher.models.parakeet.features import Floats
+from tutti_server.batcher.models.parakeet.backends.cuda import streams
+from tutti_server.batcher.models.parakeet.backends.cuda.decoder import DeviceStepper, Transducer
+from tutti_server.batcher.models.parakeet.backends.cuda.encoder import Encoder
+from tutti_server.batcher.models.parakeet.backends.cuda.frontend import Frontend
+from tutti_server.batcher.models.parakeet.backends.cuda.layout import Pass, Sizes, frames_of, plan
+from tutti_server.batcher.models.parakeet.backends.cuda.packed import PackedNetwork
+from tutti_server.batcher.models.parakeet.backends.cuda.slot import Parts, Slot
+from tutti_server.batcher.models.parakeet.backends.network import Network
 from tutti_server.batcher.models.parakeet.greedy import Decoding
-from tutti_server.batcher.models.parakeet.network import Network
 from tutti_server.batcher.models.parakeet.words import Token
-from tutti_server.batcher.records import Audio, Row
+from tutti_server.batcher.records import Audio, Floats, Row
 
 Tokens = list[list[Token]]
 #: `Steering.revise`.

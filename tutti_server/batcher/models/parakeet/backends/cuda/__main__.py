@@ -11,17 +11,21 @@ from functools import partial
 import numpy as np
 import torch
 
-from tutti_server.batcher.models.hardware import resolve_device
-from tutti_server.batcher.models.parakeet.cuda.layout import Bucket, Sizes, frames_of
-from tutti_server.batcher.models.parakeet.cuda.packed import PackedNetwork, load_packed, place
-from tutti_server.batcher.models.parakeet.cuda.random_model import REAL, SMALL, random_weights
-from tutti_server.batcher.models.parakeet.cuda.runner import Frames, Runner
-from tutti_server.batcher.models.parakeet.cuda.startup import SIZES, start
-from tutti_server.batcher.models.parakeet.cuda.streams import narrow_type
-from tutti_server.batcher.models.parakeet.cuda.verify import TOLERANCE, distance, packed_frames, probe
-from tutti_server.batcher.models.parakeet.features import Floats
-from tutti_server.batcher.models.parakeet.network import KEEP_STATE
-from tutti_server.batcher.records import SAMPLE_RATE, Audio, ModelError
+from tutti_server.batcher.models.common.hardware import resolve_device
+from tutti_server.batcher.models.parakeet.backends.cuda.layout import Bucket, Sizes, frames_of
+from tutti_server.batcher.models.parakeet.backends.cuda.packed import PackedNetwork, load_packed, place
+from tutti_server.batcher.models.parakeet.backends.cuda.random_model import REAL, SMALL, random_weights
+from tutti_server.batcher.models.parakeet.backends.cuda.runner import Frames, Runner
+from tutti_server.batcher.models.parakeet.backends.cuda.startup import SIZES, start
+from tutti_server.batcher.models.parakeet.backends.cuda.streams import narrow_type
+from tutti_server.batcher.models.parakeet.backends.cuda.verify import (
+    TOLERANCE,
+    distance,
+    packed_frames,
+    probe,
+)
+from tutti_server.batcher.models.parakeet.backends.network import KEEP_STATE
+from tutti_server.batcher.records import SAMPLE_RATE, Audio, Floats, ModelError
 
 SMALL_SIZES = Sizes((Bucket(1, 48), Bucket(2, 48), Bucket(1, 96)), (4, 8), steps_per_replay=4)
 #: Each batch's rows, and their mean length in seconds.

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tutti_server.batcher.models.cache import Arrays, aligned_empty
-from tutti_server.batcher.models.parakeet import native
-from tutti_server.batcher.models.parakeet.features import Floats
-from tutti_server.batcher.models.parakeet.native import Linear, Team, address
-from tutti_server.batcher.models.parakeet.network import Choice
+from tutti_server.batcher.models.common.cache import Arrays, aligned_empty
+from tutti_server.batcher.models.parakeet.backends.native import bindings
+from tutti_server.batcher.models.parakeet.backends.native.bindings import Linear, Team, address
+from tutti_server.batcher.models.parakeet.backends.network import Choice
 from tutti_server.batcher.models.parakeet.shape import MAX_FRAMES, Shape, encoder_frames
+from tutti_server.batcher.records import Floats
 
 BLOCK_FLOATS = ("ff1.norm", "qkv.norm", "gate.norm", "ff2.norm", "end.norm", "query_biases", "positions")
 BLOCK_LINEARS = ("ff1", "ff1_out", "qkv", "attention_out", "gate", "conv_out", "ff2", "ff2_out")
@@ -58,10 +58,10 @@ def fits(shape: Shape) -> bool:
     """Whether the kernels' fixed buffers and vector widths suit this encoder."""
     head, flat = shape.width // shape.heads, shape.channels * shape.mel_bins // 8
     return (
-        all(size % native.SPAN == 0 for size in (shape.width, shape.inner_width, shape.channels))
-        and max(3 * shape.width, shape.inner_width, flat) <= native.MAX_WIDTH
+        all(size % bindings.SPAN == 0 for size in (shape.width, shape.inner_width, shape.channels))
+        and max(3 * shape.width, shape.inner_width, flat) <= bindings.MAX_WIDTH
         and head % 16 == 0
-        and head <= native.MAX_HEAD
+        and head <= bindings.MAX_HEAD
         and shape.mel_bins % 8 == 0
     )
 
@@ -72,11 +72,11 @@ def pack_all(variant: str, folded: Iterable[tuple[str, Floats]]) -> Iterator[tup
     for name, array in remaining:
         if name.endswith(".matrix"):
             layer = name.removesuffix(".matrix")
-            yield from native.pack(native.library(variant), layer, array, next(remaining)[1]).items()
+            yield from bindings.pack(bindings.library(variant), layer, array, next(remaining)[1]).items()
             yield f"{layer}.outputs", np.array([len(array)])
         elif name.endswith(".positions"):
             padded = np.pad(array, ((0, 0), (0, 0), (0, 1)))  # To 2 * MAX_FRAMES distances, in whole panels.
-            yield name, padded.reshape(*array.shape[:2], -1, native.PANEL).swapaxes(1, 2)
+            yield name, padded.reshape(*array.shape[:2], -1, bindings.PANEL).swapaxes(1, 2)
         else:
             yield name, array
 
@@ -85,7 +85,7 @@ class NativeNetwork:
     def __init__(self, arrays: Arrays, shape: Shape, variant: str, threads: int) -> None:
         self.kernels = variant
         self._arrays, self._threads, self._local = arrays, threads, threading.local()
-        linear = partial(native.bind, arrays)
+        linear = partial(bindings.bind, arrays)
 
         def depthwise(name: str) -> Depthwise:
             return Depthwise(address(arrays[f"{name}.taps"]), address(arrays[f"{name}.bias"]))
@@ -116,7 +116,7 @@ class NativeNetwork:
     @property
     def _team(self) -> Team:
         if not hasattr(self._local, "team"):
-            self._local.team = Team(native.library(self.kernels), self._threads)
+            self._local.team = Team(bindings.library(self.kernels), self._threads)
         team: Team = self._local.team
         return team
 
@@ -165,7 +165,7 @@ class NativeStepper:
             np.ascontiguousarray(encoded),
             np.zeros((rows, 1 + 2 * model.layers, model.width), np.float32),
             *(_floats(rows, model.width * times) for times in (1, 1, 4)),
-            *(self._logits, native.tile_room(rows, model.width), self._moves, self._choices),
+            *(self._logits, bindings.tile_room(rows, model.width), self._moves, self._choices),
         )
         self._steps = (c_void_p * len(self._buffers))(*map(address, self._buffers))
 

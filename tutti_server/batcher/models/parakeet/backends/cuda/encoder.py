@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from tutti_server.batcher.models.parakeet.cuda.frontend import Lanes
-from tutti_server.batcher.models.parakeet.cuda.layout import GAP_FRAMES, MELS_PER_FRAME
-from tutti_server.batcher.models.parakeet.cuda.packed import Weights, linear
+from tutti_server.batcher.models.parakeet.backends.cuda.frontend import Lanes
+from tutti_server.batcher.models.parakeet.backends.cuda.layout import GAP_FRAMES, MELS_PER_FRAME
+from tutti_server.batcher.models.parakeet.backends.cuda.packed import Weights, linear
 from tutti_server.batcher.models.parakeet.shape import MAX_FRAMES, Shape
 
 #: The score between two rows. Its weight is exactly 0, but unlike -inf it is safe in a fused kernel

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from tutti_server.batcher.models.common.mel import mel_filters
 from tutti_server.batcher.models.parakeet import features
-from tutti_server.batcher.models.parakeet.cuda.layout import FRAME_SAMPLES, MELS_PER_FRAME
+from tutti_server.batcher.models.parakeet.backends.cuda.layout import FRAME_SAMPLES, MELS_PER_FRAME
 
 _WINDOW_SAMPLES = 400
 
@@ -30,7 +31,7 @@ class Frontend:
         margin = (features.FFT_SAMPLES - _WINDOW_SAMPLES) // 2
         waves = np.fft.rfft(np.diag(features.WINDOW.astype(np.float64)))[margin:-margin]
         self._waves = torch.from_numpy(np.hstack([waves.real, waves.imag])).to(device, torch.float32)
-        self._filters = torch.from_numpy(features.mel_filters(bins).T).repeat(2, 1).to(device)
+        self._filters = torch.from_numpy(mel_filters(bins, features.FFT_SAMPLES).T).repeat(2, 1).to(device)
 
     def __call__(self, audio: Tensor, starts: Tensor, samples: Tensor) -> Lanes:
         """`audio` is (lanes, frames, samples). Whatever it holds outside the rows has no effect.

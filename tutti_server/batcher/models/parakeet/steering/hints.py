@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tutti_server.batcher.alphabet import respell
-from tutti_server.batcher.models.parakeet.language import common_words
+from tutti_server.batcher.models.parakeet.steering.language import common_words
 
 # Rewards are in nats, like the model's log-probabilities. The longer a word, the less likely it is by chance.
 REWARD_PER_LETTER = 1.1

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-from tutti_server.batcher.models.parakeet.features import Floats
+from tutti_server.batcher.records import Floats
 
 #: In place of a token: the row's prediction network stays as it is.
 KEEP_STATE = -1

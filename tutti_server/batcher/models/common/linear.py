@@ -7,7 +7,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from tutti_server.batcher.models.parakeet import torch_linear
+from tutti_server.batcher.models.common.int8 import (
+    int8_linear,
+    onednn_product,
+    onednn_works,
+    portable_product,
+    quantise,
+)
 
 Layer = Callable[[Tensor], Tensor]
 
@@ -21,9 +27,9 @@ def packed_linear(weight: Tensor, bias: Tensor, device: str, *, int8: bool) -> L
     if not int8:
         weight, bias = (tensor.detach().to(device, float_type(device)) for tensor in (weight, bias))
         return partial(functional.linear, weight=weight, bias=bias)
-    quantised = dict(torch_linear.quantise([(".matrix", weight.detach().float())]))
-    prepare = torch_linear.onednn_product if torch_linear.onednn_works() else torch_linear.portable_product
-    return torch_linear.int8_linear(prepare(quantised[".matrix"]), quantised[".scale"], bias.detach().float())
+    quantised = dict(quantise([(".matrix", weight.detach().float())]))
+    prepare = onednn_product if onednn_works() else portable_product
+    return int8_linear(prepare(quantised[".matrix"]), quantised[".scale"], bias.detach().float())
 
 
 def split_heads(x: Tensor, heads: int) -> Tensor:

@@ -3,8 +3,8 @@
 from collections.abc import Generator, Sequence
 from typing import TypeVar
 
-from tutti_server.batcher.models.parakeet.features import Floats
-from tutti_server.batcher.models.parakeet.network import KEEP_STATE, Stepper
+from tutti_server.batcher.models.parakeet.backends.network import KEEP_STATE, Stepper
+from tutti_server.batcher.records import Floats
 
 T = TypeVar("T")
 History = tuple[int, ...]

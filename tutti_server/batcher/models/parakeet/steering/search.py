@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tutti_server.batcher.models.parakeet.branches import Branches, History, Stepping
-from tutti_server.batcher.models.parakeet.features import Floats
 from tutti_server.batcher.models.parakeet.greedy import BUDGET_SPARE_TOKENS, BUDGET_TOKENS_PER_FRAME, Decoding
-from tutti_server.batcher.models.parakeet.hints import Hints, Match
-from tutti_server.batcher.models.parakeet.language import Language
+from tutti_server.batcher.models.parakeet.steering.branches import Branches, History, Stepping
+from tutti_server.batcher.models.parakeet.steering.hints import Hints, Match
+from tutti_server.batcher.models.parakeet.steering.language import Language
 from tutti_server.batcher.models.parakeet.words import Token
+from tutti_server.batcher.records import Floats
 
 BEAM_PATHS = 12
 TOKENS_TRIED = 8

@@ -4,21 +4,20 @@ from collections.abc import Sequence
 from functools import cache, lru_cache, partial
 from itertools import accumulate
 
-from tutti_server.batcher.models.parakeet.branches import Branches, run_together
-from tutti_server.batcher.models.parakeet.features import Floats
+from tutti_server.batcher.models.parakeet.backends.network import Network
 from tutti_server.batcher.models.parakeet.greedy import Decoding
-from tutti_server.batcher.models.parakeet.hints import Hints
-from tutti_server.batcher.models.parakeet.language import (
+from tutti_server.batcher.models.parakeet.shape import FRAME_S
+from tutti_server.batcher.models.parakeet.steering.branches import Branches, run_together
+from tutti_server.batcher.models.parakeet.steering.hints import Hints
+from tutti_server.batcher.models.parakeet.steering.language import (
     OTHER_SCRIPT_COST,
     Language,
     common_words,
     languages_of,
 )
-from tutti_server.batcher.models.parakeet.network import Network
-from tutti_server.batcher.models.parakeet.search import Search, word_cost
-from tutti_server.batcher.models.parakeet.shape import FRAME_S
+from tutti_server.batcher.models.parakeet.steering.search import Search, word_cost
 from tutti_server.batcher.models.parakeet.words import Token, Vocabulary
-from tutti_server.batcher.records import Row, TimedWord
+from tutti_server.batcher.records import Floats, Row, TimedWord
 
 #: The mean cost of a row's words past which its language is in doubt. One name in a sentence stays under it.
 DOUBT = 0.6

@@ -4,13 +4,13 @@ import logging
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from tutti_server.batcher.models.parakeet.cuda.layout import Sizes
-from tutti_server.batcher.models.parakeet.cuda.memory import in_halves, is_out_of_memory
-from tutti_server.batcher.models.parakeet.cuda.packed import PackedNetwork
-from tutti_server.batcher.models.parakeet.cuda.runner import Revise, Runner, Tokens
-from tutti_server.batcher.models.parakeet.cuda.verify import verify
+from tutti_server.batcher.models.parakeet.backends.cuda.layout import Sizes
+from tutti_server.batcher.models.parakeet.backends.cuda.memory import in_halves, is_out_of_memory
+from tutti_server.batcher.models.parakeet.backends.cuda.packed import PackedNetwork
+from tutti_server.batcher.models.parakeet.backends.cuda.runner import Revise, Runner, Tokens
+from tutti_server.batcher.models.parakeet.backends.cuda.verify import verify
+from tutti_server.batcher.models.parakeet.backends.network import Network
 from tutti_server.batcher.models.parakeet.greedy import Decoding
-from tutti_server.batcher.models.parakeet.network import Network
 from tutti_server.batcher.records import Row
 
 Decode = Callable[[Sequence[Row]], Tokens]

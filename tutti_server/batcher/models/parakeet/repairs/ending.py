@@ -3,7 +3,7 @@
 After "he said," and silence, it may write an unsure "and". That was never said, or the next row has it too.
 """
 
-from tutti_server.batcher.models.parakeet.framing import step_power
+from tutti_server.batcher.models.parakeet.repairs.framing import step_power
 from tutti_server.batcher.records import Row, Transcript
 
 #: Only these, bare and in lower case, so that no answer or name can be lost.

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tutti_server.batcher.models.parakeet.features import MIN_SAMPLES, Floats
-from tutti_server.batcher.records import SAMPLE_RATE, Audio, Row, Transcript
+from tutti_server.batcher.models.parakeet.features import MIN_SAMPLES
+from tutti_server.batcher.records import SAMPLE_RATE, Audio, Floats, Row, Transcript
 
 #: One transcript for each of some rows, none shorter than `MIN_SAMPLES`.
 Recognise = Callable[[Sequence[Row]], list[Transcript]]

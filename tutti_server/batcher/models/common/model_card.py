@@ -2,7 +2,7 @@
 
 from huggingface_hub import metadata_load
 
-from tutti_server.batcher.models.checkpoint import Checkpoint
+from tutti_server.batcher.models.common.checkpoint import Checkpoint
 
 
 def sole_language(checkpoint: Checkpoint) -> frozenset[str]:

@@ -1,0 +1,1 @@
+"""The network's arithmetic: in C, in torch, or on a GPU."""

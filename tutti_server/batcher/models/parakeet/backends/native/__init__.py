@@ -1,0 +1,1 @@
+"""The network on the C kernels in csrc/."""

@@ -1,0 +1,1 @@
+"""Every rule that edits the model's words."""

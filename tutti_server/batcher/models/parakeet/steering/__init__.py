@@ -1,0 +1,1 @@
+"""Steers the decoder by a row's language and hints."""
