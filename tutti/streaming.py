@@ -13,7 +13,7 @@ from tutti.client import Chunk, Session, chunk_bytes, connect
 from tutti.connection import DEFAULT_URL
 from tutti.errors import AudioError, OptionError, SessionError, TuttiError
 from tutti.events import Done, Error, Event, Final
-from tutti.threads import CallThread
+from tutti.threads import DaemonThread
 
 Audio = str | os.PathLike[str] | IO[bytes] | bytes | Iterable[Chunk] | AsyncIterable[Chunk]
 
@@ -34,7 +34,7 @@ async def stream(
     if speed is not None and not speed > 0:
         raise OptionError(f"speed {speed} is not above 0; use 1 for real pace, or None for full speed")
     async with AsyncExitStack() as stack:
-        thread = stack.enter_context(CallThread())
+        thread = stack.enter_context(DaemonThread("tutti-audio"))
         if isinstance(audio, str | os.PathLike) or hasattr(audio, "read"):
             audio, options = await _open(audio, options, thread, stack)
         elif _is_chunk(audio):
@@ -69,7 +69,7 @@ async def transcribe(audio: Audio, url: str = DEFAULT_URL, **options: Any) -> As
 
 
 async def _open(
-    file: Any, options: dict[str, Any], thread: CallThread, stack: AsyncExitStack
+    file: Any, options: dict[str, Any], thread: DaemonThread, stack: AsyncExitStack
 ) -> tuple[Iterator[bytes], dict[str, Any]]:
     """A file's chunks, and the options with those that describe them."""
     if options.get("encoding"):
@@ -116,7 +116,7 @@ def _is_chunk(audio: Any) -> bool:
     return True
 
 
-async def _pulled(chunks: Iterator[Chunk], thread: CallThread) -> AsyncGenerator[Chunk]:
+async def _pulled(chunks: Iterator[Chunk], thread: DaemonThread) -> AsyncGenerator[Chunk]:
     while (chunk := await thread.call(lambda: next(chunks, _NO_MORE))) is not _NO_MORE:
         yield chunk
 

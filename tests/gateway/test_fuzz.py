@@ -6,11 +6,12 @@ from random import Random
 import pytest
 
 from tests.fakes import ToneModel
+from tutti.errors import OptionError
 from tutti_server.gateway.access.keys import Keys
 from tutti_server.gateway.dialects.native import parse_control
 from tutti_server.gateway.settings import Limits
 from tutti_server.gateway.streams.inbox import Control, Inbox
-from tutti_server.session.options import OptionError, Options, parse_options
+from tutti_server.session.options import Options, parse_options
 from tutti_server.session.session import Session
 from tutti_server.session.vad.detectors import VADS
 

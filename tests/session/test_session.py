@@ -8,9 +8,9 @@ import pytest
 
 from tests.fakes import GAP_S, WORD_S, LoudnessVad, ToneModel, pcm, random_script, say, words_of
 from tests.simulation import TONES, Alone
+from tutti.errors import AudioError
 from tutti.events import Ack, Done, Error, Final, Finalized, Partial, SpeechEnd, SpeechStart
 from tutti_server.batcher.records import Failure, Kind, ModelInfo, Request, Result, Transcript
-from tutti_server.session.audio.pcm import AudioError
 from tutti_server.session.options import Options
 from tutti_server.session.session import STALL_S, Session
 

@@ -1,19 +1,15 @@
 """Workers run one batch at a time, off the event loop."""
 
 import asyncio
-import threading
 import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future
-from queue import SimpleQueue
-from typing import Any, Protocol, TypeVar
+from collections.abc import Sequence
+from typing import Protocol
 
 import numpy as np
 
+from tutti.threads import DaemonThread
 from tutti_server.batcher.cost import Cost
 from tutti_server.batcher.records import SAMPLE_RATE, Audio, Model, Row, Transcript
-
-T = TypeVar("T")
 
 #: A model this slow is timed once.
 _SLOW_ROUND_S = 10
@@ -36,32 +32,6 @@ class RemoteWorker:
 
 class WorkerLost(Exception):
     """The worker's process went away with the batch, which is probably not to blame."""
-
-
-class DaemonThread:
-    """One thread for blocking calls. Unlike an executor's, it cannot keep the process from exiting."""
-
-    def __init__(self, name: str) -> None:
-        self._calls: SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = SimpleQueue()
-        threading.Thread(target=self._serve, name=name, daemon=True).start()
-
-    async def call(self, function: Callable[[], T]) -> T:
-        future: Future[T] = Future()
-        self._calls.put((future, function))
-        return await asyncio.wrap_future(future)
-
-    def close(self) -> None:
-        self._calls.put(None)
-
-    def _serve(self) -> None:
-        for future, function in iter(self._calls.get, None):
-            if future.set_running_or_notify_cancel():
-                try:
-                    future.set_result(function())
-                except Exception as error:
-                    future.set_exception(error)
-                except BaseException as error:
-                    future.set_exception(RuntimeError(repr(error)))
 
 
 class ThreadWorker:

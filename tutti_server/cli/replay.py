@@ -17,7 +17,7 @@ import tutti
 from tutti.audio import AudioFile
 from tutti.connection import DEFAULT_URL
 from tutti.formats import Format
-from tutti.threads import CallThread
+from tutti.threads import DaemonThread
 from tutti_server.cli.output import STDIN, Screen, Target, Transcript, plan
 
 #: Files at once. At full speed a few keep the batches full; at real pace each stands for a caller.
@@ -152,7 +152,7 @@ class Player:
             self._screen.fail(f"{recording.target.source}: {error}")
 
     async def _play(self, recording: Recording) -> None:
-        with CallThread() as thread:
+        with DaemonThread("tutti-audio") as thread:
             audio = await thread.call(lambda: recording.open(self._options["split_channels"]))
         shape: dict[str, Any] = {"sample_rate": audio.sample_rate, "channels": audio.channels}
         async with aclosing(tutti.stream(audio, self._url, **shape, **self._options)) as events:

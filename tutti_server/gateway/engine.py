@@ -8,10 +8,11 @@ from importlib.resources import files
 import numpy as np
 
 from tutti.audio import read_audio
+from tutti.threads import DaemonThread
 from tutti_server.batcher.cost import Cost
 from tutti_server.batcher.models import default_threads, load_model
 from tutti_server.batcher.records import ModelError, ModelInfo
-from tutti_server.batcher.workers import DaemonThread, ThreadWorker, Worker, warm_up
+from tutti_server.batcher.workers import ThreadWorker, Worker, warm_up
 from tutti_server.gateway.settings import Settings, StartError
 
 _ROWS_ON_A_CARD = 32

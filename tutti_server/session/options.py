@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from tutti.errors import OptionError
 from tutti_server.batcher.alphabet import lost_letters, respell
 from tutti_server.batcher.records import ModelInfo
 
@@ -22,10 +23,6 @@ _RANGES = {
     "endpoint_ms": (100, 10_000),
     "max_segment_s": (2, 30),
 }
-
-
-class OptionError(ValueError):
-    """An option is unknown, out of range, or more than the model can honour."""
 
 
 class Options(BaseModel):

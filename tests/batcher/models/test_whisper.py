@@ -9,6 +9,7 @@ from transformers import WhisperFeatureExtractor, WhisperForConditionalGeneratio
 
 from tests.batcher.models.families import alone_and_together, assert_timed, mixed_rows, two_sessions
 from tests.wire import normalize, text_of, wer
+from tutti.errors import OptionError
 from tutti_server.batcher.models import load_model
 from tutti_server.batcher.models.common.checkpoint import Checkpoint
 from tutti_server.batcher.models.common.reader import Reader
@@ -17,7 +18,7 @@ from tutti_server.batcher.models.whisper.network import Feed, Network, Scores
 from tutti_server.batcher.models.whisper.vocabulary import MAX_PROMPT_TOKENS
 from tutti_server.batcher.models.whisper.words import timed_words
 from tutti_server.batcher.records import SAMPLE_RATE, ModelError, Row
-from tutti_server.session.options import OptionError, parse_options
+from tutti_server.session.options import parse_options
 
 NAME = "openai/whisper-tiny"
 HINTS = ("Kubernetes", "Zbigniew Brzezinski")

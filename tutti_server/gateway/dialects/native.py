@@ -6,13 +6,14 @@ import re
 
 from fastapi import APIRouter, WebSocket
 
+from tutti.errors import OptionError
 from tutti.events import Error, Ready, to_wire
 from tutti_server.gateway.service import Service
 from tutti_server.gateway.streams.inbox import Control
 from tutti_server.gateway.streams.outbox import Outgoing
 from tutti_server.gateway.streams.stream import Stream
 from tutti_server.gateway.streams.websocket import Message, converse, turn_away
-from tutti_server.session.options import OptionError, parse_options
+from tutti_server.session.options import parse_options
 
 log = logging.getLogger(__name__)
 

@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 from typing import Any
 
+from tutti.errors import OptionError
 from tutti_server.batcher.records import ModelInfo
 from tutti_server.gateway.access.refusal import Refusal
-from tutti_server.session.options import OptionError, Options, parse_options
+from tutti_server.session.options import Options, parse_options
 
 SESSION_OPTIONS = ("language", "hint", "split_channels", "endpoint_ms", "max_segment_s")
 _NAME_CHARS = 255

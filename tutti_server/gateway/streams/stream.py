@@ -5,6 +5,7 @@ import logging
 import secrets
 from collections.abc import Callable, Sequence
 
+from tutti.errors import AudioError
 from tutti.events import Draining, Error, Event, Partial
 from tutti_server.batcher.batcher import Batcher
 from tutti_server.batcher.records import Kind, Request, Result
@@ -12,7 +13,6 @@ from tutti_server.gateway.metrics.stats import Stats
 from tutti_server.gateway.settings import Limits
 from tutti_server.gateway.streams.inbox import Control, Inbox, InboxFull
 from tutti_server.gateway.streams.outbox import Outbox, Outgoing, is_last
-from tutti_server.session.audio.pcm import AudioError
 from tutti_server.session.session import Session
 from tutti_server.session.source import Output
 

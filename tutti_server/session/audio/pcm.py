@@ -6,6 +6,7 @@ from functools import cache
 import av
 import numpy as np
 
+from tutti.errors import AudioError
 from tutti_server.batcher.records import Audio
 from tutti_server.session.options import Options
 
@@ -19,10 +20,6 @@ _CONTAINERS = {
     "MP4": rb"....ftyp",
     "MP3": rb"ID3[\x02-\x04]\x00",
 }
-
-
-class AudioError(ValueError):
-    """The bytes are not in the declared encoding."""
 
 
 class PcmDecoder:

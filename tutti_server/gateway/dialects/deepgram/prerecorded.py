@@ -11,6 +11,7 @@ from pathlib import Path
 from fastapi import APIRouter, Request
 from starlette.responses import JSONResponse, Response
 
+from tutti.errors import AudioError
 from tutti.events import Final, Word
 from tutti_server.gateway.access.guard import grant_token
 from tutti_server.gateway.access.keys import MAX_TOKEN_S
@@ -22,7 +23,7 @@ from tutti_server.gateway.inputs.decoder import open_upload
 from tutti_server.gateway.inputs.uploads import storage_refusal, temporary_upload
 from tutti_server.gateway.service import Service
 from tutti_server.gateway.streams.websocket import Message
-from tutti_server.session.audio.pcm import AudioError, PcmDecoder
+from tutti_server.session.audio.pcm import PcmDecoder
 from tutti_server.session.options import Options
 
 router = APIRouter()
