@@ -1,4 +1,4 @@
-"""What programs may rely on. A line of surface.txt may be added or extended, and never taken away."""
+"""What programs may rely on. A line of surface.txt may be added, and never taken away."""
 
 import inspect
 from dataclasses import fields, is_dataclass
@@ -77,5 +77,9 @@ async def test_the_public_surface_is_the_one_on_record(tmp_path):
         ),
     }
     recorded = set(Path(__file__).with_name("surface.txt").read_text().splitlines())
-    assert sorted(recorded - surface) == [], "released programs use these"
+    # A record that gains fields keeps its earlier line too.
+    extended = {
+        line for line in recorded if ":" in line and any(now.startswith(f"{line} ") for now in surface)
+    }
+    assert sorted(recorded - surface - extended) == [], "released programs use these"
     assert sorted(surface - recorded) == [], "these become promises; record them if that is meant"

@@ -13,6 +13,7 @@ from tutti.errors import (
 )
 from tutti.events import (
     Ack,
+    Configured,
     Done,
     Draining,
     Error,
@@ -23,6 +24,7 @@ from tutti.events import (
     Ready,
     SpeechEnd,
     SpeechStart,
+    TurnEnd,
     Word,
 )
 from tutti.jobs import Job, JobError, Jobs
@@ -33,6 +35,7 @@ __all__ = [
     "AudioError",
     "AuthError",
     "BusyError",
+    "Configured",
     "Done",
     "Draining",
     "Error",
@@ -49,6 +52,7 @@ __all__ = [
     "SessionError",
     "SpeechEnd",
     "SpeechStart",
+    "TurnEnd",
     "TuttiError",
     "UnreachableError",
     "Word",

@@ -11,6 +11,7 @@ class Word:
     start: float
     end: float
     confidence: float
+    speaker: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +31,14 @@ class Ready:
     language: str | None = None
     hint: tuple[str, ...] = ()
     window_bytes: int = 0
+    numerals: bool = False
+    expect: str | None = None
+    turns: bool = False
+    turn_max_ms: int = 2000
+    speakers: bool = False
+    max_speakers: int = 16
+    redact: str | None = None
+    fillers: bool = True
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,6 +86,33 @@ class Final:
     words: tuple[Word, ...]
     reason: str
     channel: int | None = None
+    speaker: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class TurnEnd:
+    """The speaker has finished, as was decided at `time`. `text` is the whole turn, formatted as one."""
+
+    type: ClassVar[str] = "turn_end"
+    turn: int
+    text: str
+    start: float
+    end: float
+    time: float
+    words: tuple[Word, ...] = ()
+    channel: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Configured:
+    """Answers one `configure`, with the options in force for the audio after it."""
+
+    type: ClassVar[str] = "configured"
+    language: str | None = None
+    hint: tuple[str, ...] = ()
+    expect: str | None = None
+    endpoint_ms: int
+    turn_max_ms: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -123,17 +159,34 @@ class Done:
     type: ClassVar[str] = "done"
 
 
-Event = Ready | SpeechStart | SpeechEnd | Partial | Final | Finalized | Ack | Draining | Error | Done
+Event = (
+    Ready
+    | SpeechStart
+    | SpeechEnd
+    | Partial
+    | Final
+    | TurnEnd
+    | Finalized
+    | Configured
+    | Ack
+    | Draining
+    | Error
+    | Done
+)
 
 _KINDS: dict[str, type[Event]] = {kind.type: kind for kind in Event.__args__}
 
 
 def to_wire(event: Event) -> dict[str, Any]:
     """The event as a JSON object. Fields with no value are left out."""
-    wire = {"type": event.type} | {name: value for name, value in vars(event).items() if value is not None}
-    if isinstance(event, Final):
-        wire["words"] = [dict(vars(word)) for word in event.words]
+    wire = {"type": event.type} | _valued(event)
+    if isinstance(event, Final | TurnEnd):
+        wire["words"] = list(map(_valued, event.words))
     return wire
+
+
+def _valued(record: Event | Word) -> dict[str, Any]:
+    return {name: value for name, value in vars(record).items() if value is not None}
 
 
 def from_wire(wire: dict[str, Any]) -> Event | None:
@@ -142,10 +195,10 @@ def from_wire(wire: dict[str, Any]) -> Event | None:
     if kind is None:
         return None
     values = _known(kind, wire)
-    if kind is Final:
+    if "words" in values:
         values["words"] = tuple(Word(**_known(Word, word)) for word in values["words"])
-    if kind is Ready:
-        values["hint"] = tuple(values.get("hint", ()))
+    if "hint" in values:
+        values["hint"] = tuple(values["hint"])
     return kind(**values)
 
 

@@ -1,7 +1,7 @@
 """The records that cross the batcher's boundary, and what it asks of a model."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
 from typing import Protocol
@@ -28,6 +28,10 @@ class Row:
     context_s: float = 0.0
     #: The same speech will come again, so it is not worth decoding in parts.
     draft: bool = False
+    #: "digits" or "letters", if the speaker is dictating them.
+    expect: str | None = None
+    #: Its words should carry their speaker embeddings.
+    speakers: bool = False
 
     @property
     def seconds(self) -> float:
@@ -46,6 +50,8 @@ class TimedWord:
     start: float
     end: float
     confidence: float
+    #: Of the voice that said it, where the row asked for `speakers`.
+    embedding: Floats | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -82,6 +88,10 @@ class ModelInfo:
     hint_alphabet: frozenset[str] | None = None
     #: The most UTF-8 that a session's hints may make when joined by ", ", if that is bounded.
     hint_room_bytes: int | None = None
+    #: The languages in which the model honours `Row.expect`.
+    expect_languages: frozenset[str] = frozenset()
+    #: The model honours `Row.speakers`.
+    embeds_speakers: bool = False
 
 
 class Model(Protocol):

@@ -65,4 +65,6 @@ class Settings:
     drain_s: float = 20
     #: Where jobs are kept. With None there are no jobs.
     data_dir: Path | None = None
+    #: The hosts that a job's webhook may name.
+    webhook_host: tuple[str, ...] = ()
     limits: Limits = Limits()

@@ -1,6 +1,6 @@
 """A session's options: their defaults, their ranges, and how they are read from a query."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -10,6 +10,7 @@ from tutti_server.batcher.alphabet import lost_letters, respell
 from tutti_server.batcher.records import ModelInfo
 
 MAX_CHANNELS = 8
+MAX_SPEAKERS = 16
 MAX_HINTS = 200
 MAX_HINT_CHARS = 100
 
@@ -22,6 +23,9 @@ _RANGES = {
     "partial_ms": (100, 10_000),
     "endpoint_ms": (100, 10_000),
     "max_segment_s": (2, 30),
+    "turn_max_ms": (100, 10_000),
+    "max_speakers": (1, MAX_SPEAKERS),
+    "track": (0, 255),
 }
 
 
@@ -38,6 +42,16 @@ class Options(BaseModel):
     endpoint_ms: int = 500
     max_segment_s: float = 15
     resumable: bool = False
+    numerals: bool = False
+    expect: Literal["digits", "letters"] | None = None
+    turns: bool = False
+    turn_max_ms: int = 2000
+    speakers: bool = False
+    max_speakers: int = MAX_SPEAKERS
+    redact: Literal["numbers"] | None = None
+    fillers: bool = True
+    #: Which of a container's audio tracks, from 0. By default, the one that a player would choose.
+    track: int | None = None
 
     @property
     def frame_bytes(self) -> int:
@@ -47,6 +61,29 @@ class Options(BaseModel):
     @property
     def bytes_per_second(self) -> int:
         return self.frame_bytes * self.sample_rate
+
+
+#: The options that a `configure` message can change.
+CONFIGURABLE = ("language", "hint", "expect", "endpoint_ms", "turn_max_ms")
+
+
+def reconfigured(options: Options, changes: Mapping[str, object], model: ModelInfo) -> Options:
+    """`options` with a `configure` message's JSON values, of which null means the default.
+
+    Raises OptionError.
+    """
+    pairs: list[tuple[str, object]] = []
+    for name, value in changes.items():
+        if name not in CONFIGURABLE:
+            raise OptionError(f"configure cannot change {_shown(name)}; it takes {', '.join(CONFIGURABLE)}")
+        values = value if name == "hint" and isinstance(value, list) else [] if value is None else [value]
+        wanted, named = (int, "a whole number") if name.endswith("_ms") else (str, "text")
+        if any(type(each) is not wanted for each in values):
+            raise OptionError(f"{name} {_shown(value)} is not valid: it should be {named}")
+        pairs += [(name, each) for each in values]
+    for name, value in options.model_dump(exclude=set(changes), exclude_defaults=True).items():
+        pairs += [(name, each) for each in (value if name == "hint" else [value])]
+    return parse_options([(name, str(value)) for name, value in pairs], model)
 
 
 def parse_options(query: Iterable[tuple[str, str]], model: ModelInfo) -> Options:
@@ -79,7 +116,7 @@ def parse_options(query: Iterable[tuple[str, str]], model: ModelInfo) -> Options
 def _check_ranges(options: Options) -> None:
     for name, (low, high) in _RANGES.items():
         value = getattr(options, name)
-        if not low <= value <= high and (name, value) != ("partial_ms", 0):
+        if value is not None and not low <= value <= high and (name, value) != ("partial_ms", 0):
             raise OptionError(f"{name} {str(value)[:40]} is outside {low}-{high}")
     if len(options.hint) > MAX_HINTS:
         raise OptionError(f"{len(options.hint)} hints are more than the limit of {MAX_HINTS}; send fewer")
@@ -95,6 +132,12 @@ def _check_model(options: Options, model: ModelInfo) -> None:
     for index, hint in enumerate(options.hint):
         if fault := hint_fault(hint, options.hint[:index], model):
             raise OptionError(f"{model.name} cannot use hint {_shown(hint)}: {fault}")
+    if options.expect and options.language not in model.expect_languages:
+        languages = " or ".join(f"language={code}" for code in sorted(model.expect_languages))
+        way_out = f"it needs {languages}" if languages else "leave it out"
+        raise OptionError(f"{model.name} cannot honour expect={options.expect} here; {way_out}")
+    if options.speakers and not model.embeds_speakers:
+        raise OptionError(f"{model.name} cannot tell speakers apart on this server; leave speakers out")
     if options.max_segment_s > model.max_audio_s:
         raise OptionError(f"max_segment_s is more than the {model.max_audio_s:g} s that {model.name} takes")
 

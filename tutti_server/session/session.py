@@ -1,12 +1,13 @@
 """One client's stream: bytes, controls and results in, requests and events out, in order."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
-from tutti.events import Ack, Done, Event, Finalized
+from tutti.errors import OptionError
+from tutti.events import Ack, Configured, Done, Error, Event, Finalized
 from tutti_server.batcher.records import SAMPLE_RATE, ModelInfo, Result
 from tutti_server.session.audio.pcm import PcmDecoder
-from tutti_server.session.options import Options
+from tutti_server.session.options import CONFIGURABLE, Options, reconfigured
 from tutti_server.session.source import Output, Source
 from tutti_server.session.vad.detectors import Vad
 
@@ -35,7 +36,7 @@ class Session:
         sources = [Source(f"{name}/{each or 0}", each, options, model, make_vad()) for each in channels]
         self.sources = {source.name: source for source in sources}
         self.taken_bytes = 0
-        self.name, self.options = name, options
+        self.name, self.options, self._model = name, options, model
         #: Set while the session runs ahead of real time.
         self.bulk = self._always_bulk = bulk
         self._bytes_per_second = options.bytes_per_second
@@ -75,6 +76,16 @@ class Session:
 
     def finalize(self) -> list[Output]:
         return self._cut("finalize", Finalized())
+
+    def configure(self, changes: Mapping[str, object]) -> list[Output]:
+        """Change options from here in the audio. A bad change is answered with an error, and none is made."""
+        try:
+            self.options = options = reconfigured(self.options, changes, self._model)
+        except OptionError as error:
+            return self._answer([], Error(code="bad_option", message=str(error), fatal=False))
+        for source in self.sources.values():
+            source.configure(options)
+        return self._answer([], Configured(**options.model_dump(include=set(CONFIGURABLE))))
 
     def end(self, last: Event | None = None) -> list[Output]:
         """No more audio. `last`, by default `done`, follows the remaining finals."""

@@ -78,6 +78,12 @@ class Source:
         marks = self._segmenter.push(self._resampler.flush())
         return self._follow(marks + self._segmenter.cut(reason))
 
+    def configure(self, options: Options) -> None:
+        self._options = options
+        self._segmenter.set_endpoint(options.endpoint_ms)
+        for segment in self._segments.values():
+            segment.speculation = None
+
     def hand_over(self) -> list[Output]:
         return self._follow(self._segmenter.hand_over("end"))
 
@@ -142,7 +148,9 @@ class Source:
 
     def _row(self, audio: Audio, own_samples: int, *, draft: bool = False) -> Row:
         context_s = seconds(len(audio) - own_samples)
-        return Row(audio, self._options.language, self._options.hint, context_s, draft)
+        options = self._options
+        speakers = options.speakers and not draft
+        return Row(audio, options.language, options.hint, context_s, draft, options.expect, speakers)
 
     def _final(self, result: Result) -> Final | Error:
         closed, request, outcome = self._awaited.popleft(), result.request, result.outcome

@@ -80,7 +80,7 @@ class Native:
 
     def greeting(self) -> list[Message]:
         stream = self._stream
-        options = stream.options.model_dump(exclude={"resumable"})
+        options = stream.options.model_dump(exclude={"resumable", "track"})
         ready = to_wire(
             Ready(session=stream.name, model=self._model, window_bytes=stream.window_bytes, **options)
         )

@@ -64,8 +64,7 @@ class Segmenter:
         self.paused: Paused | None = None
         self.segments_opened = 0
         self._vad = vad
-        self._endpoint = endpoint_ms * _MS
-        self._tail = min(TAIL, self._endpoint)
+        self.set_endpoint(endpoint_ms)
         self._longest = round(max_segment_s * SAMPLE_RATE)
         self._overlap = min(OVERLAP, self._longest // 4) if overlapping else 0
         self._judged_sample = 0
@@ -84,6 +83,11 @@ class Segmenter:
         if self.open:
             return self.open.start_sample
         return max(self._last_cut_sample, self._run_start_sample - PRE_ROLL)
+
+    def set_endpoint(self, endpoint_ms: int) -> None:
+        self._endpoint = endpoint_ms * _MS
+        self._tail = min(TAIL, self._endpoint)
+        self.paused = None
 
     def push(self, audio: Audio) -> list[Mark]:
         self.tape.forget_before(min(self.undecided_sample, self._judged_sample))
