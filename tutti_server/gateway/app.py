@@ -1,8 +1,6 @@
 """The ASGI app: every route, behind the guard."""
 
 from importlib.metadata import version
-from importlib.resources import files
-from pathlib import Path
 from typing import Annotated, Any
 
 import prometheus_client as prometheus
@@ -10,7 +8,7 @@ from fastapi import APIRouter, FastAPI, Query, Request
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
-from starlette.responses import FileResponse, JSONResponse, Response
+from starlette.responses import JSONResponse, Response
 
 from tutti_server.gateway.access.guard import Guard, grant_token
 from tutti_server.gateway.access.keys import MAX_TOKEN_S, Keys
@@ -19,18 +17,7 @@ from tutti_server.gateway.dialects import native, routes
 from tutti_server.gateway.jobs import routes as jobs
 from tutti_server.gateway.metrics.status import StatusCollector, status_of
 from tutti_server.gateway.service import Service
-
-_WEB = Path(__file__).with_name("web")
-# Stated here, because some systems' own tables call JavaScript plain text, which browsers then refuse.
-_MEDIA_TYPES = {".js": "text/javascript", ".css": "text/css"}
-_PAGE_HEADERS = {
-    "Content-Security-Policy": (
-        "default-src 'self'; media-src 'self' blob:; base-uri 'none'; frame-ancestors 'none'"
-    ),
-    "X-Content-Type-Options": "nosniff",
-    "Referrer-Policy": "no-referrer",
-    "Cache-Control": "no-cache",
-}
+from tutti_server.gateway.web import routes as web
 
 router = APIRouter()
 
@@ -41,7 +28,7 @@ def create_app(service: Service) -> FastAPI:
     app.state.service, app.state.keys = service, Keys(service.settings.api_key)
     service.stats.registry.register(StatusCollector(service))
     prometheus.ProcessCollector(registry=service.stats.registry)
-    for each in (router, jobs.router, native.router, routes.router):
+    for each in (router, web.router, jobs.router, native.router, routes.router):
         app.include_router(each)
     app.add_exception_handler(RequestValidationError, _bad_request)
     app.add_exception_handler(HTTPException, _no_such_route)
@@ -64,20 +51,6 @@ async def _no_such_route(request: Request, error: Any) -> Response:
         message = "no such route or method; /openapi.json lists them, and /v1/stream is a WebSocket"
         raise Refusal(error.status_code, "not_found", message)
     raise Refusal(error.status_code, "bad_request", error.detail)
-
-
-@router.get("/", include_in_schema=False)
-async def page() -> Response:
-    return await static("index.html")
-
-
-@router.get("/static/{name}", include_in_schema=False)
-async def static(name: str) -> Response:
-    paths = {path.name: path for path in _WEB.iterdir()}
-    paths["sample.wav"] = Path(str(files("tutti.samples") / "hello.wav"))
-    if name not in paths:
-        raise HTTPException(404)
-    return FileResponse(paths[name], headers=_PAGE_HEADERS, media_type=_MEDIA_TYPES.get(paths[name].suffix))
 
 
 @router.get("/healthz")
