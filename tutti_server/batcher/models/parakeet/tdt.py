@@ -1,16 +1,12 @@
 """Parakeet TDT as a `Model`: audio to features, to encoder frames, to tokens, to words."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 
 from tutti_server.batcher.models.common.checkpoint import Checkpoint
 from tutti_server.batcher.models.parakeet.backends.loading import load_network, read_shape
 from tutti_server.batcher.models.parakeet.features import log_mel
 from tutti_server.batcher.models.parakeet.greedy import Decoding, decode
-from tutti_server.batcher.models.parakeet.repairs.context import check_context
-from tutti_server.batcher.models.parakeet.repairs.ending import without_guess
-from tutti_server.batcher.models.parakeet.repairs.framing import transcribe_framed
-from tutti_server.batcher.models.parakeet.repairs.skips import recover_skips
+from tutti_server.batcher.models.parakeet.repairs import transcribe_and_repair
 from tutti_server.batcher.models.parakeet.shape import MAX_AUDIO_S, encoder_frames
 from tutti_server.batcher.models.parakeet.steering.steering import Steering
 from tutti_server.batcher.models.parakeet.words import Token, Vocabulary
@@ -40,6 +36,7 @@ class ParakeetTDT:
             exact_times=True,
             max_audio_s=MAX_AUDIO_S,
             hint_alphabet=self.steering.alphabet,
+            expect_languages=self.steering.expect_languages,
         )
         self.network = load_network(checkpoint, self.shape, device, threads)
         self._decode = self._tokens if device == "cpu" else self._on_card()
@@ -56,9 +53,7 @@ class ParakeetTDT:
             if not row.is_finite:
                 raise ValueError("the audio holds NaN or infinite samples")
             self.steering.check(row)
-        framed = partial(transcribe_framed, recognise=self._recognise)
-        heard = recover_skips(rows, check_context(rows, framed(rows), framed), self._recognise, MAX_AUDIO_S)
-        return list(map(without_guess, rows, heard))
+        return transcribe_and_repair(rows, self._recognise)
 
     def _recognise(self, rows: Sequence[Row]) -> list[Transcript]:
         heard = zip(rows, self._decode(rows), strict=True)

@@ -34,6 +34,7 @@ class Steering:
         self._vocabulary, self._decoding = vocabulary, decoding
         pieces = vocabulary.pieces[: decoding.blank]
         self.languages = languages_of(pieces)
+        self.expect_languages: frozenset[str] = frozenset()
         self.alphabet = frozenset(piece for piece in pieces if len(piece) == 1)
         token_ids = {piece: token for token, piece in enumerate(pieces) if piece}
         self._hints = lru_cache(CACHED_HINT_SETS)(partial(Hints, token_ids=token_ids))
