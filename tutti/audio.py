@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from tutti.endings import TAIL_BYTES, stops_early
 from tutti.errors import AudioError
+from tutti.tracks import choose_track, other_tracks
 
 AudioSource = str | os.PathLike[str] | IO[bytes]
 
@@ -56,6 +57,7 @@ class AudioFile:
         *,
         sample_rate: int | None = None,
         split_channels: bool = False,
+        track: int | None = None,
         name: str | None = None,
     ) -> None:
         is_path = isinstance(source, str | os.PathLike)
@@ -75,9 +77,11 @@ class AudioFile:
                 stack.enter_context(self._container)
             except (av.FFmpegError, OSError) as error:
                 raise AudioError(f"{self.name}: {self._why_unreadable(error)}") from None
-            if not self._container.streams.audio:
-                raise AudioError(f"{self.name}: it has no audio stream; give a file with sound")
-            self._stream = self._container.streams.audio[0]
+            tracks = self._container.streams.audio
+            used = choose_track(tracks, track, self.name)
+            #: Says that there are other tracks, unless `track` chose one.
+            self.notice = other_tracks(tracks, used, self.name) if track is None else None
+            self._stream = tracks[used]
             self._frames = self._decode()
             first = next(self._frames, None)
             if first is None and self._is_piped_mp4():

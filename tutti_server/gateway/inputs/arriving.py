@@ -54,6 +54,7 @@ class PlainWav:
     def __init__(self, pipe: Pipe, encoding: Encoding, sample_rate: int, channels: int, head: bytes) -> None:
         self.encoding, self.sample_rate, self.channels = encoding, sample_rate, channels
         self.warning: str | None = None
+        self.notice: str | None = None
         self.duration_s: float | None = None
         self._pipe = pipe
         self._audio_bytes = int.from_bytes(head[-4:], "little")
@@ -72,9 +73,10 @@ class PlainWav:
             self._tag_bytes -= len(data)
 
 
-def open_arriving(pipe: Pipe, split_channels: bool) -> PlainWav | AudioFile:
+def open_arriving(pipe: Pipe, split_channels: bool, track: int | None = None) -> PlainWav | AudioFile:
     """Waits for the container's header. Raises AudioError."""
-    return _plain_wav(pipe) or AudioFile(cast(IO[bytes], pipe), split_channels=split_channels, name=_NAME)
+    plain = None if track else _plain_wav(pipe)
+    return plain or AudioFile(cast(IO[bytes], pipe), split_channels=split_channels, track=track, name=_NAME)
 
 
 def _plain_wav(pipe: Pipe) -> PlainWav | None:
