@@ -1,11 +1,13 @@
 """Keys, tokens, foreign pages and TLS."""
 
+import hmac
 import logging
 import re
 import ssl
 import subprocess
 
 import pytest
+from websockets.asyncio.client import connect
 from websockets.exceptions import InvalidStatus
 
 from tests.fakes import pcm, say
@@ -57,11 +59,34 @@ async def test_a_token_works_on_any_server_with_its_key_but_makes_no_tokens():
         assert (too_long.status_code, "ttl_s" in too_long.json()["message"]) == (400, True)
 
 
+async def test_a_stream_token_opens_streams_and_nothing_else(tmp_path):
+    async with local_server(api_key=KEYS, data_dir=tmp_path) as server:
+        made = await server.request("POST", "/v1/tokens?scope=stream", headers=bearer(KEYS[0]))
+        token = made.json()["token"]
+        assert text_of(await exchange(server, [SPEECH], headers=bearer(token))) == "w1 w2"
+        for path in ("/v1/listen?encoding=linear16&sample_rate=16000", "/v1/realtime?intent=transcription"):
+            async with connect(server.url + path, additional_headers=bearer(token), proxy=None):
+                pass
+        paths = (await server.get("/openapi.json", headers=bearer(KEYS[0]))).json()["paths"]
+        for path in set(paths) - {"/", "/healthz", "/readyz"}:
+            for method in paths[path]:
+                answer = await server.request(method, re.sub("{.*?}", "x", path), headers=bearer(token))
+                assert (answer.status_code, "only open streams" in answer.text) == (403, True), path
+        widened = await server.get("/v1/jobs", headers=bearer(token.replace("stream.", "")))
+        unknown = await server.request("POST", "/v1/tokens?scope=jobs", headers=bearer(KEYS[0]))
+    assert (widened.status_code, unknown.status_code, "scope" in unknown.text) == (401, 400, True)
+
+
+def test_a_token_of_the_first_release_is_still_valid():
+    signature = hmac.new(b"first-key", b"token until 1000", "sha256").hexdigest()
+    assert Keys(KEYS).identify(f"tutti.1000.{signature}", 999)[1:] == (True, False)
+
+
 def test_a_token_expires_cannot_be_extended_and_dies_with_its_key():
     keys = Keys(KEYS)
     owner = keys.identify(KEYS[0], 0).owner
     token = keys.token(owner, 1000)
-    assert keys.identify(token, 999) == (owner, True)
+    assert keys.identify(token, 999) == (owner, True, False)
     assert keys.identify(token, 1000) is None
     assert keys.identify(token.replace(".1000.", ".2000."), 999) is None
     assert Keys(KEYS[1:]).identify(token, 999) is None

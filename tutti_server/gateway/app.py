@@ -1,7 +1,7 @@
 """The ASGI app: every route, behind the guard."""
 
 from importlib.metadata import version
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import prometheus_client as prometheus
 from fastapi import APIRouter, FastAPI, Query, Request
@@ -83,7 +83,12 @@ async def metrics(request: Request) -> Response:
 
 
 @router.post("/v1/tokens")
-async def make_token(request: Request, ttl_s: Annotated[int, Query(ge=1, le=MAX_TOKEN_S)] = 60) -> Response:
-    """A short-lived token that stands in for the caller's key."""
-    token = grant_token(request, ttl_s)
-    return JSONResponse({"token": token, "expires_in_s": ttl_s}, headers={"Cache-Control": "no-store"})
+async def make_token(
+    request: Request,
+    ttl_s: Annotated[int, Query(ge=1, le=MAX_TOKEN_S)] = 60,
+    scope: Literal["stream"] | None = None,
+) -> Response:
+    """A short-lived token that stands in for the caller's key. With `scope`, it can only open streams."""
+    token = grant_token(request, ttl_s, streams_only=scope == "stream")
+    answer = {"token": token, "expires_in_s": ttl_s} | ({"scope": scope} if scope else {})
+    return JSONResponse(answer, headers={"Cache-Control": "no-store"})

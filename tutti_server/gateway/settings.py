@@ -16,10 +16,12 @@ class Limits:
     """docs/operations.md says what happens past each."""
 
     message_bytes: int = 16 * 2**20
-    control_chars: int = 4096
+    #: The most hints fit, even with every character escaped.
+    control_chars: int = 2**18
     control_burst: int = 1000
     controls_per_s: int = 50
     controls_waiting: int = 1000
+    configure_waiting_chars: int = 2**20
     audio_waiting_bytes: int = 2**30
     audio_queued_s: float = 60
     events_unread: int = 1000

@@ -52,9 +52,14 @@ class Guard:
             raise Refusal(
                 401, "unauthorized", "this server needs an API key; send `Authorization: Bearer KEY`"
             )
-        if caller := self._keys.identify(secret, time.time()):
-            return caller
-        raise Refusal(401, "unauthorized", "the API key is wrong, or the token has expired")
+        caller = self._keys.identify(secret, time.time())
+        if not caller:
+            raise Refusal(401, "unauthorized", "the API key is wrong, or the token has expired")
+        if caller.streams_only and connection.scope["type"] != "websocket":
+            raise Refusal(
+                403, "forbidden", "this token can only open streams; use the key, or a token with no scope"
+            )
+        return caller
 
     def _trust(self, connection: HTTPConnection) -> Caller:
         """With no keys, only a foreign web page can be told apart: by its Origin, or its rebound name."""
@@ -79,7 +84,7 @@ def subprotocol_of(connection: HTTPConnection) -> str | None:
     return next((name for name in offered if name in ("bearer", "token", "realtime")), None)
 
 
-def grant_token(request: HTTPConnection, ttl_s: int) -> str:
+def grant_token(request: HTTPConnection, ttl_s: int, *, streams_only: bool = False) -> str:
     """A short-lived token that stands in for the caller's key. Raises Refusal."""
     keys: Keys = request.app.state.keys
     if not keys:
@@ -88,7 +93,7 @@ def grant_token(request: HTTPConnection, ttl_s: int) -> str:
         )
     if request.state.caller.by_token:
         raise Refusal(403, "forbidden", "a token cannot make tokens; use the key")
-    return keys.token(request.state.caller.owner, math.ceil(time.time()) + ttl_s)
+    return keys.token(request.state.caller.owner, math.ceil(time.time()) + ttl_s, streams_only)
 
 
 def _secrets(connection: HTTPConnection) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """A stream whose bytes go through a decoder on their way to the session."""
 
+import json
 from collections.abc import Callable
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from tutti_server.batcher.batcher import Batcher
 from tutti_server.gateway.inputs.decoder import Decoder, Piece, Then
 from tutti_server.gateway.metrics.stats import Stats
 from tutti_server.gateway.settings import Limits
-from tutti_server.gateway.streams.inbox import Control
+from tutti_server.gateway.streams.inbox import Control, ControlMessage
 from tutti_server.gateway.streams.stream import Stream
 from tutti_server.session.options import Options
 from tutti_server.session.session import Session
@@ -78,11 +79,13 @@ class ContainerStream(Stream):
         piece, self._piece = self._piece, None
         if piece:
             return self._take_piece(piece)
-        item = self._inbox.take(_BITE_BYTES) if self._inbox else Control.END
-        if item is Control.FINALIZE:
+        item = self._inbox.take(_BITE_BYTES) if self._inbox else ControlMessage(Control.END)
+        if not isinstance(item, bytes) and item.control is Control.CONFIGURE:
+            return self._session.configure(json.loads(item.changes or "{}"))
+        if not isinstance(item, bytes) and item.control is Control.FINALIZE:
             self._acknowledge()
             return self._session.finalize()
-        if item is Control.END:
+        if not isinstance(item, bytes):
             self._close_input()
             if not self._given_bytes:
                 return self._session.end(self._last)

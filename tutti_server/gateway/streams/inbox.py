@@ -4,6 +4,7 @@ from collections import deque
 from contextlib import suppress
 from enum import StrEnum
 from tempfile import SpooledTemporaryFile
+from typing import NamedTuple
 
 from tutti_server.gateway.settings import Limits
 
@@ -12,7 +13,14 @@ _IN_MEMORY_BYTES = 2 * 2**20
 
 class Control(StrEnum):
     FINALIZE = "finalize"
+    CONFIGURE = "configure"
     END = "end"
+
+
+class ControlMessage(NamedTuple):
+    control: Control
+    #: A `configure`'s changes as JSON, in which form their size is known.
+    changes: str = ""
 
 
 class InboxFull(Exception):
@@ -39,7 +47,8 @@ class Inbox:
         self._limits = limits
         self._pages: deque[_Page] = deque()
         self._written = self._read = 0
-        self._controls: deque[tuple[int, Control]] = deque()
+        self._controls: deque[tuple[int, ControlMessage]] = deque()
+        self._control_chars = 0
 
     def __bool__(self) -> bool:
         return self._written > self._read or bool(self._controls)
@@ -67,17 +76,22 @@ class Inbox:
             ) from None
         self._written = page.end = page.end + len(data)
 
-    def put_control(self, control: Control) -> None:
+    def put_control(self, message: ControlMessage) -> None:
         if len(self._controls) >= self._limits.controls_waiting:
             raise InboxFull(
                 f"more than {len(self._controls)} control messages are waiting; wait for their answers"
             )
-        self._controls.append((self._written, control))
+        if self._control_chars + len(message.changes) > (most := self._limits.configure_waiting_chars):
+            raise InboxFull(f"more than {most} characters of `configure` are waiting; wait for their answers")
+        self._control_chars += len(message.changes)
+        self._controls.append((self._written, message))
 
-    def take(self, most_bytes: int) -> bytes | Control:
+    def take(self, most_bytes: int) -> bytes | ControlMessage:
         until = self._controls[0][0] if self._controls else self._written
         if until == self._read:
-            return self._controls.popleft()[1]
+            message = self._controls.popleft()[1]
+            self._control_chars -= len(message.changes)
+            return message
         page = self._pages[0]
         page.file.seek(self._read - page.start)
         data = page.file.read(min(most_bytes, until - self._read))
@@ -89,5 +103,5 @@ class Inbox:
     def clear(self) -> None:
         while self._pages:
             self._pages.pop().close()
-        self._written = self._read = 0
+        self._written = self._read = self._control_chars = 0
         self._controls.clear()

@@ -1,9 +1,10 @@
 """A session at work: paced into the batcher, bounded, able to outlive a connection. Knows no protocol."""
 
 import asyncio
+import json
 import logging
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from tutti.errors import AudioError
 from tutti.events import Draining, Error, Event, Partial
@@ -11,7 +12,7 @@ from tutti_server.batcher.batcher import Batcher
 from tutti_server.batcher.records import Kind, Request, Result
 from tutti_server.gateway.metrics.stats import Stats
 from tutti_server.gateway.settings import Limits
-from tutti_server.gateway.streams.inbox import Control, Inbox, InboxFull
+from tutti_server.gateway.streams.inbox import Control, ControlMessage, Inbox, InboxFull
 from tutti_server.gateway.streams.outbox import Outbox, Outgoing, is_last
 from tutti_server.session.session import Session
 from tutti_server.session.source import Output
@@ -65,11 +66,18 @@ class Stream:
             self._keep(lambda: self._inbox.put_audio(data))
 
     def control(self, control: Control) -> None:
+        self._queue_control(ControlMessage(control))
+
+    def configure(self, changes: Mapping[str, object]) -> None:
+        """Change options after the audio so far. The answer is `Configured`, or a `bad_option`."""
+        self._queue_control(ControlMessage(Control.CONFIGURE, json.dumps(dict(changes), ensure_ascii=False)))
+
+    def _queue_control(self, message: ControlMessage) -> None:
         if self.allow_message() and self._hear():
             self.received_controls += 1
-            if control is Control.END:
+            if message.control is Control.END:
                 self._takes_input, self._owes_after_end = False, True
-            self._keep(lambda: self._inbox.put_control(control))
+            self._keep(lambda: self._inbox.put_control(message))
 
     def reject(self, code: str, message: str) -> None:
         """Answer a message that cannot be used. The session goes on."""
@@ -219,8 +227,10 @@ class Stream:
         item = self._inbox.take(self._slice_bytes)
         if isinstance(item, bytes):
             return self._session.feed(item, self._loop.time(), self._inbox.waiting_bytes)
-        if item is Control.FINALIZE:
+        if item.control is Control.FINALIZE:
             return self._session.finalize()
+        if item.control is Control.CONFIGURE:
+            return self._session.configure(json.loads(item.changes or "{}"))
         self._close_input()
         return self._session.end()
 
