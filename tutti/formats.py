@@ -1,23 +1,32 @@
-"""Writes finals as text, JSON lines, SRT or WebVTT, one final at a time."""
+"""Writes finals as text, paragraphs, JSON lines, SRT or WebVTT, one final at a time."""
 
 import heapq
 import html
 import json
 import math
 import re
-import textwrap
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from enum import StrEnum
+from itertools import count, groupby
 
-from tutti.events import Final, Word, to_wire
+from tutti import phrases
+from tutti.events import Final, to_wire
+from tutti.phrases import LINE_CHARS as LINE_CHARS
+from tutti.phrases import LONGEST_CUE_S as LONGEST_CUE_S
+from tutti.phrases import Token, text_of
 
-LINE_CHARS = 42
-LONGEST_CUE_S = 7.0
-_CUE_LINES = 2
-_CUE_PAUSE_S = 1.0
-_SHORTEST_CUE_S = 1.0
-_SENTENCE_ENDS = (".", "?", "!", "\u3002", "\uff1f", "\uff01")
+#: With a speaker's number, such a label still fits a subtitle's line.
+MAX_NAME_CHARS = 24
+#: No cue spans a pause of this length: after a sentence, and inside one.
+_SENTENCE_PAUSE_S, _PHRASE_PAUSE_S = 1.5, 2.5
+#: A pause of this length ends a paragraph: after a sentence, and inside one.
+_PARAGRAPH_PAUSE_S, _LONG_PAUSE_S = 2.0, 5.0
+#: The longer a paragraph, the shorter the pause that ends it. At this length it needs none.
+_PARAGRAPH_CHARS = 1000
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]+")
+#: SRT has no escapes, and players obey <tags> and {\codes}; look-alikes keep the text as text.
+_SRT_TEXT = str.maketrans("<>{}", "\u2039\u203a()")
 
 
 class Format(StrEnum):
@@ -25,54 +34,177 @@ class Format(StrEnum):
     JSONL = "jsonl"
     SRT = "srt"
     VTT = "vtt"
+    PARAGRAPHS = "paragraphs"
+
+
+@dataclass
+class _Speech:
+    """Successive words of one voice."""
+
+    channel: int | None
+    speaker: int | None
+    tokens: list[Token] = field(default_factory=list)
+
+    def same_voice(self, other: "_Speech") -> bool:
+        return (self.channel, self.speaker) == (other.channel, other.speaker)
+
+    def may_go_on(self, time: float) -> bool:
+        last = self.tokens[-1]
+        return time - last.end < (_SENTENCE_PAUSE_S if last.ends_sentence else _PHRASE_PAUSE_S)
 
 
 class Formatter:
-    """One document: write `header`, what `add` returns for each final, and what `flush` returns."""
+    """One document: write `header`, what `add` returns for each final, and what `flush` returns.
 
-    def __init__(self, format: Format | str) -> None:
+    `channel_names` label the channels, in order. Raises ValueError for a name that is too long.
+    """
+
+    def __init__(self, format: Format | str, channel_names: Sequence[str] = ()) -> None:
         self._format = Format(format)
-        self._cues = 0
-        self._held: list[tuple[float, float, int | None, str]] = []
+        self._names = dict(enumerate(map(plain, channel_names)))
+        for name in self._names.values():
+            if len(name) > MAX_NAME_CHARS:
+                raise ValueError(
+                    f"channel name {name[:40]!r} is over {MAX_NAME_CHARS} characters; shorten it"
+                )
+        #: For each channel, the words that the next final may still join.
+        self._open: dict[int | None, _Speech] = {}
+        #: Lines, sentences or cues that wait for their turn, by time.
+        self._held: list[tuple[float, int, int, _Speech]] = []
+        self._arrivals, self._cue_numbers = count(), count(1)
+        self._paragraph: _Speech | None = None
+        self._paragraph_gap = ""
         self.header = "WEBVTT\n\n" if self._format is Format.VTT else ""
 
     def add(self, final: Final) -> str:
-        """The final's part of the document. An empty final has one only in JSON lines.
+        """What this final completes. An empty final shows only in JSON lines.
 
-        Channels do not finish in the order of time, so their text and cues wait for `flush`.
+        Cues and paragraphs wait for what follows them. Channels do not finish in the order of time,
+        so all of their text waits for `flush`.
         """
         if self._format is Format.JSONL:
             return json_line(to_wire(final))
-        if text := plain(final.text):
-            whole = [(final.start, final.end, text)]
-            for start, end, part in whole if self._format is Format.TEXT else _cues(final):
-                heapq.heappush(self._held, (start, end, final.channel, part))
-        return self.flush() if final.channel is None else ""
+        for speech in _by_speaker(final):
+            if self._format is Format.TEXT:
+                self._hold(speech)
+            else:
+                self._join(speech)
+        if final.channel is not None:
+            return ""
+        return self.flush(math.inf if self._format is Format.TEXT else final.end)
 
     def flush(self, settled: float = math.inf) -> str:
-        """What waits and starts before `settled`, in the order of time."""
+        """What is complete if no more speech starts before `settled`, in the order of time."""
+        for speech in list(self._open.values()):
+            if not speech.may_go_on(settled):
+                self._part(self._open.pop(speech.channel))
+        settled = min([settled, *(speech.tokens[0].start for speech in self._open.values())])
+        if self._format in (Format.SRT, Format.VTT):
+            return "".join(self._cues(settled))
         pieces = []
         while self._held and self._held[0][0] < settled:
-            pieces.append(self._piece(*heapq.heappop(self._held)))
+            speech = heapq.heappop(self._held)[-1]
+            pieces.append(self._line(speech) if self._format is Format.TEXT else self._add_sentence(speech))
+        if self._paragraph and _ends_paragraph(self._paragraph.tokens, self._next_start(settled)):
+            pieces.append(self._end_paragraph())
         return "".join(pieces)
 
-    def _piece(self, start: float, end: float, channel: int | None, text: str) -> str:
-        label = "" if channel is None else f"[channel {channel}] "
-        if self._format is Format.TEXT:
-            return f"{label}{text}\n"
-        body = "\n".join(_lines(text))
-        if self._format is Format.VTT:
-            voice = "" if channel is None else f"<v channel {channel}>"
-            return f"{_clock(start, '.')} --> {_clock(end, '.')}\n{voice}{html.escape(body, quote=False)}\n\n"
-        # SRT has no escapes, and players obey <tags> and {\codes}; look-alikes keep the text as text.
-        body = body.translate(str.maketrans("<>{}", "\u2039\u203a()"))
-        self._cues += 1
-        return f"{self._cues}\n{_clock(start, ',')} --> {_clock(end, ',')}\n{label}{body}\n\n"
+    def _join(self, speech: _Speech) -> None:
+        for token in speech.tokens:
+            earlier = self._open.get(speech.channel)
+            if earlier and not (earlier.same_voice(speech) and earlier.may_go_on(token.start)):
+                self._part(self._open.pop(speech.channel))
+            self._open.setdefault(speech.channel, _Speech(speech.channel, speech.speaker)).tokens.append(
+                token
+            )
+        # The next words can change where the last two cues part, but hardly those before.
+        self._part(self._open[speech.channel], keep=2)
+
+    def _part(self, speech: _Speech, keep: int = 0) -> None:
+        """Moves the speech's sentences or cues to the queue, but for the last `keep`."""
+        if self._format is Format.PARAGRAPHS:
+            parts = phrases.sentences(speech.tokens)
+        else:
+            parts = phrases.cues(speech.tokens, self._indent(speech))
+        done = max(len(parts) - keep, 0)
+        for tokens in parts[:done]:
+            self._hold(_Speech(speech.channel, speech.speaker, tokens))
+        speech.tokens = [token for tokens in parts[done:] for token in tokens]
+
+    def _hold(self, speech: _Speech) -> None:
+        heapq.heappush(
+            self._held, (speech.tokens[0].start, speech.channel or 0, next(self._arrivals), speech)
+        )
+
+    def _next_start(self, settled: float) -> float:
+        return min(self._held[0][0], settled) if self._held else settled
+
+    def _label(self, speech: _Speech) -> str:
+        parts = []
+        if speech.channel is not None:
+            parts.append(self._names.get(speech.channel) or f"channel {speech.channel}")
+        if speech.speaker is not None:
+            parts.append(f"speaker {speech.speaker}")
+        return ", ".join(parts)
+
+    def _indent(self, speech: _Speech) -> int:
+        """SRT and WebVTT get the same cues, so both leave room for the longer form of a label."""
+        label = self._label(speech)
+        return len(f"<v {label}>") if label else 0
+
+    def _labelled(self, speech: _Speech, text: str) -> str:
+        label = self._label(speech)
+        return f"[{label}] {text}" if label else text
+
+    def _line(self, speech: _Speech) -> str:
+        return self._labelled(speech, text_of(speech.tokens)) + "\n"
+
+    def _add_sentence(self, sentence: _Speech) -> str:
+        """The paragraph that it ends, if any."""
+        last = self._paragraph
+        if last and last.same_voice(sentence) and not _ends_paragraph(last.tokens, sentence.tokens[0].start):
+            last.tokens += sentence.tokens
+            return ""
+        ended, self._paragraph = self._end_paragraph(), sentence
+        return ended
+
+    def _end_paragraph(self) -> str:
+        if self._paragraph is None:
+            return ""
+        text = self._paragraph_gap + self._line(self._paragraph)
+        self._paragraph, self._paragraph_gap = None, "\n"
+        return text
+
+    def _cues(self, settled: float) -> Iterator[str]:
+        while self._held:
+            entry = heapq.heappop(self._held)
+            start, *_, cue = entry
+            said = min(cue.tokens[-1].end, start + LONGEST_CUE_S)
+            read = start + phrases.reading_s(cue.tokens)
+            starts = [speech.tokens[0].start for speech in self._open.values()]
+            following = min([self._next_start(math.inf), *starts])
+            if start >= settled or settled < min(max(said, read), following):
+                heapq.heappush(self._held, entry)
+                return
+            # It stays up until it has been read or the next begins. Only channels speak at once.
+            end = max(said, min(read, following))
+            if cue.channel is None:
+                end = min(end, following)
+            yield self._cue(cue, start, max(end, start + 0.001))
+
+    def _cue(self, cue: _Speech, start: float, end: float) -> str:
+        body = "\n".join(phrases.lines(cue.tokens, self._indent(cue)))
+        if self._format is Format.SRT:
+            body = self._labelled(cue, body).translate(_SRT_TEXT)
+            return f"{next(self._cue_numbers)}\n{_clock(start, ',')} --> {_clock(end, ',')}\n{body}\n\n"
+        label = html.escape(self._label(cue), quote=False)
+        voice = f"<v {label}>" if label else ""
+        return f"{_clock(start, '.')} --> {_clock(end, '.')}\n{voice}{html.escape(body, quote=False)}\n\n"
 
 
-def render(finals: Iterable[Final], format: Format | str) -> Iterator[str]:
+def render(finals: Iterable[Final], format: Format | str, channel_names: Sequence[str] = ()) -> Iterator[str]:
     """A whole document, in pieces."""
-    formatter = Formatter(format)
+    formatter = Formatter(format, channel_names)
     yield formatter.header
     yield from map(formatter.add, finals)
     yield formatter.flush()
@@ -90,59 +222,45 @@ def json_line(value: object) -> str:
     )
 
 
-def _cues(final: Final) -> Iterator[tuple[float, float, str]]:
-    # Chinese and Japanese words are not parted by spaces.
-    gap = " " if " " in final.text.strip() else ""
-    groups = list(_split(final.words or _spread(final), gap))
-    limits = [group[0].start for group in groups[1:]] + [final.end]
-    for group, limit in zip(groups, limits, strict=True):
-        start = group[0].start
-        end = min(max(group[-1].end, start + _SHORTEST_CUE_S), start + LONGEST_CUE_S, limit)
-        yield start, max(end, start + 0.001), _text(group, gap)
+def _by_speaker(final: Final) -> Iterator[_Speech]:
+    text = plain(final.text)
+    words = [word for word in final.words if plain(word.word)]
+    if not text:
+        return
+    if not words:
+        texts = text.split()
+        tokens = phrases.spread(texts, final.start, final.end, [" "] * len(texts))
+        yield _Speech(final.channel, final.speaker, tokens)
+        return
+    for speaker, run in groupby(
+        zip(words, _spelled(text, [plain(word.word) for word in words]), strict=True),
+        lambda pair: final.speaker if pair[0].speaker is None else pair[0].speaker,
+    ):
+        tokens = [Token(spelling, word.start, word.end, gap) for word, (gap, spelling) in run]
+        yield _Speech(final.channel, speaker, tokens)
 
 
-def _spread(final: Final) -> list[Word]:
-    """Even times, for a model that gives none."""
-    words = final.text.split()
-    step = (final.end - final.start) / len(words)
+def _spelled(text: str, words: Sequence[str]) -> list[tuple[str, str]]:
+    """Each word as the text has it: what goes before it, and the word with any marks that it lacks."""
+    starts, at = [], 0
+    for word in words:
+        if (at := text.find(word, at)) < 0:
+            return [(" ", word) for word in words]
+        starts.append(at)
+        at += len(word)
+    bounds = zip([0, *starts[1:]], [*starts[1:], len(text)], strict=True)
+    first_gap = " " if " " in text or len(words) == 1 else ""
     return [
-        Word(word, final.start + n * step, final.start + (n + 1) * step, 0) for n, word in enumerate(words)
+        ((" " if text[start - 1].isspace() else "") if start else first_gap, text[start:end].rstrip())
+        for start, end in bounds
     ]
 
 
-def _split(words: Sequence[Word], gap: str) -> Iterator[Sequence[Word]]:
-    """Halve the words until each part reads in one glance, at a pause or punctuation near the middle."""
-    pauses = {at: words[at].start - words[at - 1].end for at in range(1, len(words))}
-    if not pauses or (
-        len(_lines(_text(words, gap))) <= _CUE_LINES
-        and words[-1].end - words[0].start <= LONGEST_CUE_S
-        and max(pauses.values()) < _CUE_PAUSE_S
-    ):
-        yield words
-        return
-
-    def merit(at: int) -> float:
-        before = words[at - 1].word
-        mark = 0.4 if before.endswith(_SENTENCE_ENDS) else 0.0 if before[-1:].isalnum() else 0.2
-        return mark + pauses[at] / _CUE_PAUSE_S - abs(at / len(words) - 0.5)
-
-    best = max(pauses, key=merit)
-    yield from _split(words[:best], gap)
-    yield from _split(words[best:], gap)
-
-
-def _text(words: Sequence[Word], gap: str) -> str:
-    return gap.join(plain(word.word) for word in words)
-
-
-def _lines(text: str) -> list[str]:
-    """As few lines as fit, of about one length."""
-    fewest = textwrap.wrap(text, LINE_CHARS)
-    for width in range(math.ceil(len(text) / max(len(fewest), 1)), LINE_CHARS):
-        lines = textwrap.wrap(text, max(width, 1), break_long_words=False)
-        if len(lines) == len(fewest):
-            return lines
-    return fewest
+def _ends_paragraph(tokens: Sequence[Token], next_start: float) -> bool:
+    pause_s, full = max(next_start - tokens[-1].end, 0), len(text_of(tokens)) / _PARAGRAPH_CHARS
+    if tokens[-1].ends_sentence:
+        return pause_s >= _PARAGRAPH_PAUSE_S * min(2 * (1 - full), 1)
+    return pause_s >= _LONG_PAUSE_S or full >= 2
 
 
 def _clock(time: float, point: str) -> str:
