@@ -1,6 +1,5 @@
 """Tutti's own protocol, at /v1/stream."""
 
-import json
 import logging
 import re
 
@@ -8,6 +7,7 @@ from fastapi import APIRouter, WebSocket
 
 from tutti.errors import OptionError
 from tutti.events import Error, Ready, to_wire
+from tutti_server.gateway.dialects.reading import parse_object, shown
 from tutti_server.gateway.service import Service
 from tutti_server.gateway.streams.inbox import Control
 from tutti_server.gateway.streams.outbox import Outgoing
@@ -18,6 +18,8 @@ from tutti_server.session.options import parse_options
 log = logging.getLogger(__name__)
 
 router = APIRouter()
+
+_WANTED = 'send {"type":"finalize"}, {"type":"configure", ...} or {"type":"end"} as text, and audio as binary'
 
 
 class ResumeError(Exception):
@@ -57,21 +59,16 @@ def _resume(socket: WebSocket, service: Service) -> Stream:
     return stream
 
 
-def parse_control(text: str, most_chars: int) -> Control:
-    """Raises ValueError, with words for the client."""
-    wanted = 'send {"type":"finalize"} or {"type":"end"} as text, and audio as binary'
-    if len(text) > most_chars:
-        raise ValueError(f"a text message is longer than {most_chars} characters; {wanted}")
+def parse_control(text: str, most_chars: int) -> Control | Message:
+    """A control, or the changes that a `configure` asks for. Raises ValueError, with words for the client."""
     try:
-        message = json.loads(text)
-    except (ValueError, RecursionError):
-        raise ValueError(f"a text message is not JSON; {wanted}") from None
-    kind = message.get("type") if isinstance(message, dict) else None
-    if not isinstance(kind, str):
-        raise ValueError(f"a text message has no type; {wanted}")
-    if kind not in tuple(Control):
-        raise ValueError(f"unknown message type {kind[:40]!r}; {wanted}")
-    return Control(kind)
+        fields = parse_object(text, most_chars)
+    except ValueError as error:
+        raise ValueError(f"{error}; {_WANTED}") from None
+    if (kind := fields.pop("type", None)) not in tuple(Control):
+        fault = "a message has no type" if kind is None else f"unknown message type {shown(kind)}"
+        raise ValueError(f"{fault}; {_WANTED}")
+    return fields if kind == Control.CONFIGURE else Control(kind)
 
 
 class Native:
@@ -98,8 +95,11 @@ class Native:
             control = parse_control(text, self._stream.limits.control_chars)
         except ValueError as error:
             self._stream.reject("bad_message", str(error))
-        else:
+            return
+        if isinstance(control, Control):
             self._stream.control(control)
+        else:
+            self._stream.configure(control)
 
     def render(self, outgoing: Outgoing) -> list[Message]:
         message = to_wire(outgoing.event)

@@ -37,7 +37,7 @@ def parse_object(text: str | bytes, most_chars: int) -> dict[str, Any]:
     except (ValueError, RecursionError):
         raise ValueError("a message is not JSON") from None
     if not isinstance(value, dict):
-        raise ValueError("a message is not a JSON object")
+        raise ValueError("a message is not a JSON object, so it has no type")
     return value
 
 
