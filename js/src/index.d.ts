@@ -1,0 +1,180 @@
+// The package's public types. The options and events are those of Tutti's protocol; times are seconds of the audio.
+
+/** What `configure` can change. Null restores the server's default. */
+export interface Changes {
+  language?: string | null;
+  hint?: string | readonly string[] | null;
+  expect?: "digits" | "letters" | null;
+  endpoint_ms?: number | null;
+  turn_max_ms?: number | null;
+}
+
+export interface SessionOptions extends Changes {
+  encoding?: "pcm_s16le" | "pcm_f32le" | "mulaw" | "alaw" | "container";
+  sample_rate?: number;
+  channels?: number;
+  split_channels?: boolean;
+  track?: number;
+  partial_ms?: number;
+  max_segment_s?: number;
+  numerals?: boolean;
+  turns?: boolean;
+  speakers?: boolean;
+  max_speakers?: number;
+  redact?: "numbers";
+  fillers?: boolean;
+}
+
+export interface Options extends SessionOptions {
+  /** A key or a token, or a function that fetches one for each new session on a server. In Node, TUTTI_API_KEY by default. */
+  token?: string | null | (() => string | null | Promise<string | null>);
+  /** How long a lost connection is retried: 60 by default, and 0 for not at all. The first one is tried once. */
+  reconnect_s?: number;
+  /** Told when the connection is lost, and when the session goes on. */
+  onconnection?: (connected: boolean) => void;
+  /** Stops connecting, or closes the session. */
+  signal?: AbortSignal;
+}
+
+export interface Word {
+  word: string;
+  start: number;
+  end: number;
+  confidence: number;
+  speaker?: number;
+}
+
+/** The first event: the session, the model and the options in force. */
+export interface Ready extends SessionOptions {
+  type: "ready";
+  session: string;
+  model: string;
+  encoding: NonNullable<SessionOptions["encoding"]>;
+  sample_rate: number;
+  channels: number;
+  hint: string[];
+}
+
+export interface SpeechMark {
+  type: "speech_start" | "speech_end";
+  segment: number;
+  time: number;
+  channel?: number;
+}
+
+/** A segment's whole text so far. Later partials keep the prefix `stable`. */
+export interface Partial {
+  type: "partial";
+  segment: number;
+  text: string;
+  stable: string;
+  start: number;
+  end: number;
+  channel?: number;
+}
+
+/** A segment's settled text, which may be empty. */
+export interface Final {
+  type: "final";
+  segment: number;
+  text: string;
+  start: number;
+  end: number;
+  words: Word[];
+  reason: "pause" | "length" | "finalize" | "end" | "stall";
+  channel?: number;
+  speaker?: number;
+}
+
+/** The speaker has finished, as was decided at `time`. `text` is the whole turn. */
+export interface TurnEnd {
+  type: "turn_end";
+  turn: number;
+  text: string;
+  start: number;
+  end: number;
+  time: number;
+  words: Word[];
+  channel?: number;
+}
+
+/** Answers one `configure`, with the options in force after it. */
+export interface Configured extends Changes {
+  type: "configured";
+  hint: string[];
+}
+
+/** `bytes` of audio are taken. No final is owed for audio before the time `settled`. */
+export interface Ack {
+  type: "ack";
+  bytes: number;
+  settled: number;
+}
+
+/** The session goes on after it. With `segment`, it stands in for that segment's final. */
+export interface Problem {
+  type: "error";
+  code: string;
+  message: string;
+  fatal: false;
+  segment?: number;
+  start?: number;
+  end?: number;
+  channel?: number;
+}
+
+export type Event =
+  | Ready
+  | SpeechMark
+  | Partial
+  | Final
+  | TurnEnd
+  | Configured
+  | Ack
+  | Problem
+  | { type: "finalized" }
+  | { type: "draining" }
+  | { type: "done" };
+
+/** Send audio, and iterate for the events from `ready` to `done`. Once it has failed, every method throws TuttiError. */
+export interface Session extends AsyncIterable<Event> {
+  readonly ready: Ready;
+  /** How often it went on after a dropped connection. */
+  readonly resumes: number;
+  /** How often it went on in a new session on a server. */
+  readonly restarts: number;
+  /** Queue a copy of the audio, cut anywhere. Resolves when there is room for more. */
+  send(audio: ArrayBuffer | ArrayBufferView): Promise<void>;
+  /** End the open segment now. One `finalized` follows the finals of the audio sent so far. */
+  finalize(): Promise<void>;
+  /** Change options for the audio that follows. Answered by `configured`, or by a `bad_option` event. */
+  configure(changes: Changes): Promise<void>;
+  /** No more audio. The remaining finals and `done` follow. */
+  end(): Promise<void>;
+  /** Give the session up at once, with any finals that are still owed. */
+  close(): void;
+}
+
+/** Iterate for its audio, as `pcm_s16le` at `sample_rate` with `channels` interleaved. */
+export interface Microphone extends AsyncIterable<Int16Array> {
+  readonly sample_rate: number;
+  readonly channels: number;
+  /** Release the device. Iteration ends after the last sample, as it does when the device is unplugged. */
+  stop(): void;
+}
+
+/** `code` is the server's word for the cause, or else `unreachable`, `refused` or `microphone`. */
+export class TuttiError extends Error {
+  constructor(code: string, message: string, options?: { cause?: unknown; retry_after_s?: number });
+  code: string;
+  retry_after_s?: number;
+}
+
+/** Open a session. `url` is the server's, as ws://, wss://, http:// or https://. */
+export function connect(url?: string | URL, options?: Options): Promise<Session>;
+
+/** Open a session that hears the microphone until its `end()`. Browsers only; call it from a click. */
+export function listen(url?: string | URL, options?: Options & { audio?: MediaTrackConstraints }): Promise<Session>;
+
+/** The microphone alone, for a program that wants its samples too. Browsers only; call it from a click. */
+export function openMicrophone(audio?: MediaTrackConstraints): Promise<Microphone>;

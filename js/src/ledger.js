@@ -1,0 +1,248 @@
+// What a session has sent and heard, across connections and servers. It has no I/O and no clock.
+// Bytes, times and segment numbers are the user's, which run on when the server's start again from 0.
+
+import { ReplayBuffer } from "./buffer.js";
+
+/** @import { Wire } from "./server.js" */
+
+/** The audio that is kept to be sent again; well above the longest segment, which must fit. */
+const BUFFER_S = 180;
+const CONTAINER_BUFFER_BYTES = 16 << 20;
+const MESSAGE_BYTES = 32 << 10;
+/** @type {Record<string, number[]>} One silent sample of each encoding that has a fixed rate. */
+const SILENCE = { pcm_s16le: [0, 0], pcm_f32le: [0, 0, 0, 0], mulaw: [0xff], alaw: [0xd5] };
+
+/** What the user has been told of one channel. */
+class Source {
+  nextSegment = 0;
+  endS = 0;
+  /** The user's number for segment 0 of the server's present session. */
+  firstSegment = 0;
+  /** @type {Record<string, number>} */
+  lastMarked = {};
+  /** @type {Map<number, string>} */
+  stable = new Map();
+}
+
+export class Ledger {
+  /** @type {string | null} */
+  resumeToken = null;
+  seq = 0;
+  /** @type {import("tutti-asr").Changes} What the server has accepted of `configure`, for a new session to start with. */
+  changes = {};
+  #silence;
+  #frameBytes;
+  /** @type {Map<number | undefined, Source>} */
+  #sources = new Map();
+  #audio = new ReplayBuffer();
+  /** @type {{at: number, message: Wire}[]} Each unanswered control message, with the count of audio bytes before it. */
+  #controls = [];
+  #answeredControls = 0;
+  #sentControls = 0;
+  #originByte = 0;
+  #sentBytes = 0;
+  #ackedBytes = 0;
+  #reportedBytes = 0;
+  #windowBytes = 0;
+  #originS = 0;
+  #settledS = 0;
+  #repeatedUntilS = 0;
+
+  /** @param {Wire} ready */
+  constructor(ready) {
+    this.#silence = SILENCE[ready.encoding] ?? [];
+    this.#frameBytes = this.#silence.length * ready.channels;
+    /** 0 for a container, whose bytes have no fixed rate. */
+    this.bytesPerSecond = this.#frameBytes * ready.sample_rate;
+    for (let channel = 0; channel < ready.channels; channel++) this.#source(ready.split_channels ? channel : undefined);
+    this.#begin(ready);
+  }
+
+  /** How full the replay buffer is; past 1, a sender should wait. */
+  get fullness() {
+    return (this.#audio.end - this.#audio.start) / (BUFFER_S * this.bytesPerSecond || CONTAINER_BUFFER_BYTES);
+  }
+
+  get waitingControls() {
+    return this.#controls.length;
+  }
+
+  /** Whether a sound connection would soon bring an event. An ack follows each half second of audio. */
+  get awaitsAnswer() {
+    return this.#controls.length > 0 || this.#sentBytes - this.#ackedBytes > this.bytesPerSecond;
+  }
+
+  /** @param {Uint8Array} data */
+  addAudio(data) {
+    this.#audio.append(data);
+  }
+
+  /** @param {Wire} message */
+  addControl(message) {
+    this.#controls.push({ at: this.#audio.end, message });
+  }
+
+  /** The next thing to send, if there is one and the window has room. */
+  nextMessage() {
+    const control = this.#controls[this.#sentControls - this.#answeredControls];
+    const start = this.#sentBytes;
+    if (control && control.at <= start) {
+      this.#sentControls++;
+      return JSON.stringify(control.message);
+    }
+    const stop = Math.min(control?.at ?? this.#audio.end, this.#ackedBytes + this.#windowBytes, start + MESSAGE_BYTES);
+    if (stop <= start) return null;
+    this.#sentBytes = stop;
+    return this.#audio.view(start, stop);
+  }
+
+  /**
+   * Go on from what the server's `ready` says that it has.
+   * @param {Wire} ready
+   */
+  resumed(ready) {
+    this.resumeToken = ready.resume_token ?? null;
+    this.#windowBytes = ready.window_bytes || CONTAINER_BUFFER_BYTES;
+    this.#sentBytes = this.#originByte + (ready.received_bytes ?? 0);
+    this.#sentControls = ready.received_controls ?? 0;
+  }
+
+  /**
+   * Go on in a new session on the server, from the first audio that is still owed a final.
+   * @param {Wire} ready
+   */
+  restarted(ready) {
+    this.#repeatedUntilS = Math.max(this.#repeatedUntilS, this.#sentBytes / this.bytesPerSecond);
+    this.#audio.forgetBefore(this.#firstOwedByte());
+    this.#originByte = this.#ackedBytes = this.#audio.start;
+    this.#originS = this.#originByte / this.bytesPerSecond;
+    for (const [channel, source] of this.#sources) {
+      source.firstSegment = source.nextSegment;
+      if (channel !== undefined) this.#mute(channel, this.#byteAt(source.endS));
+    }
+    this.#begin(ready);
+  }
+
+  /**
+   * The server's event as the user should see it, or null if the user has had its news.
+   * @type {(wire: Wire) => Wire | null}
+   */
+  take({ seq, ...event }) {
+    this.seq = seq ?? this.seq;
+    switch (event.type) {
+      case "ack":
+        return this.#ack(event);
+      case "speech_start":
+      case "speech_end":
+        return this.#mark(event);
+      case "partial":
+        return this.#partial(event);
+      case "final":
+        return this.#answer(event);
+      case "finalized":
+        this.#answerControl();
+        break;
+      case "configured":
+        this.changes = { ...this.changes, ...this.#answerControl() };
+        break;
+      case "error":
+        if ("segment" in event) return this.#answer(event);
+        if (event.code === "bad_option") this.#answerControl();
+    }
+    return event;
+  }
+
+  /** @param {Wire} ready */
+  #begin(ready) {
+    this.resumed(ready);
+    // Long hints have gone before, in a message of their own.
+    this.#answeredControls = this.#sentControls;
+    this.seq = ready.seq ?? 0;
+  }
+
+  /** Returns the answered message's fields. */
+  #answerControl() {
+    this.#answeredControls++;
+    const fields = { ...this.#controls.shift()?.message };
+    delete fields.type;
+    return fields;
+  }
+
+  /**
+   * Channels restart together, so one that is further on hears silence for what it has answered.
+   * @type {(channel: number, stop: number) => void}
+   */
+  #mute(channel, stop) {
+    const bytes = this.#audio.view(this.#audio.start, Math.max(this.#audio.start, stop));
+    for (let at = channel * this.#silence.length; at < bytes.length; at += this.#frameBytes) bytes.set(this.#silence, at);
+  }
+
+  #firstOwedByte() {
+    return this.#byteAt(Math.max(this.#settledS, Math.min(...[...this.#sources.values()].map(({ endS }) => endS))));
+  }
+
+  /** @param {number} time */
+  #byteAt(time) {
+    const frames = Math.round((time * this.bytesPerSecond) / this.#frameBytes);
+    return Math.min(frames, Math.floor(this.#audio.end / this.#frameBytes)) * this.#frameBytes;
+  }
+
+  /** @param {number} time */
+  #time(time) {
+    return Math.round((this.#originS + time) * 1000) / 1000;
+  }
+
+  /** @param {number | undefined} channel */
+  #source(channel) {
+    // A container says how many channels it has only after `ready`.
+    const source = this.#sources.get(channel) ?? new Source();
+    this.#sources.set(channel, source);
+    return source;
+  }
+
+  /** @param {Wire} ack */
+  #ack(ack) {
+    const bytes = (this.#ackedBytes = this.#originByte + ack.bytes);
+    this.#settledS = Math.max(this.#settledS, this.#time(ack.settled));
+    this.#audio.forgetBefore(this.#frameBytes ? Math.min(bytes - (bytes % this.#frameBytes), this.#firstOwedByte()) : bytes);
+    if (bytes <= this.#reportedBytes) return null;
+    this.#reportedBytes = bytes;
+    return { ...ack, bytes, settled: this.#settledS };
+  }
+
+  /** @param {Wire} mark */
+  #mark(mark) {
+    const source = this.#source(mark.channel);
+    const [segment, time] = [source.firstSegment + mark.segment, this.#time(mark.time)];
+    if (segment <= (source.lastMarked[mark.type] ?? -1) && time <= this.#repeatedUntilS) return null;
+    source.lastMarked[mark.type] = segment;
+    return { ...mark, segment, time };
+  }
+
+  /** @param {Wire} partial */
+  #partial(partial) {
+    const source = this.#source(partial.channel);
+    const segment = source.firstSegment + partial.segment;
+    // A new session hears the segment from its start, and has to catch up with what was called stable.
+    if (!partial.stable.startsWith(source.stable.get(segment) ?? "")) return null;
+    source.stable.set(segment, partial.stable);
+    return { ...partial, segment, start: Math.max(this.#time(partial.start), source.endS), end: this.#time(partial.end) };
+  }
+
+  /** @param {Wire} wire A final, or the error that stands in for one. */
+  #answer(wire) {
+    const source = this.#source(wire.channel);
+    /** @type {(span: Wire) => Wire} After a restart, a segment's first moment may reach into the muted end of the one before. */
+    const timed = (span) => ({
+      ...span,
+      start: Math.max(this.#time(span.start), source.endS),
+      end: Math.max(this.#time(span.end), source.endS),
+    });
+    const answer = timed({ ...wire, segment: source.firstSegment + wire.segment });
+    if (wire.words) answer.words = wire.words.map(timed);
+    source.stable.delete(answer.segment);
+    source.nextSegment = answer.segment + 1;
+    source.endS = answer.end;
+    return answer;
+  }
+}
