@@ -1,5 +1,7 @@
 """Voice activity detectors behind one interface."""
 
+import math
+from collections import deque
 from collections.abc import Callable
 from enum import IntEnum
 from typing import Protocol
@@ -44,43 +46,64 @@ class WebRtcVad:
 
 
 class SileroVad:
-    """A small network that tells speech from noise."""
+    """A small network that tells speech from noise.
+
+    Its memory adapts to a loud sound, and then takes quieter speech for more of the same. Clearing it makes
+    any noise sound like an onset, so it is only faded, and only where speech is at risk: after a fall in
+    level, and after speech over a loud background.
+    """
 
     frame_samples = silero.FRAME_SAMPLES
 
-    _STARTS_AT, _ENDS_BELOW, _SURE_AT = 0.5, 0.35, 0.9
+    _STARTS_AT, _ENDS_BELOW, _SURE_AT, _SURE_WHEN_FADED_AT = 0.5, 0.35, 0.9, 0.97
     # It misses a third of lone words at -30 dB, so quiet audio is raised towards this peak, for it alone.
-    _WANTED_PEAK, _MOST_GAIN, _PEAK_DECAY = 0.1, 20, 0.995
+    _WANTED_PEAK, _LEAST_PEAK, _PEAK_DECAY = 0.1, 0.005, 0.995
+    # As shares of the peak: all recent frames are under the first after a fall, and over the second in noise.
+    _RECENT_FRAMES, _FALLEN, _BACKGROUND = 6, 1 / 6, 0.15
+    _FADE, _FRAMES_AFTER_FALL, _FRAMES_AFTER_SPEECH = 0.95, 15, 30
 
     def __init__(self) -> None:
-        self._network = silero.load_network()
-        self._state = np.zeros(silero.STATE_SHAPE, np.float32)
-        self._lead = np.zeros(silero.LEAD_SAMPLES, np.float32)
+        self._network = silero.new_network()
         self._verdict = Verdict.SILENCE
         self._peak = 0.0
+        self._recent_peaks: deque[float] = deque(maxlen=self._RECENT_FRAMES)
+        self._frame = 0
+        self._fall_frame = self._speech_frame = self._masked_frame = -math.inf
 
     def judge(self, frames: Audio) -> list[Verdict]:
-        lead = silero.LEAD_SAMPLES
-        windows = np.empty((len(frames), lead + self.frame_samples), np.float32)
-        np.multiply(frames, self._gains(frames), out=windows[:, lead:])
-        windows[0, :lead] = self._lead
-        windows[1:, :lead] = windows[:-1, -lead:]
-        self._lead[:] = windows[-1, -lead:]
-        return [self._next_verdict(chance) for chance in self._network(windows, self._state).tolist()]
+        data, size = np.asarray(frames, np.float32).tobytes(), 4 * self.frame_samples
+        return [self._next_verdict(data[at : at + size]) for at in range(0, len(data), size)]
 
-    def _next_verdict(self, chance: float) -> Verdict:
+    def _next_verdict(self, frame: bytes) -> Verdict:
+        self._frame += 1
+        self._follow_level(self._network.push(frame))
+        chance = self._network.chance(max(1.0, self._WANTED_PEAK / self._peak))
+        if chance >= self._ENDS_BELOW:
+            self._speech_frame = self._frame
+        else:
+            self._fade_memory()
         if chance < (self._ENDS_BELOW if self._verdict else self._STARTS_AT):
             self._verdict = Verdict.SILENCE
         else:
-            self._verdict = Verdict.SPEECH if chance >= self._SURE_AT else Verdict.LIKELY
+            faded = self._frame - self._masked_frame < self._FRAMES_AFTER_SPEECH
+            sure = chance >= (self._SURE_WHEN_FADED_AT if faded else self._SURE_AT)
+            self._verdict = Verdict.SPEECH if sure else Verdict.LIKELY
         return self._verdict
 
-    def _gains(self, frames: Audio) -> Audio:
-        gains = []
-        for peak in np.abs(frames).max(axis=1).tolist():
-            self._peak = max(peak, self._peak * self._PEAK_DECAY, self._WANTED_PEAK / self._MOST_GAIN)
-            gains.append([max(1.0, self._WANTED_PEAK / self._peak)])
-        return np.array(gains, np.float32)
+    def _follow_level(self, peak: float) -> None:
+        self._recent_peaks.append(peak)
+        self._peak = max(peak, self._peak * self._PEAK_DECAY, self._LEAST_PEAK)
+        if not self._verdict:
+            recent = max(*self._recent_peaks, self._LEAST_PEAK)
+            if recent < self._FALLEN * self._peak:
+                self._peak, self._fall_frame = recent, self._frame
+
+    def _fade_memory(self) -> None:
+        after_speech = self._frame - self._speech_frame < self._FRAMES_AFTER_SPEECH
+        if after_speech and min(self._recent_peaks) > self._BACKGROUND * self._peak:
+            self._masked_frame = self._frame
+        if self._masked_frame == self._frame or self._frame - self._fall_frame < self._FRAMES_AFTER_FALL:
+            self._network.cell *= self._FADE
 
 
 VADS: dict[str, Callable[[], Vad]] = {"silero": SileroVad, "webrtc": WebRtcVad}
