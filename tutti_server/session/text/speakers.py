@@ -9,7 +9,7 @@ import numpy as np
 from tutti.events import Word
 from tutti_server.batcher.records import Floats, TimedWord
 
-_SAME_VOICE = 0.4
+_SAME_VOICE = 0.55
 _PAUSE_S = 0.3
 
 
@@ -22,6 +22,7 @@ class Speakers:
 
     def label(self, words: Sequence[Word], heard: Sequence[TimedWord], origin_s: float) -> list[Word]:
         """Label one final's words. `heard` is all of its row, which begins at `origin_s` on their clock."""
+        heard = [word for word in heard if word.embedding is not None]
         if not heard:
             return [replace(word, speaker=0) for word in words]
         middles = np.array([origin_s + (word.start + word.end) / 2 for word in heard])

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Sequence
 
 from tutti_server.batcher.models.common.checkpoint import Checkpoint
-from tutti_server.batcher.models.parakeet.backends.loading import load_network, read_shape
+from tutti_server.batcher.models.parakeet.backends.loading import WEIGHTS_FILE, load_network, read_shape
 from tutti_server.batcher.models.parakeet.features import log_mel
 from tutti_server.batcher.models.parakeet.greedy import Decoding, decode
 from tutti_server.batcher.models.parakeet.repairs import transcribe_and_repair
 from tutti_server.batcher.models.parakeet.shape import MAX_AUDIO_S, encoder_frames
 from tutti_server.batcher.models.parakeet.steering.steering import Steering
+from tutti_server.batcher.models.parakeet.voices import Voices
 from tutti_server.batcher.models.parakeet.words import Token, Vocabulary
 from tutti_server.batcher.records import ModelInfo, Row, Transcript
 
@@ -28,6 +29,8 @@ class ParakeetTDT:
         except (KeyError, TypeError) as error:
             raise checkpoint.damaged("tokenizer.json", repr(error)) from error
         self.steering = Steering(self.vocabulary, self.decoding)
+        self.network = load_network(checkpoint, self.shape, device, threads)
+        self._voices = Voices.load(self.network, checkpoint.file(WEIGHTS_FILE))
         self.info = ModelInfo(
             checkpoint.name,
             device,
@@ -37,8 +40,8 @@ class ParakeetTDT:
             max_audio_s=MAX_AUDIO_S,
             hint_alphabet=self.steering.alphabet,
             expect_languages=self.steering.expect_languages,
+            embeds_speakers=self._voices is not None,
         )
-        self.network = load_network(checkpoint, self.shape, device, threads)
         self._decode = self._tokens if device == "cpu" else self._on_card()
 
     def _on_card(self) -> Callable[[Sequence[Row]], list[list[Token]]]:
@@ -53,7 +56,8 @@ class ParakeetTDT:
             if not row.is_finite:
                 raise ValueError("the audio holds NaN or infinite samples")
             self.steering.check(row)
-        return transcribe_and_repair(rows, self._recognise)
+        transcripts = transcribe_and_repair(rows, self._recognise)
+        return self._voices.embed(rows, transcripts) if self._voices else transcripts
 
     def _recognise(self, rows: Sequence[Row]) -> list[Transcript]:
         heard = zip(rows, self._decode(rows), strict=True)

@@ -40,13 +40,20 @@ class TorchNetwork:
 
     @torch.inference_mode()
     def encode(self, features: Sequence[Floats]) -> Floats:
+        return self.linear["output"](self._run(features, self.shape.layers)).float().cpu().numpy()
+
+    @torch.inference_mode()
+    def hidden_states(self, features: Sequence[Floats], blocks: int) -> Floats:
+        return self._run(features, blocks).float().cpu().numpy()
+
+    def _run(self, features: Sequence[Floats], blocks: int) -> Tensor:
         torch.set_num_threads(self._threads)  # OpenMP keeps this per calling thread.
         rows = [self._subsample(torch.from_numpy(mel).to(self.device, self.dtype)) for mel in features]
         lengths = [len(row) for row in rows]
         x = self.linear["input"](torch.cat(rows))
-        for index in range(self.shape.layers):
+        for index in range(blocks):
             x = self._block(x, lengths, str(index))
-        return self.linear["output"](x).float().cpu().numpy()
+        return x
 
     def stepper(self, encoded: Floats, rows: int) -> "TorchStepper":
         return TorchStepper(self, torch.from_numpy(encoded).to(self.device, self.dtype), rows)

@@ -121,22 +121,25 @@ class NativeNetwork:
         return team
 
     def encode(self, features: Sequence[Floats]) -> Floats:
-        lengths = [encoder_frames(len(mel)) for mel in features]
-        if not all(0 < frames <= MAX_FRAMES for frames in lengths):
-            raise ValueError(f"a row must make 1 to {MAX_FRAMES} encoder frames")
-        encoded = _floats(sum(lengths), self._encoder.output.outputs)
-        # Past a few hundred frames a bigger call saves nothing, and falls out of the CPU's cache.
-        first = 0
-        while first < len(features):
-            rows = sum(total <= MAX_FRAMES for total in accumulate(lengths[first:]))
-            self._encode_into(features[first : first + rows], encoded[sum(lengths[:first]) :])
-            first += rows
+        encoded = _floats(_frames(features), self._encoder.output.outputs)
+        for rows, frames in _calls(features):
+            self._encode_into(self._encoder, rows, encoded[frames])
         return encoded[:, : self._arrays["output.outputs"].item()]
 
-    def _encode_into(self, features: Sequence[Floats], encoded: Floats) -> None:
+    def hidden_states(self, features: Sequence[Floats], blocks: int) -> Floats:
+        encoder = Encoder.from_buffer_copy(self._encoder)
+        encoder.layers = min(blocks, encoder.layers)
+        states = _floats(_frames(features), encoder.width)
+        for rows, frames in _calls(features):
+            own = states[frames]
+            self._encode_into(encoder, rows, _floats(len(own), encoder.output.outputs))
+            own[:] = self._team.workspace[: own.nbytes].view(np.float32).reshape(own.shape)
+        return states
+
+    def _encode_into(self, encoder: Encoder, features: Sequence[Floats], encoded: Floats) -> None:
         mel = np.concatenate(features, dtype=np.float32)
-        if mel.shape[1] != self._encoder.mel_bins:
-            raise ValueError(f"the encoder takes {self._encoder.mel_bins} mel bins, not {mel.shape[1]}")
+        if mel.shape[1] != encoder.mel_bins:
+            raise ValueError(f"the encoder takes {encoder.mel_bins} mel bins, not {mel.shape[1]}")
         offsets = c_int32 * (len(features) + 1)
         mel_starts = offsets(0, *accumulate(map(len, features)))
         starts = offsets(0, *accumulate(encoder_frames(len(row)) for row in features))
@@ -149,7 +152,7 @@ class NativeNetwork:
             address(team.workspace),
             address(encoded),
         )
-        team.kernels.encode(team.pointer, byref(self._encoder), *arguments)
+        team.kernels.encode(team.pointer, byref(encoder), *arguments)
 
     def stepper(self, encoded: Floats, rows: int) -> "NativeStepper":
         return NativeStepper(self._transducer, self._team, encoded, rows)
@@ -178,6 +181,25 @@ class NativeStepper:
         self._team.kernels.step(self._team.pointer, byref(model), self._steps, count)
         choices = list(map(Choice._make, self._choices[:count].tolist()))
         return self._logits[:count, : model.vocabulary + model.durations], choices
+
+
+def _frames(features: Sequence[Floats]) -> int:
+    return sum(encoder_frames(len(mel)) for mel in features)
+
+
+def _calls(features: Sequence[Floats]) -> Iterator[tuple[Sequence[Floats], slice]]:
+    """The rows of each call to the kernels, and their place among the packed frames.
+
+    Past a few hundred frames a bigger call saves nothing, and falls out of the CPU's cache.
+    """
+    lengths = [encoder_frames(len(mel)) for mel in features]
+    if not all(0 < frames <= MAX_FRAMES for frames in lengths):
+        raise ValueError(f"a row must make 1 to {MAX_FRAMES} encoder frames")
+    first = 0
+    while first < len(features):
+        last = first + sum(total <= MAX_FRAMES for total in accumulate(lengths[first:]))
+        yield features[first:last], slice(sum(lengths[:first]), sum(lengths[:last]))
+        first = last
 
 
 def _floats(lines: int, width: int) -> Floats:

@@ -3,6 +3,7 @@
 
 enum { CONV_CHANNELS = 64 };
 
+/* `x` stays first: after `encode`, network.py reads the last block's output there. */
 typedef struct {
     float x[MAX_FRAMES * MAX_WIDTH], wide[MAX_FRAMES * MAX_WIDTH], narrow[MAX_FRAMES * MAX_WIDTH];
     float tiles[MAX_FRAMES * MAX_WIDTH / 2];

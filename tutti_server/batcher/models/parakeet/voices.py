@@ -1,0 +1,142 @@
+"""Gives words their speaker embeddings, from Parakeet's early blocks and a fitted projection.
+
+Each phrase is encoded again, alone: within its row, normalisation and attention mix it with other voices.
+"""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from importlib.resources import files
+from itertools import dropwhile, pairwise
+from pathlib import Path
+
+import numpy as np
+from safetensors import safe_open
+
+from tutti_server.batcher.models.parakeet import features
+from tutti_server.batcher.models.parakeet.backends.network import Network
+from tutti_server.batcher.models.parakeet.shape import FRAME_S, encoder_frames
+from tutti_server.batcher.records import EARLY_S, SAMPLE_RATE, Audio, Floats, Row, TimedWord, Transcript
+
+#: Written by scripts/fit_voices.py.
+PROJECTION = files(__package__) / "voices.npz"
+#: The voice is clearest after this many, and fades in later ones.
+BLOCKS = 4
+MEL_BINS = 128
+FRAME_SAMPLES = round(FRAME_S * SAMPLE_RATE)
+SHORTEST_FRAMES = 4
+#: A phrase holds no pause this long, and lasts no longer than this.
+PAUSE_S, LONGEST_S = 0.39, 2.4
+
+#: Encoder frames, from and before.
+Span = tuple[int, int]
+
+
+class Voices:
+    def __init__(self, network: Network, mean: Floats, matrix: Floats) -> None:
+        self._network, self._mean, self._matrix = network, mean, matrix
+
+    @classmethod
+    def load(cls, network: Network, weights: Path) -> "Voices | None":
+        """None unless the projection was fitted for these weights."""
+        with PROJECTION.open("rb") as file, np.load(file) as fitted:
+            if fitted["fingerprint"] != fingerprint(weights):
+                return None
+            return cls(network, fitted["mean"], fitted["matrix"])
+
+    def embed(self, rows: Sequence[Row], transcripts: Sequence[Transcript]) -> list[Transcript]:
+        """The same transcripts. Where a row asks for it, the words after its context get embeddings."""
+        wanted = [_own_words(*each) for each in zip(rows, transcripts, strict=True)]
+        crops = [
+            _crop(row.audio, p) for row, own in zip(rows, wanted, strict=True) if own for p in phrases(own)
+        ]
+        lines = iter(describe(self._network, crops) if crops else ())
+        embedded = []
+        for transcript, own in zip(transcripts, wanted, strict=True):
+            context = transcript.words[: len(transcript.words) - len(own)]
+            words = [replace(word, embedding=self._project(next(lines))) for word in own]
+            embedded.append(replace(transcript, words=(*context, *words)))
+        return embedded
+
+    def _project(self, line: Floats) -> Floats:
+        # Not a matmul: that would wake BLAS's own pool of spinning threads.
+        embedding: Floats = np.einsum("f,fe->e", line - self._mean, self._matrix)
+        return embedding
+
+
+def fingerprint(weights: Path) -> str:
+    """Of a tensor of the last block used, which any further training would have changed."""
+    name = f"encoder.layers.{BLOCKS - 1}.self_attn.bias_u"
+    with safe_open(weights, "numpy") as tensors:
+        names = tensors.keys()
+        if name not in names or tensors.get_slice(name).get_dtype() != "F32":
+            return ""
+        return hashlib.sha256(tensors.get_tensor(name).tobytes()).hexdigest()
+
+
+def phrases(words: Sequence[TimedWord]) -> Iterator[Sequence[TimedWord]]:
+    """Short runs of the words, parted where the speaker is likeliest to change."""
+    start, length_s = words[0].start, words[-1].end - words[0].start
+    pauses = [after.start - before.end for before, after in pairwise(words)]
+    if not pauses or (max(pauses) < PAUSE_S and length_s <= LONGEST_S):
+        yield words
+        return
+
+    def merit(index: int) -> float:
+        word = words[index]
+        mark = 0.3 if word.word[-1] in ".?!" else 0.1 if word.word[-1] == "," else 0.0
+        return pauses[index] + mark - 0.4 * abs((word.end - start) / length_s - 0.5)
+
+    cut = 1 + max(range(len(pauses)), key=pauses.__getitem__ if max(pauses) >= PAUSE_S else merit)
+    yield from phrases(words[:cut])
+    yield from phrases(words[cut:])
+
+
+def describe(network: Network, crops: Sequence[tuple[Audio, Sequence[Span]]]) -> Floats:
+    """What the projection takes: a line for each span of each crop of speech.
+
+    Beside the blocks' output it holds the spectrum of the span and of the crop, which normalisation hides.
+    """
+    mels = [raw_log_mel(audio, MEL_BINS) for audio, _ in crops]
+    ends = np.cumsum([encoder_frames(len(mel)) for mel in mels])
+    hidden = np.split(network.hidden_states(list(map(normalised, mels)), BLOCKS), ends[:-1])
+    lines = []
+    for (_, spans), mel, states in zip(crops, mels, hidden, strict=True):
+        whole = mel.mean(axis=0), mel.std(axis=0)
+        for first, last in spans:
+            own = mel[8 * first : 8 * last]
+            spectrum = own.mean(axis=0), np.log(np.exp(own).mean(axis=0))
+            lines.append(np.concatenate([states[first:last].mean(axis=0), *spectrum, *whole]))
+    return np.array(lines)
+
+
+def _own_words(row: Row, transcript: Transcript) -> list[TimedWord]:
+    if not row.speakers:
+        return []
+    return list(dropwhile(lambda word: word.start < row.context_s - EARLY_S, transcript.words))
+
+
+def _crop(audio: Audio, phrase: Sequence[TimedWord]) -> tuple[Audio, list[Span]]:
+    frames = max(SHORTEST_FRAMES, round((phrase[-1].end - phrase[0].start) / FRAME_S))
+    samples = frames * FRAME_SAMPLES
+    start = max(0, min(round(phrase[0].start * SAMPLE_RATE), len(audio) - samples))
+    crop, spans = audio[start : start + samples], []
+    for word in phrase:
+        first, last = (round((time - start / SAMPLE_RATE) / FRAME_S) for time in (word.start, word.end))
+        first = min(max(first, 0), frames - 1)
+        spans.append((first, min(max(last, first + 1), frames)))
+    return np.pad(crop, (0, samples - len(crop))), spans
+
+
+def raw_log_mel(audio: Audio, bins: int) -> Floats:
+    signal = np.pad(np.append(audio[:1], audio[1:] - features.PREEMPHASIS * audio[:-1]), 256)
+    frames = np.lib.stride_tricks.sliding_window_view(signal, 512)[::160][: len(audio) // 160]
+    spectrum = np.fft.rfft(frames * features.WINDOW)
+    frequency, weight, starts = features._sparse_filters(bins)
+    power = (spectrum.real**2 + spectrum.imag**2)[:, frequency] * weight
+    return np.asarray(np.log(np.add.reduceat(power, starts, axis=1) + features.LOG_FLOOR), np.float32)
+
+
+def normalised(mel: Floats) -> Floats:
+    mel = mel - mel.mean(axis=0, dtype=np.float64).astype(np.float32)
+    return np.ascontiguousarray(mel / (mel.std(axis=0, ddof=1) + features.STD_FLOOR), np.float32)
