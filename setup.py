@@ -1,4 +1,4 @@
-"""What pyproject.toml cannot say: samples/ ships as `tutti.samples`, and the C kernels are optional."""
+"""What pyproject.toml cannot say: samples/ and js/src ship in packages, and the C kernels are optional."""
 
 import platform
 import sys
@@ -6,6 +6,7 @@ from glob import glob
 
 from setuptools import Extension, find_packages, setup
 
+JS_CLIENT = "tutti_server.gateway.web.client"
 SOURCES = "tutti_server/batcher/models/parakeet/backends/native/csrc"
 
 #: One library each, so that a compiler too old for one still builds the others. bindings.py picks one.
@@ -35,7 +36,7 @@ vad = Extension(
 )
 
 setup(
-    packages=[*find_packages(include=["tutti*"]), "tutti.samples"],
-    package_dir={"tutti.samples": "samples"},
+    packages=[*find_packages(include=["tutti*"]), "tutti.samples", JS_CLIENT],
+    package_dir={"tutti.samples": "samples", JS_CLIENT: "js/src"},
     ext_modules=[*kernels, vad] if platform.machine() == "x86_64" and sys.platform == "linux" else [],
 )

@@ -27,7 +27,9 @@ def run(*command, **more):
 def environment(tmp_path_factory):
     """A wheel, built from an sdist, in an environment that borrows only its dependencies from this one."""
     folder = tmp_path_factory.mktemp("release")
-    litter = shutil.ignore_patterns(".*", "*.so", "*.egg-info", "__pycache__", "build", "dist")
+    litter = shutil.ignore_patterns(
+        ".*", "*.so", "*.egg-info", "__pycache__", "build", "dist", "node_modules"
+    )
     shutil.copytree(ROOT, folder / "source", ignore=litter)
     run(sys.executable, "-m", "build", "--no-isolation", "--outdir", folder, folder / "source")
     shutil.rmtree(folder / "source")
@@ -50,7 +52,7 @@ def users_folder(tmp_path):
 def test_the_wheel_claims_two_names_and_holds_all_that_the_checkout_builds(environment):
     [packages] = environment.glob("lib/*/site-packages")
     assert {path.name for path in packages.iterdir() if not path.suffix} == {"tutti", "tutti_server"}
-    for pattern in ("gateway/web/*", "**/*.py", "**/*.so"):
+    for pattern in ("gateway/web/static/*", "**/*.py", "**/*.so"):
         ours, theirs = ({p.name for p in (top / "tutti_server").glob(pattern)} for top in (ROOT, packages))
         assert ours == theirs
 

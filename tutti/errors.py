@@ -16,6 +16,11 @@ class AudioError(TuttiError):
 class OptionError(TuttiError):
     """An option, the URL or the key is not valid, or is more than the model can honour."""
 
+    def __init__(self, message: str, code: str | None = None, *, option: str | None = None) -> None:
+        super().__init__(message, code)
+        #: The option's name, where the server found the fault. Unlike the message, it may be logged.
+        self.option = option
+
 
 class AuthError(TuttiError):
     """The server does not accept this caller."""

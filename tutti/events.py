@@ -113,6 +113,7 @@ class Configured:
     expect: str | None = None
     endpoint_ms: int
     turn_max_ms: int
+    numerals: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -61,6 +61,8 @@ async def transcribe(audio: Audio, url: str = DEFAULT_URL, **options: Any) -> As
         async for event in events:
             if isinstance(event, Final) and event.text:
                 yield event
+            elif isinstance(event, Error) and event.code == "other_tracks":
+                warnings.warn(event.message, stacklevel=1)
             elif isinstance(event, Error):
                 failed.append(event)
     if failed:
@@ -79,16 +81,19 @@ async def _open(
     # FFmpeg and NumPy are slow to import, and a caller with raw audio needs neither.
     from tutti.audio import AudioFile
 
-    audio = await thread.call(partial(AudioFile, file, split_channels=bool(options.get("split_channels"))))
+    split, track = bool(options.get("split_channels")), options.get("track")
+    audio = await thread.call(partial(AudioFile, file, split_channels=split, track=track))
     # On the thread, so that it cannot cut into a read.
     stack.callback(thread.submit, audio.close)
 
     def chunks() -> Iterator[bytes]:
+        if audio.notice:
+            warnings.warn(audio.notice, stacklevel=1)
         yield from audio
         if audio.warning:
             warnings.warn(audio.warning, stacklevel=1)
 
-    return chunks(), options | {"sample_rate": audio.sample_rate, "channels": audio.channels}
+    return chunks(), options | {"sample_rate": audio.sample_rate, "channels": audio.channels, "track": None}
 
 
 def _undecoded(file: Any) -> Iterator[bytes]:

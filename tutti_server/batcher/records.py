@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 SAMPLE_RATE = 16_000
 #: A word may be timed this much before its row's own audio, and still not be its context's.
-EARLY_S = 0.28
+_EARLY_S = 0.28
 
 Floats = NDArray[np.float32]
 Audio = Floats
@@ -37,6 +37,10 @@ class Row:
     def seconds(self) -> float:
         return len(self.audio) / SAMPLE_RATE
 
+    def own_words(self, transcript: "Transcript") -> list["TimedWord"]:
+        """The words that are not the context's."""
+        return [word for word in transcript.words if word.start >= self.context_s - _EARLY_S]
+
     @cached_property
     def is_finite(self) -> bool:
         return bool(np.isfinite(self.audio).all())
@@ -58,6 +62,8 @@ class TimedWord:
 class Transcript:
     text: str
     words: tuple[TimedWord, ...] = ()
+    #: The names of the model's repairs that changed these words.
+    repairs: tuple[str, ...] = field(default=(), compare=False)
 
     @classmethod
     def of(cls, words: Sequence[TimedWord]) -> "Transcript":
@@ -81,8 +87,10 @@ class ModelInfo:
     languages: frozenset[str] = frozenset()
     takes_hints: bool = False
     #: Word times are good to a frame or two, and the text is the words joined by spaces. Only then
-    #: may a session put context before a row and cut the transcript by time.
+    #: may rows overlap, and a partial decode less than its whole segment.
     exact_times: bool = False
+    #: It hears a short row better behind earlier speech, and a row from mid-sentence behind an anchor.
+    wants_context: bool = False
     max_audio_s: float = 30.0
     #: The characters that the model can write a hint in, if not all.
     hint_alphabet: frozenset[str] | None = None

@@ -55,7 +55,7 @@ class Session:
     @property
     def awaited_s(self) -> float:
         """Seconds of audio whose finals are with the batcher."""
-        return sum(source.awaited_samples for source in self.sources.values()) / SAMPLE_RATE
+        return sum(source.transcript.awaited_samples for source in self.sources.values()) / SAMPLE_RATE
 
     def feed(self, data: bytes, now: float, waiting_bytes: int = 0) -> list[Output]:
         """Take audio, behind which `waiting_bytes` more have arrived. Raises AudioError."""
@@ -74,6 +74,11 @@ class Session:
             outputs += self._ack()
         return outputs
 
+    def skip(self, known: Mapping[int | None, float]) -> None:
+        """Give no finals for the segments that end by each channel's time. Later ones are cut the same."""
+        for source in self.sources.values():
+            source.known_s = known.get(source.channel, -1.0)
+
     def finalize(self) -> list[Output]:
         return self._cut("finalize", Finalized())
 
@@ -83,9 +88,8 @@ class Session:
             self.options = options = reconfigured(self.options, changes, self._model)
         except OptionError as error:
             return self._answer([], Error(code="bad_option", message=str(error), fatal=False))
-        for source in self.sources.values():
-            source.configure(options)
-        return self._answer([], Configured(**options.model_dump(include=set(CONFIGURABLE))))
+        outputs = [output for source in self.sources.values() for output in source.configure(options)]
+        return self._answer(outputs, Configured(**options.model_dump(include=set(CONFIGURABLE))))
 
     def end(self, last: Event | None = None) -> list[Output]:
         """No more audio. `last`, by default `done`, follows the remaining finals."""
@@ -136,11 +140,13 @@ class Session:
 
     def _answer(self, outputs: list[Output], answer: Event) -> list[Output]:
         """`answer` is due once every segment closed so far has its final."""
-        self._answers.append(([source.segments_closed for source in self.sources.values()], answer))
+        self._answers.append(
+            ([source.transcript.segments_closed for source in self.sources.values()], answer)
+        )
         return [*outputs, *self._ack(), *self._due_answers()]
 
     def _due_answers(self) -> list[Event]:
-        answered = [source.segments_answered for source in self.sources.values()]
+        answered = [source.transcript.segments_answered for source in self.sources.values()]
         due = []
         while self._answers and all(map(int.__ge__, answered, self._answers[0][0])):
             due.append(self._answers.popleft()[1])

@@ -23,7 +23,7 @@ _SPLICE_REACH, _SPLICE_STRETCH = 200 * _MS, 30 * _MS
 _NOTHING = np.zeros(0, np.float32)
 
 
-class Lead:
+class Context:
     """Without `wanted`, for a model whose words cannot be parted by time, rows hold their own audio alone."""
 
     def __init__(self, tape: Tape, wanted: bool) -> None:
@@ -57,11 +57,11 @@ class Lead:
         first = start_sample - _SPLICE_REACH
         if not self._wanted or first < self._opened.onset_sample + _ANCHOR_MOST:
             start_sample = self._opened.start_sample
-            lead = self._anchor if self._continues else _NOTHING
+            before = self._anchor if self._continues else _NOTHING
         else:
             start_sample = first + quietest(self._tape.view(first, start_sample), _SPLICE_STRETCH)
-            lead = self._anchor_by(end_sample)
-        return start_sample, np.concatenate([lead, self._tape.view(start_sample, end_sample)])
+            before = self._anchor_by(end_sample)
+        return start_sample, np.concatenate([before, self._tape.view(start_sample, end_sample)])
 
     def _anchor_by(self, end_sample: int) -> Audio:
         onset = self._opened.onset_sample

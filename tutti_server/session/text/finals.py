@@ -4,8 +4,8 @@ from dataclasses import replace
 from statistics import fmean
 
 from tutti.events import Word
-from tutti_server.batcher.records import EARLY_S, SAMPLE_RATE, Failure, Request, Transcript
-from tutti_server.session.text.splice import words_after
+from tutti_server.batcher.records import SAMPLE_RATE, Failure, Request, Transcript
+from tutti_server.batcher.splice import count_before, words_after
 from tutti_server.session.vad.segmenter import Closed
 
 _NOISE_WORDS, _NOISE_CONFIDENCE = 3, 0.8
@@ -33,9 +33,8 @@ def heard_words(request: Request, transcript: Transcript) -> list[Word]:
 
 
 def own_words(request: Request, transcript: Transcript) -> list[Word]:
-    """The same, without the words of the row's lead."""
-    earliest = seconds(request.start_sample) - EARLY_S
-    return [word for word in heard_words(request, transcript) if word.start >= earliest]
+    """The same, without the words of the row's context."""
+    return heard_words(request, Transcript.of(request.row.own_words(transcript)))
 
 
 class FinalWords:
@@ -60,7 +59,7 @@ class FinalWords:
             return start, end, []
         words = words_after(old, kept, heard_words(request, outcome)) if kept else own_words(request, outcome)
         if closed.heard_sample > closed.end_sample:
-            kept = sum(word.start + word.end < 2 * (end - _CUT_EARLY_S) for word in words)
+            kept = count_before(words, end - _CUT_EARLY_S)
             if 0 < kept < len(words) and start < words[kept].start < end - _CUT_THROUGH_S:
                 self.early_end = end = words[kept].start
             self._overlap, words = (words, kept), words[:kept]

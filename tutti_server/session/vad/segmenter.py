@@ -84,6 +84,11 @@ class Segmenter:
             return self.open.start_sample
         return max(self._last_cut_sample, self._run_start_sample - PRE_ROLL)
 
+    @property
+    def quiet_sample(self) -> int:
+        """The earliest onset of a segment that has not opened."""
+        return self._run_start_sample
+
     def set_endpoint(self, endpoint_ms: int) -> None:
         self._endpoint = endpoint_ms * _MS
         self._tail = min(TAIL, self._endpoint)

@@ -3,7 +3,7 @@
 After "he said," and silence, it may write an unsure "and". That was never said, or the next row has it too.
 """
 
-from tutti_server.batcher.models.parakeet.repairs.framing import step_power
+from tutti_server.batcher.models.parakeet.repairs.framing import Decoding, step_power
 from tutti_server.batcher.records import Row, Transcript
 
 #: Only these, bare and in lower case, so that no answer or name can be lost.
@@ -13,7 +13,8 @@ UNSURE = 0.6
 QUIET_STEPS, QUIET_DEPTH = 4, 30
 
 
-def without_guess(row: Row, transcript: Transcript) -> Transcript:
+def drop_guessed_ending(row: Row, transcript: Transcript) -> Decoding:
+    yield from ()
     words = transcript.words
     if len(words) < 2 or words[-1].word not in CONNECTIVES or words[-1].confidence >= UNSURE:
         return transcript

@@ -4,17 +4,16 @@ Parakeet normalises each mel bin over the whole row, so padding rescales the spe
 a short row make it emit nothing at all.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Generator
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
 from tutti_server.batcher.models.parakeet.features import MIN_SAMPLES
 from tutti_server.batcher.records import SAMPLE_RATE, Audio, Floats, Row, Transcript
 
-#: One transcript for each of some rows, none shorter than `MIN_SAMPLES`.
-Recognise = Callable[[Sequence[Row]], list[Transcript]]
+#: Yields rows of at least `MIN_SAMPLES`, is sent what the model makes of each, and returns a transcript.
+Decoding = Generator[Row, Transcript, Transcript]
 
 STEP_SAMPLES = 320
 #: The shorter the sound, the more its framing matters. Up to this length it counts as a lone word.
@@ -40,28 +39,24 @@ RETRY_SWING = 10
 RETRY_CONFIDENCE = 0.6
 
 
-class _Frame(NamedTuple):
-    """What the model hears of a row."""
+def decode_framed(row: Row) -> Decoding:
+    """Decode a row without its padding."""
+    start, end = sound_span(row.audio)
+    if end - start < MIN_SAMPLES:
+        return Transcript("")
+    run_up = _run_up(audio := row.audio[start:end])
+    return (yield from _decode_at(row, np.concatenate([run_up, audio]), start - len(run_up)))
 
-    audio: Audio
-    #: Where that begins on the row's clock.
-    start_sample: int
 
-
-def transcribe_framed(rows: Sequence[Row], recognise: Recognise) -> list[Transcript]:
-    """Recognise each row without its padding; if that gives nothing, once more between silences."""
-    spans = {row: sound_span(row.audio) for row in rows}
-    cuts = {row: _Frame(row.audio[a:b], a) for row, (a, b) in spans.items() if b - a >= MIN_SAMPLES}
-    results = _recognised({row: _with_run_up(cut) for row, cut in cuts.items()}, recognise)
-    retries = {
-        row: _Frame(np.pad(cut.audio, RETRY_PAD_SAMPLES), cut.start_sample - RETRY_PAD_SAMPLES)
-        for row, cut in cuts.items()
-        if not results[row].text and _may_be_speech(cut.audio)
-    }
-    for row, transcript in _recognised(retries, recognise).items():
-        if any(word.confidence >= RETRY_CONFIDENCE for word in transcript.words):
-            results[row] = transcript
-    return [results.get(row, Transcript("")) for row in rows]
+def retry_empty(row: Row, heard: Transcript) -> Decoding:
+    """Decode a short row that gave nothing once more, between silences."""
+    if heard.text:
+        return heard
+    start, end = sound_span(row.audio)
+    if end - start < MIN_SAMPLES or not _may_be_speech(audio := row.audio[start:end]):
+        return heard
+    again = yield from _decode_at(row, np.pad(audio, RETRY_PAD_SAMPLES), start - RETRY_PAD_SAMPLES)
+    return again if any(word.confidence >= RETRY_CONFIDENCE for word in again.words) else heard
 
 
 def sound_span(audio: Audio) -> tuple[int, int]:
@@ -75,8 +70,8 @@ def sound_span(audio: Audio) -> tuple[int, int]:
     power = step_power(audio[start:end])
     before, after = _hiss_steps(power), _hiss_steps(power[::-1])
     is_lone_word = (len(power) - before - after) * STEP_SAMPLES <= LONE_WORD_S * SAMPLE_RATE
-    lead, tail = LONE_WORD_MARGINS if is_lone_word else MARGINS
-    return start + max(0, before - lead) * STEP_SAMPLES, end - max(0, after - tail) * STEP_SAMPLES
+    head, tail = LONE_WORD_MARGINS if is_lone_word else MARGINS
+    return start + max(0, before - head) * STEP_SAMPLES, end - max(0, after - tail) * STEP_SAMPLES
 
 
 def step_power(audio: Audio) -> Floats:
@@ -90,13 +85,12 @@ def _hiss_steps(power: Floats) -> int:
     return int((power > ceiling).argmax())
 
 
-def _with_run_up(cut: _Frame) -> _Frame:
-    if len(cut.audio) > LONE_WORD_S * SAMPLE_RATE:
-        return cut
-    power = step_power(cut.audio)
-    if power[:RUN_UP_STEPS].max() <= power.max() / HISS_DEPTH:
-        return cut
-    return _Frame(np.concatenate([RUN_UP * cut.audio.std(), cut.audio]), cut.start_sample - len(RUN_UP))
+def _run_up(audio: Audio) -> Audio:
+    if len(audio) > LONE_WORD_S * SAMPLE_RATE:
+        return RUN_UP[:0]
+    power = step_power(audio)
+    starts_at_once = power[:RUN_UP_STEPS].max() > power.max() / HISS_DEPTH
+    return RUN_UP * audio.std() if starts_at_once else RUN_UP[:0]
 
 
 def _may_be_speech(audio: Audio) -> bool:
@@ -104,14 +98,9 @@ def _may_be_speech(audio: Audio) -> bool:
     return len(audio) <= RETRY_LONGEST_S * SAMPLE_RATE and bool(power.max() > RETRY_SWING * power.min())
 
 
-def _recognised(frames: dict[Row, _Frame], recognise: Recognise) -> dict[Row, Transcript]:
-    if not frames:
-        return {}
-    transcripts = recognise([replace(row, audio=frame.audio) for row, frame in frames.items()])
-    return {
-        row: moved(transcript, frame.start_sample, row.seconds)
-        for (row, frame), transcript in zip(frames.items(), transcripts, strict=True)
-    }
+def _decode_at(row: Row, audio: Audio, start_sample: int) -> Decoding:
+    """Decode `audio` in the row's place. It begins at `start_sample` of the row."""
+    return moved((yield replace(row, audio=audio)), start_sample, row.seconds)
 
 
 def moved(transcript: Transcript, by_samples: int, row_s: float) -> Transcript:

@@ -1,4 +1,4 @@
-"""Hears again the speech that Parakeet skipped.
+"""Decodes again the speech that Parakeet skipped.
 
 The model leaves out what it takes for a scrap of someone else's sentence: seconds of clear speech at a
 row's edge, or the whole row. Set apart between margins, the same speech is nearly always written.
@@ -10,8 +10,10 @@ from statistics import fmean
 
 import numpy as np
 
-from tutti_server.batcher.models.parakeet.repairs.framing import STEP_SAMPLES, Recognise, step_power
+from tutti_server.batcher.models.parakeet.repairs.framing import STEP_SAMPLES, Decoding, step_power
+from tutti_server.batcher.models.parakeet.shape import MAX_AUDIO_S
 from tutti_server.batcher.records import SAMPLE_RATE, Audio, Row, TimedWord, Transcript
+from tutti_server.batcher.splice import spelling
 
 #: Less sound than this between two words may be a breath, or their times' error.
 SKIP_S = 0.8
@@ -24,21 +26,16 @@ CONFIDENCE = 0.6
 _FADE = np.linspace(1, 0, SAMPLE_RATE // 5, dtype=np.float32) ** 2
 
 
-def recover_skips(
-    rows: Sequence[Row], transcripts: list[Transcript], recognise: Recognise, most_s: float
-) -> list[Transcript]:
-    """Each try takes a row's longest skip. `most_s` is the longest row that `recognise` takes."""
-    transcripts, suspects = list(transcripts), [index for index, row in enumerate(rows) if not row.draft]
+def recover_skips(row: Row, heard: Transcript) -> Decoding:
+    """Each try takes the row's longest skip."""
     for margin_s, hiss in TRIES:
-        found = {index: _longest_skip(rows[index], transcripts[index].words) for index in suspects}
-        skips = {index: (s[0], min(s[1], s[0] + most_s - 3 * margin_s)) for index, s in found.items() if s}
-        if not (suspects := list(skips)):
+        if row.draft or not (skip := _longest_skip(row, heard.words)):
             break
-        again = [_set_apart(rows[index], *skips[index], margin_s, hiss) for index in suspects]
-        for index, heard in zip(suspects, recognise(again), strict=True):
-            if len(heard.words) > 1 and fmean(word.confidence for word in heard.words) >= CONFIDENCE:
-                transcripts[index] = _merged(transcripts[index].words, heard.words, *skips[index], margin_s)
-    return transcripts
+        start_s, end_s = skip[0], min(skip[1], skip[0] + MAX_AUDIO_S - 3 * margin_s)
+        words = (yield _set_apart(row, start_s, end_s, margin_s, hiss)).words
+        if len(words) > 1 and fmean(word.confidence for word in words) >= CONFIDENCE:
+            heard = _merged(heard.words, words, start_s, end_s, margin_s)
+    return heard
 
 
 def _longest_skip(row: Row, words: Sequence[TimedWord]) -> tuple[float, float] | None:
@@ -72,12 +69,8 @@ def _merged(
     after = words[len(before) :]
     new = [replace(word, start=move(word.start), end=move(word.end)) for word in heard]
     # Times are rough, so the skip may hold the word beside it too.
-    if before and _same(before[-1], new[0]):
+    if before and spelling(before[-1]) == spelling(new[0]):
         del new[0]
-    if after and _same(after[0], new[-1]):
+    if after and spelling(after[0]) == spelling(new[-1]):
         del new[-1]
     return Transcript.of([*before, *new, *after])
-
-
-def _same(one: TimedWord, other: TimedWord) -> bool:
-    return one.word.strip(".,?!").casefold() == other.word.strip(".,?!").casefold()

@@ -1,16 +1,29 @@
 """Joins two decodings that overlap, by the words that they share: times alone are too rough."""
 
-from tutti.events import Word
+from collections.abc import Sequence
+from typing import Protocol, TypeVar
 
 #: Two decodings time the same word within this of each other.
 _DRIFT_S = 0.7
 
 
-def words_after(old: list[Word], kept: int, new: list[Word]) -> list[Word]:
-    """What follows the first `kept` of the old words, now that their end has been heard again as `new`."""
+class Timed(Protocol):
+    @property
+    def word(self) -> str: ...
+    @property
+    def start(self) -> float: ...
+    @property
+    def end(self) -> float: ...
+
+
+W = TypeVar("W", bound=Timed)
+
+
+def words_after(old: list[W], kept: int, new: list[W]) -> list[W]:
+    """What follows the first `kept` of the old words, now that their end has been decoded again as `new`."""
     if not kept:
         return new
-    pairs = _shared(old, new)
+    pairs = shared(old, new)
     before = [(i, j) for i, j in pairs if i < kept]
     after = [(i, j) for i, j in pairs if i >= kept]
     if before:
@@ -24,17 +37,22 @@ def words_after(old: list[Word], kept: int, new: list[Word]) -> list[Word]:
     return [word for word in old[kept:] if not later or word.end <= later[0].start] + later
 
 
-def _shared(old: list[Word], new: list[Word]) -> list[tuple[int, int]]:
+def shared(old: Sequence[Timed], new: Sequence[Timed]) -> list[tuple[int, int]]:
     """The indexes of the longest run of words that both hold in order; among equals, the closest in time."""
     chains: list[tuple[float, list[tuple[int, int]]]] = [(0.0, [])]
     for i, ours in enumerate(old):
         for j, theirs in enumerate(new):
             apart_s = abs(ours.start - theirs.start)
-            if apart_s <= _DRIFT_S and letters(ours) == letters(theirs):
+            if apart_s <= _DRIFT_S and spelling(ours) == spelling(theirs):
                 score, pairs = max(each for each in chains if all(a < i and b < j for a, b in each[1][-1:]))
                 chains.append((score + 1 - apart_s, [*pairs, (i, j)]))
     return max(chains)[1]
 
 
-def letters(word: Word) -> str:
+def count_before(words: Sequence[Timed], time_s: float) -> int:
+    """How many of the words lie mostly before a time."""
+    return sum(word.start + word.end < 2 * time_s for word in words)
+
+
+def spelling(word: Timed) -> str:
     return "".join(filter(str.isalnum, word.word)).casefold()

@@ -1,7 +1,7 @@
 import pytest
 
 from tutti.events import Word
-from tutti_server.session.text.splice import words_after
+from tutti_server.batcher.splice import words_after
 
 
 def words(text, start):

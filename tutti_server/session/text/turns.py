@@ -1,0 +1,63 @@
+"""Joins a source's finals into turns, and decides from words and pauses when the speaker has finished."""
+
+from tutti.events import TurnEnd, Word
+from tutti_server.batcher.records import SAMPLE_RATE
+from tutti_server.session.options import Options
+from tutti_server.session.text.finals import join, seconds
+from tutti_server.session.text.formatting import ends_mid_number, format_words
+from tutti_server.session.vad.segmenter import Closed
+
+#: A turn ends with the first final past this length, since a client keeps its audio to send again.
+LONGEST_TURN_S = 60
+
+
+def wait_ms(words: list[Word], options: Options) -> int:
+    """The pause after which a turn that so far holds `words` is over."""
+    finished = words[-1].word.endswith((".", "?", "!")) and not ends_mid_number(words)
+    return max(options.endpoint_ms, min(550 if finished else 1500, options.turn_max_ms))
+
+
+class Turns:
+    def __init__(self, channel: int | None, options: Options) -> None:
+        #: Where the open turn's first segment starts, or None between turns.
+        self.start_s: float | None = None
+        self._channel, self._options = channel, options
+        self._count = 0
+        self._words: list[Word] = []
+        self._end_s = 0.0
+        self._due_sample = 0
+
+    def add(self, closed: Closed, start_s: float, end_s: float, words: list[Word], options: Options) -> None:
+        """Take a final's unformatted words. One with none, such as a cough, does not restart the wait."""
+        if not words:
+            self._due_sample = max(self._due_sample, closed.end_sample)
+            return
+        self.start_s = start_s if self.start_s is None else self.start_s
+        self._words += words
+        self._end_s, self._options = end_s, options
+        self._due_sample = closed.speech_end_sample + wait_ms(self._words, options) * SAMPLE_RATE // 1000
+        if end_s - self.start_s > LONGEST_TURN_S:
+            self._due_sample = closed.end_sample
+
+    def end_if_due(self, onset_sample: int) -> list[TurnEnd]:
+        """No further speech begins before `onset_sample`."""
+        return self.end(self._due_sample) if onset_sample >= self._due_sample else []
+
+    def end(self, sample: int) -> list[TurnEnd]:
+        """End the open turn, at `sample` unless it was due before."""
+        if self.start_s is None:
+            return []
+        words = format_words(self._words, self._options)
+        time = max(self._end_s, seconds(min(sample, self._due_sample)))
+        event = TurnEnd(
+            turn=self._count,
+            text=join(words),
+            start=self.start_s,
+            end=self._end_s,
+            time=time,
+            words=tuple(words),
+            channel=self._channel,
+        )
+        self.start_s, self._words = None, []
+        self._count += bool(words)
+        return [event] if words else []
