@@ -19,7 +19,7 @@ from tutti.phrases import Token, text_of
 #: With a speaker's number, such a label still fits a subtitle's line.
 MAX_NAME_CHARS = 24
 #: No cue spans a pause of this length: after a sentence, and inside one.
-_SENTENCE_PAUSE_S, _PHRASE_PAUSE_S = 1.5, 2.5
+_SENTENCE_PAUSE_S, _PHRASE_PAUSE_S = 1.5, 2.0
 #: A pause of this length ends a paragraph: after a sentence, and inside one.
 _PARAGRAPH_PAUSE_S, _LONG_PAUSE_S = 2.0, 5.0
 #: The longer a paragraph, the shorter the pause that ends it. At this length it needs none.
