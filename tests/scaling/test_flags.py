@@ -5,13 +5,14 @@ import subprocess
 import sys
 
 import pytest
+import typer
 import yaml
 from ray.serve.schema import ServeDeploySchema
 
 from tests.servers import ROOT, TUTTI
-from tutti_server.cli import app
 from tutti_server.gateway.cluster.config import build
 from tutti_server.gateway.cluster.plan import Bounds
+from tutti_server.gateway.server.flags import read_flags
 from tutti_server.gateway.settings import StartError
 
 
@@ -21,9 +22,9 @@ def no_data_folder(monkeypatch):
 
 
 def read(flags):
-    given = []
-    app(["serve", *flags.split()], standalone_mode=False, obj=lambda *both: given.extend(both))
-    return given
+    command = typer.Typer()
+    command.command()(read_flags)
+    return command(flags.split(), standalone_mode=False)
 
 
 @pytest.mark.parametrize(
@@ -33,11 +34,15 @@ def read(flags):
         ("--ray --max-jobs 5", "--max-jobs cannot go with --ray"),
         ("--ray --wyoming-port 10300", "--wyoming-port cannot go with --ray"),
         ("--ray --api-key secret", "set keys in TUTTI_API_KEY"),
-        ("--ray --device cuda:0,cuda:1", "Ray gives each replica its card"),
+        ("--ray --device cuda:0,cuda:1", "Ray gives each replica its GPU"),
         ("--ray --device cpu --replica-gpus 0.5", "leave one out"),
         ("--ray --replicas 4-2", "bounds such as 1-4"),
         ("--ray --replicas 0-2", "1 or more"),
         ("--ray --gateways many", "--gateways 'many' is not valid"),
+        ("--ray --webhook-host example.com", "--webhook-host cannot go with --ray"),
+        ("--no-jobs --webhook-host example.com", "only jobs call back"),
+        ("--webhook-host https://example.com/hook", "no scheme, path or wildcard"),
+        ("--webhook-host *.example.com", "no scheme, path or wildcard"),
         ("--replicas 2", "--replicas needs --ray"),
         ("127.0.0.1:6379", "goes after --ray"),
     ],
@@ -68,6 +73,17 @@ def test_flags_and_variables_make_the_plan(monkeypatch):
 def test_a_config_files_args_are_checked_as_flags_are(args, cause):
     with pytest.raises(StartError, match=cause):
         build(args)
+
+
+def test_the_ports_that_kubernetes_injects_beside_a_service_are_ignored(monkeypatch):
+    for name in ("TUTTI_PORT", "TUTTI_WYOMING_PORT"):
+        monkeypatch.setenv(name, "tcp://192.0.2.1:80")
+    settings, _ = read("")
+    assert (settings.port, settings.wyoming_port, read("--port 9")[0].port) == (8000, None, 9)
+    assert build({"device": "cpu"})
+    for port in ("65536", "-1", "tcp://192.0.2.2:80"):
+        with pytest.raises(typer.BadParameter, match="from 0 to 65535"):
+            read(f"--port {port}")
 
 
 def test_loopback_is_refused_on_a_cluster_of_several_machines(monkeypatch):

@@ -10,7 +10,11 @@ from tutti.errors import TuttiError
 from tutti_server.cli import bench, mic, replay, serve, transcribe
 
 app = typer.Typer(
-    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in (serve.serve, replay.replay, transcribe.transcribe, mic.mic, bench.bench):
     app.command()(command)

@@ -5,13 +5,13 @@ from typing import Any
 import typer
 from ray import serve
 
-from tutti_server.cli.serve import serve as serve_command
 from tutti_server.gateway.cluster.application import application
+from tutti_server.gateway.server.flags import read_flags
 from tutti_server.gateway.settings import StartError
 
 
 def build(args: dict[str, Any]) -> serve.Application:
-    """`args` are the flags of `tutti serve`, and are read by that very command."""
+    """`args` are the flags of `tutti serve`, and are checked as they are."""
     words = ["--ray"]
     for name, value in args.items():
         flag = "--" + name.replace("_", "-")
@@ -19,10 +19,9 @@ def build(args: dict[str, Any]) -> serve.Application:
             if each is not None and each is not False:
                 words.append(flag if each is True else f"{flag}={each}")
     command = typer.Typer(add_completion=False)
-    command.command()(serve_command)
-    built: list[serve.Application] = []
+    command.command()(read_flags)
     try:
-        command(words, standalone_mode=False, obj=lambda *given: built.append(application(*given)))
+        settings, plan = command(words, standalone_mode=False)
     except typer.TyperException as error:
         raise StartError(f"in the config file's args: {error.format_message()}") from None
-    return built[0]
+    return application(settings, plan)

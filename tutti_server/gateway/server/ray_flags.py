@@ -7,7 +7,7 @@ import typer
 from tutti_server.gateway.settings import StartError
 
 _ONLY_WITH_RAY = ("gateways", "replicas", "replica_gpus", "replica_cpus", "scale_down_s")
-_OF_JOBS = ("data_dir", "max_jobs", "max_data_mb", "keep_jobs_h")
+_OF_JOBS = ("data_dir", "max_jobs", "max_data_mb", "keep_jobs_h", "webhook_host")
 
 
 def check_ray_flags(context: typer.Context) -> None:
@@ -34,7 +34,7 @@ def check_ray_flags(context: typer.Context) -> None:
             "Ray logs and shows the command line and the config file, so with --ray set keys in TUTTI_API_KEY"
         )
     if flags["device"] not in ("auto", "cpu", "cuda"):
-        raise StartError("Ray gives each replica its card, so with --ray, --device is auto, cpu or cuda")
+        raise StartError("Ray gives each replica its GPU, so with --ray, --device is auto, cpu or cuda")
     if (flags["device"], bool(flags["replica_gpus"])) == ("cpu", True):
         raise StartError("--replica-gpus cannot go with --device cpu; leave one out")
 
