@@ -20,10 +20,6 @@ from tutti.phrases import Token, text_of
 MAX_NAME_CHARS = 24
 #: No cue spans a pause of this length: after a sentence, and inside one.
 _SENTENCE_PAUSE_S, _PHRASE_PAUSE_S = 1.5, 2.0
-#: A pause of this length ends a paragraph: after a sentence, and inside one.
-_PARAGRAPH_PAUSE_S, _LONG_PAUSE_S = 2.0, 5.0
-#: The longer a paragraph, the shorter the pause that ends it. At this length it needs none.
-_PARAGRAPH_CHARS = 1000
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]+")
 #: SRT has no escapes, and players obey <tags> and {\codes}; look-alikes keep the text as text.
 _SRT_TEXT = str.maketrans("<>{}", "\u2039\u203a()")
@@ -105,7 +101,7 @@ class Formatter:
         while self._held and self._held[0][0] < settled:
             speech = heapq.heappop(self._held)[-1]
             pieces.append(self._line(speech) if self._format is Format.TEXT else self._add_sentence(speech))
-        if self._paragraph and _ends_paragraph(self._paragraph.tokens, self._next_start(settled)):
+        if self._paragraph and phrases.ends_paragraph(self._paragraph.tokens, self._next_start(settled)):
             pieces.append(self._end_paragraph())
         return "".join(pieces)
 
@@ -162,7 +158,11 @@ class Formatter:
     def _add_sentence(self, sentence: _Speech) -> str:
         """The paragraph that it ends, if any."""
         last = self._paragraph
-        if last and last.same_voice(sentence) and not _ends_paragraph(last.tokens, sentence.tokens[0].start):
+        if (
+            last
+            and last.same_voice(sentence)
+            and not phrases.ends_paragraph(last.tokens, sentence.tokens[0].start)
+        ):
             last.tokens += sentence.tokens
             return ""
         ended, self._paragraph = self._end_paragraph(), sentence
@@ -254,13 +254,6 @@ def _spelled(text: str, words: Sequence[str]) -> list[tuple[str, str]]:
         ((" " if text[start - 1].isspace() else "") if start else first_gap, text[start:end].rstrip())
         for start, end in bounds
     ]
-
-
-def _ends_paragraph(tokens: Sequence[Token], next_start: float) -> bool:
-    pause_s, full = max(next_start - tokens[-1].end, 0), len(text_of(tokens)) / _PARAGRAPH_CHARS
-    if tokens[-1].ends_sentence:
-        return pause_s >= _PARAGRAPH_PAUSE_S * min(2 * (1 - full), 1)
-    return pause_s >= _LONG_PAUSE_S or full >= 2
 
 
 def _clock(time: float, point: str) -> str:

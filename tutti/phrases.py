@@ -1,4 +1,4 @@
-"""Where running text is best parted: into sentences, subtitle cues and their lines."""
+"""Where running text is best parted: into sentences, paragraphs, subtitle cues and their lines."""
 
 import math
 import re
@@ -10,6 +10,10 @@ LINE_CHARS = 42
 LONGEST_CUE_S = 7.0
 _SHORTEST_CUE_S = 1.0
 _READ_CHARS_PER_S = 15
+#: A pause of this length ends a paragraph: after a sentence, and inside one.
+_PARAGRAPH_PAUSE_S, _LONG_PAUSE_S = 2.0, 5.0
+#: The longer a paragraph, the shorter the pause that ends it. At this length it needs none.
+_PARAGRAPH_CHARS = 1000
 #: Some models write no stops.
 _LONGEST_SENTENCE_WORDS = 100
 
@@ -49,6 +53,13 @@ def sentences(tokens: Sequence[Token]) -> list[list[Token]]:
             found.append([])
         found[-1].append(token)
     return found
+
+
+def ends_paragraph(tokens: Sequence[Token], next_start: float) -> bool:
+    pause_s, full = max(next_start - tokens[-1].end, 0), len(text_of(tokens)) / _PARAGRAPH_CHARS
+    if tokens[-1].ends_sentence:
+        return pause_s >= _PARAGRAPH_PAUSE_S * min(2 * (1 - full), 1)
+    return pause_s >= _LONG_PAUSE_S or full >= 2
 
 
 def cues(tokens: Sequence[Token], indent: int) -> list[list[Token]]:

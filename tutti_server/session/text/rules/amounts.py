@@ -1,0 +1,145 @@
+"""Reads a number with its decimals and its unit: "2.5 million", "$135.20", "12%"."""
+
+import re
+from typing import NamedTuple
+
+from tutti_server.session.text.rules.cardinals import group, groups
+from tutti_server.session.text.rules.lexicon import DECADES, SCALES, words
+from tutti_server.session.text.rules.reader import Reader
+
+_POUND, _EURO = "\u00a3", "\u20ac"
+_CURRENCIES = {"dollar": "$", "euro": _EURO, "pound": _POUND}
+_CENTS = words("cent cents pence penny")
+_WEIGHT = words(
+    "weigh weighs weighed weighing weight lose lost gain gained lift lifted heavier lighter overweight"
+    " ounce ounces baby bag"
+)
+#: After digits, "pound" is the key of a telephone.
+_KEYPAD = words("press dial enter key sign")
+_WRITTEN = re.compile(r"([$\u20ac\u00a3]?)([0-9]+(?:,[0-9]{3})*|(?=\.))(?:\.([0-9]+))?([%\u00a2]?)")
+_LARGE = {name: value for name, value in SCALES.items() if value >= 10**6}
+
+
+class Amount(NamedTuple):
+    end: int
+    text: str
+
+    @property
+    def is_digits(self) -> bool:
+        return self.text.isdigit()
+
+
+class _Number(NamedTuple):
+    end: int
+    whole: str
+    fraction: str = ""
+    scale: str = ""
+    unit: str = ""
+
+
+def amount(reader: Reader, at: int) -> Amount | None:
+    number = _written(reader, at) or _spoken(reader, at)
+    if number is None:
+        return None
+    number = _with_unit(reader, at, _with_scale(reader, number))
+    if number.unit in _CURRENCIES.values():
+        return _money(reader, number)
+    text = number.whole + (f".{number.fraction}" if number.fraction else "") + number.scale
+    return Amount(number.end, text + (" cents" if number.unit == "\u00a2" else number.unit))
+
+
+def _written(reader: Reader, at: int) -> _Number | None:
+    found = _WRITTEN.fullmatch(reader[at].key)
+    if not found or not (found[1] or found[3] or found[4]) or (found[1] and found[4]):
+        return None
+    return _Number(at + 1, found[2].replace(",", "") or "0", found[3] or "", unit=found[1] or found[4])
+
+
+def _spoken(reader: Reader, at: int) -> _Number | None:
+    if reader[at].key == "point" and not reader.previous(at).endswith(("this", "that", "some", "one")):
+        # Without a whole part or a unit, "point" is more often the noun.
+        number = _with_fraction(reader, _Number(at, "0"))
+        has_unit = number.fraction and _with_unit(reader, at, number).unit
+        return number if has_unit or (number.fraction and reader[at - 1].closing) else None
+    found = groups(reader, at)
+    if not found:
+        return None
+    if len(found) == 2 and found[0].digits != "1" and reader.joined(found[1].end) in _CURRENCIES:
+        # Two five dollar bills.
+        return _Number(found[0].end, found[0].digits)
+    number = _Number(found[-1].end, "".join(each.digits for each in found))
+    following = reader.joined(number.end)
+    if following == "point" and (reader.previous(at), reader[at].key) != ("at", "one"):
+        return _with_fraction(reader, number)
+    if following == "and" and (reader.joined(number.end + 1), reader.joined(number.end + 2)) == ("a", "half"):
+        return number._replace(end=number.end + 3, fraction="5")
+    if following in DECADES and number.whole in ("17", "18", "19", "20"):
+        return _Number(number.end + 1, f"{number.whole}{DECADES[following]}", unit="s")
+    name = reader[number.end - 1].key
+    if len(found) == 1 and name in _LARGE and int(number.whole) < 1000 * _LARGE[name]:
+        return number._replace(whole=str(int(number.whole) // _LARGE[name]), scale=f" {name}")
+    return number
+
+
+def _with_fraction(reader: Reader, number: _Number) -> _Number:
+    """`number` ends before a "point"."""
+    digits, at = "", number.end + 1
+    while reader.joined(at) and (more := group(reader, at)):
+        # In "two point five million", the scale is the whole number's.
+        if (name := reader[more.end - 1].key) in SCALES and more.end == at + 2:
+            digits, at = digits + str(int(more.digits) // SCALES[name]), at + 1
+            break
+        digits, at = digits + more.digits, more.end
+    return number._replace(end=at, fraction=digits) if digits else number
+
+
+def _with_scale(reader: Reader, number: _Number) -> _Number:
+    name = reader.joined(number.end)
+    if number.scale or number.unit not in ("", *_CURRENCIES.values()):
+        return number
+    if name == "thousand" and len(number.fraction) <= 3 and (number.fraction or number.unit):
+        whole = (number.whole + number.fraction.ljust(3, "0")).lstrip("0") or "0"
+        return number._replace(end=number.end + 1, whole=whole, fraction="")
+    return number._replace(end=number.end + 1, scale=f" {name}") if name in _LARGE else number
+
+
+def _with_unit(reader: Reader, at: int, number: _Number) -> _Number:
+    name, end = reader.joined(number.end), number.end + 1
+    unit = _CURRENCIES.get(name.removesuffix("s"), "")
+    if name in ("percent", "%"):
+        unit = "%"
+    elif name == "per" and reader.joined(end) == "cent":
+        unit, end = "%", end + 1
+    elif unit == _POUND:
+        nearby = {reader[near].key for near in (*range(at - 4, at), end, end + 1)}
+        is_key = name == "pound" and (nearby & _KEYPAD or len(number.whole) > 3)
+        if nearby & _WEIGHT or is_key or reader.joined(end) == "of":
+            return number
+    return number._replace(end=end, unit=unit) if unit and number.unit in ("", unit) else number
+
+
+def _money(reader: Reader, number: _Number) -> Amount:
+    end, whole, cents = number.end, number.whole, number.fraction
+    if not cents and not number.scale:
+        end, cents = _cents(reader, end) or (end, "")
+    if not number.scale:
+        cents = cents.ljust(2, "0") if cents.strip("0") else ""
+    if (number.unit, whole, len(cents), number.scale) == ("$", "0", 2, ""):
+        return Amount(end, "1 cent" if cents == "01" else f"{int(cents)} cents")
+    head = len(whole) % 3 or 3
+    whole = ",".join([whole[:head], *(whole[at : at + 3] for at in range(head, len(whole), 3))])
+    return Amount(end, number.unit + whole + (f".{cents}" if cents else "") + number.scale)
+
+
+def _cents(reader: Reader, at: int) -> tuple[int, str] | None:
+    """Reads "and twenty cents", or the "fifty" that ends "five dollars fifty"."""
+    if reader[at - 1].closing not in ("", ","):
+        return None
+    start = at + (reader[at].key == "and" and not reader[at].closing)
+    found = group(reader, start)
+    if found is None or len(found.digits) > 2:
+        return None
+    if reader.joined(found.end) in _CENTS:
+        return found.end + 1, found.digits.zfill(2)
+    is_bare = start == at and reader.joined(at) and len(found.digits) == 2 and not reader.joined(found.end)
+    return (found.end, found.digits) if is_bare else None
