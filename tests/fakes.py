@@ -6,6 +6,7 @@
 import sys
 import threading
 import time
+from dataclasses import replace
 
 import numpy as np
 
@@ -54,7 +55,12 @@ class ToneModel:
     """Takes `batch_s`, and `audio_s` a second of audio. A call waits for `gate`, then runs `hook(rows)`."""
 
     info = ModelInfo(
-        "tones", languages=frozenset({"en", "fr"}), takes_hints=True, exact_times=True, max_audio_s=35
+        "tones",
+        languages=frozenset({"en", "fr"}),
+        takes_hints=True,
+        exact_times=True,
+        wants_context=True,
+        max_audio_s=35,
     )
 
     def __init__(self, batch_s=0.0, audio_s=0.0):
@@ -83,6 +89,30 @@ class ToneModel:
                 word = f"w{round((hertz - _LOWEST_HZ) / _STEP_HZ)}"
                 words.append(TimedWord(word, start / SAMPLE_RATE, end / SAMPLE_RATE, 0.9))
         return Transcript(" ".join(word.word for word in words), tuple(words))
+
+
+class ScriptModel(ToneModel):
+    """Writes the words that `spoken` has given its tones."""
+
+    def __init__(self):
+        super().__init__()
+        self.vocabulary = []
+
+    def _hear(self, audio):
+        words = super()._hear(audio).words
+        return Transcript.of([replace(each, word=self.vocabulary[int(each.word[1:])]) for each in words])
+
+
+def spoken(model, *parts):
+    """Audio that a ScriptModel hears as these texts, with a float for a pause."""
+    script = []
+    for part in parts:
+        if isinstance(part, float):
+            script.append(part - GAP_S)
+        else:
+            script += range(len(model.vocabulary), len(model.vocabulary) + len(part.split()))
+            model.vocabulary += part.split()
+    return say(script)
 
 
 class LoudnessVad:

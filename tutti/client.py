@@ -1,6 +1,7 @@
 """One session with a server, kept alive through dropped connections and restarts."""
 
 import asyncio
+import json
 import logging
 import random
 import time
@@ -13,7 +14,7 @@ from websockets.asyncio.client import ClientConnection
 from websockets.exceptions import ConnectionClosed
 
 from tutti.connection import DEFAULT_URL, Server
-from tutti.errors import AudioError, BusyError, SessionError, TuttiError, UnreachableError
+from tutti.errors import AudioError, BusyError, OptionError, SessionError, TuttiError, UnreachableError
 from tutti.events import Ack, Done, Draining, Event, Partial, Ready
 from tutti.ledger import Ledger
 
@@ -25,6 +26,8 @@ RECONNECT_S = 60.0
 BEHIND_EVENTS = 1_000
 MAX_UNREAD_EVENTS = 100_000
 MAX_WAITING_FINALIZES = 1_000
+#: A server would not count a larger message as a control, and the two would lose step.
+_CONFIGURE_CHARS, _CONFIGURE_VALUES = 250_000, 4_000
 _FIRST_BACKOFF_S = 0.05
 _LONGEST_BACKOFF_S = 2.0
 _SESSION_GONE = ("resume_failed", "draining")
@@ -105,15 +108,28 @@ class Session:
 
     async def finalize(self) -> None:
         """End the open segment now. One `Finalized` follows the finals of the audio sent so far."""
-        self._check_open()
-        await self._until(lambda: self._ledger.waiting_controls < MAX_WAITING_FINALIZES)
-        self._add_control("finalize")
+        await self._add_control({"type": "finalize"})
+
+    async def configure(self, **changes: object) -> None:
+        """Change options from here in the audio; None restores a default.
+
+        One `Configured` answers it, or an `Error` with the code `bad_option`, and then nothing has changed.
+        """
+        try:
+            text = json.dumps(changes, allow_nan=False)
+        except (TypeError, ValueError):
+            raise OptionError("configure takes text, numbers, None, and a list for hint") from None
+        if "type" in changes or len(text) > _CONFIGURE_CHARS or text.count(",") > _CONFIGURE_VALUES:
+            raise OptionError("configure takes the protocol's options, with up to 200 hints; send fewer")
+        await self._add_control({"type": "configure"} | json.loads(text))
 
     async def end(self) -> None:
         """No more audio. The remaining finals and `Done` follow."""
         if not self._ended:
-            self._add_control("end")
+            self._check_open()
+            self._ledger.add_control({"type": "end"})
             self._ended = True
+            self._changed.set()
 
     def __aiter__(self) -> Self:
         return self
@@ -126,9 +142,11 @@ class Session:
             return self._events.popleft()
         raise self._failure or StopAsyncIteration
 
-    def _add_control(self, kind: str) -> None:
+    async def _add_control(self, message: dict[str, Any]) -> None:
         self._check_open()
-        self._ledger.add_control(kind)
+        await self._until(lambda: self._ledger.waiting_controls < MAX_WAITING_FINALIZES)
+        self._check_open()
+        self._ledger.add_control(message)
         self._changed.set()
 
     def _check_open(self) -> None:

@@ -3,9 +3,22 @@
 import json
 from collections import deque
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
-from tutti.events import Ack, Error, Event, Final, Finalized, Partial, Ready, SpeechEnd, SpeechStart
+from tutti.events import (
+    Ack,
+    Configured,
+    Error,
+    Event,
+    Final,
+    Finalized,
+    Partial,
+    Ready,
+    SpeechEnd,
+    SpeechStart,
+    TurnEnd,
+    Word,
+)
 
 #: The most audio that is kept to be sent again; well above the longest segment, which must fit.
 BUFFER_S = 180
@@ -13,6 +26,14 @@ CONTAINER_BUFFER_BYTES = 16 << 20
 _MESSAGE_BYTES = 32 << 10
 #: One silent sample of each encoding that has a fixed rate.
 _SILENCE = {"pcm_s16le": bytes(2), "pcm_f32le": bytes(4), "mulaw": b"\xff", "alaw": b"\xd5"}
+
+
+class _Control(NamedTuple):
+    #: The count of audio bytes before it.
+    byte: int
+    message: dict[str, Any]
+    #: It restores a lost session's state, so its answer is not the user's.
+    restoring: bool = False
 
 
 @dataclass
@@ -25,6 +46,12 @@ class _Source:
     first_segment: int = 0
     last_marked: dict[str, int] = field(default_factory=dict)
     stable: dict[int, str] = field(default_factory=dict)
+    next_turn: int = 0
+    #: The finals with text since the last `turn_end`.
+    open_turn: list[Final] = field(default_factory=list)
+    #: A new session cannot know the earlier voices, so its labels go on from those in use.
+    speakers: int = 0
+    first_speaker: int = 0
 
 
 class Ledger:
@@ -42,8 +69,12 @@ class Ledger:
         }
         self._audio = bytearray()
         self._first_byte = 0
-        #: Each unanswered control message, with the count of audio bytes before it.
-        self._controls: deque[tuple[int, str]] = deque()
+        self._turns = ready.turns
+        #: Those not yet answered.
+        self._controls: deque[_Control] = deque()
+        #: What `configure` has changed before the audio that is kept, and the changes made within it.
+        self._configured: dict[str, Any] = {}
+        self._configures: deque[_Control] = deque()
         self._answered_controls = self._sent_controls = 0
         self._origin_byte = self._sent_bytes = self._acked_bytes = self._reported_bytes = 0
         self._window_bytes = 0
@@ -64,8 +95,8 @@ class Ledger:
     def add_audio(self, data: bytes) -> None:
         self._audio += data
 
-    def add_control(self, kind: str) -> None:
-        self._controls.append((self._end_byte, kind))
+    def add_control(self, message: dict[str, Any]) -> None:
+        self._controls.append(_Control(self._end_byte, message))
 
     def connected(self, ready: dict[str, Any]) -> None:
         """Go on from what the server's `ready` says that it has."""
@@ -77,10 +108,12 @@ class Ledger:
     def next_message(self) -> bytes | str | None:
         """The next thing to send, if there is one and the window has room."""
         index = self._sent_controls - self._answered_controls
-        stop, kind = self._controls[index] if index < len(self._controls) else (self._end_byte, None)
-        if kind and stop <= self._sent_bytes:
+        stop, message, _ = (
+            self._controls[index] if index < len(self._controls) else _Control(self._end_byte, {})
+        )
+        if message and stop <= self._sent_bytes:
             self._sent_controls += 1
-            return json.dumps({"type": kind})
+            return json.dumps(message)
         start = self._sent_bytes
         stop = min(stop, self._acked_bytes + self._window_bytes, start + _MESSAGE_BYTES)
         if stop <= start:
@@ -93,9 +126,10 @@ class Ledger:
         match event:
             case Ack():
                 return self._ack(event)
-            case Finalized():
-                self._controls.popleft()
-                self._answered_controls += 1
+            case Finalized() | Configured() | Error(code="bad_option"):
+                return self._answered(event)
+            case TurnEnd():
+                return self._turn_end(event)
             case SpeechStart() | SpeechEnd():
                 return self._mark(event)
             case Partial():
@@ -113,9 +147,37 @@ class Ledger:
         self._answered_controls = self._sent_controls = self.seq = 0
         self.resume_token = None
         for channel, source in self._sources.items():
-            source.first_segment = source.next_segment
+            source.first_segment, source.first_speaker = source.next_segment, source.speakers
             if channel is not None:
                 self._mute(channel, self._byte_at(source.end_s) - self._first_byte)
+        self._restore()
+
+    def _restore(self) -> None:
+        """Have the new session configured as the last one was, and go on with each open turn."""
+        changes = [self._configured] if self._configured else []
+        changes += [
+            {"open_turn": self._open_turn(channel, source)}
+            for channel, source in self._sources.items()
+            if source.open_turn
+        ]
+        self._controls = deque(
+            [
+                *(_Control(self._origin_byte, each | {"type": "configure"}, True) for each in changes),
+                *(control._replace(restoring=True) for control in self._configures),
+                *(control for control in self._controls if not control.restoring),
+            ]
+        )
+
+    def _open_turn(self, channel: int | None, source: _Source) -> dict[str, Any]:
+        """On the new session's clock, and by its labels."""
+        words = [
+            _moved(word, -self._origin_s, -source.first_speaker)
+            for final in source.open_turn
+            for word in final.words
+            or [Word(each, final.start, final.end, 1.0) for each in final.text.split()]
+        ]
+        start, end = source.open_turn[0].start - self._origin_s, source.open_turn[-1].end - self._origin_s
+        return {"channel": channel, "start": start, "end": end, "words": list(map(vars, words))}
 
     def _mute(self, channel: int, stop: int) -> None:
         """Channels restart together, so one that is further on hears silence for what it has answered."""
@@ -134,6 +196,8 @@ class Ledger:
         if byte > self._first_byte:
             del self._audio[: byte - self._first_byte]
             self._first_byte = byte
+        while self._configures and self._configures[0].byte <= self._first_byte:
+            self._configured |= self._configures.popleft().message
 
     def _time(self, time: float) -> float:
         return round(self._origin_s + time, 3)
@@ -150,6 +214,24 @@ class Ledger:
             return None
         self._reported_bytes = self._acked_bytes
         return Ack(bytes=self._acked_bytes, settled=self._settled_s)
+
+    def _answered(self, answer: Finalized | Configured | Error) -> Event | None:
+        control = self._controls.popleft()
+        self._answered_controls += 1
+        if isinstance(answer, Configured):
+            if control.restoring:
+                return None
+            self._configures.append(control)
+            self._forget_before(self._first_byte)
+        return answer
+
+    def _turn_end(self, turn: TurnEnd) -> TurnEnd:
+        source = self._source(turn.channel)
+        words = tuple(_moved(word, self._origin_s, source.first_speaker) for word in turn.words)
+        start, end, time = map(self._time, (turn.start, turn.end, turn.time))
+        turn = replace(turn, turn=source.next_turn, start=start, end=end, time=time, words=words)
+        source.next_turn, source.open_turn = turn.turn + 1, []
+        return turn
 
     def _source(self, channel: int | None) -> _Source:
         # A container says how many channels it has only after `ready`.
@@ -181,11 +263,23 @@ class Ledger:
             return max(self._time(value or 0.0), source.end_s)
 
         if isinstance(answer, Final):
-            words = tuple(replace(word, start=time(word.start), end=time(word.end)) for word in answer.words)
-            answer = replace(answer, words=words)
+            words = tuple(
+                replace(_moved(word, 0, source.first_speaker), start=time(word.start), end=time(word.end))
+                for word in answer.words
+            )
+            speaker = None if answer.speaker is None else answer.speaker + source.first_speaker
+            answer = replace(answer, words=words, speaker=speaker)
+            source.speakers = max([source.speakers, *(w.speaker + 1 for w in words if w.speaker is not None)])
         segment = source.first_segment + (answer.segment or 0)
         answer = replace(answer, segment=segment, start=time(answer.start), end=time(answer.end))
         source.stable.pop(segment, None)
         source.next_segment = segment + 1
         source.end_s = answer.end or 0.0
+        if self._turns and isinstance(answer, Final) and answer.text:
+            source.open_turn.append(answer)
         return answer
+
+
+def _moved(word: Word, by_s: float, by_speakers: int) -> Word:
+    speaker = None if word.speaker is None else word.speaker + by_speakers
+    return replace(word, start=round(word.start + by_s, 3), end=round(word.end + by_s, 3), speaker=speaker)

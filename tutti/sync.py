@@ -76,6 +76,9 @@ class Session:
     def finalize(self) -> None:
         self._loop.call(self._session.finalize)
 
+    def configure(self, **changes: object) -> None:
+        self._loop.call(lambda: self._session.configure(**changes))
+
     def end(self) -> None:
         self._loop.call(self._session.end)
 

@@ -302,3 +302,36 @@ async def test_real_servers_killed_restarted_and_drained_mid_sentence_lose_and_d
         range(len(only(events, tutti.Final)))
     )
     assert only(events, tutti.Final)[-1].end == pytest.approx(only(unbroken, tutti.Final)[-1].end, abs=0.2)
+
+
+@pytest.mark.parametrize("seed", range(6))
+async def test_turns_and_configured_options_survive_a_move(seed):
+    random = Random(seed)
+    turns = [[random.randrange(80) for _ in range(3)] for _ in range(4)]
+    script = [part for a, b, c in turns for part in (a, 0.7, b, 0.7, c, 2.4)]
+    steps = chunks(pcm(say(script)), 12_800)
+    languages = []
+    async with AsyncExitStack() as stack:
+        servers = [await stack.enter_async_context(local_server()) for _ in range(2)]
+        for server in servers:
+            server.model.hook = lambda rows: languages.extend(row.language for row in rows)
+        ports = cycle(server.port for server in reversed(servers))
+        proxy = await stack.enter_async_context(proxy_to(servers[0]))
+        session = await stack.enter_async_context(tutti.connect(proxy.url, turns=True))
+        await session.configure(language="fr")
+        await session.configure(language="xx")
+        moves, counter = set(random.sample(range(len(steps)), 8)), iter(range(len(steps)))
+
+        async def between():
+            await asyncio.sleep(0.01)
+            if next(counter) in moves:
+                restarts, proxy.target = session.restarts, next(ports)
+                proxy.cut_all()
+                await until(lambda: session.restarts > restarts)
+
+        events = await perform(session, steps, between)
+    ended = only(events, tutti.TurnEnd)
+    assert [(turn.turn, turn.text.split()) for turn in ended] == list(enumerate(map(words_of, turns)))
+    assert [turn.words[0].start for turn in ended] == pytest.approx([4.94 * n for n in range(4)], abs=0.03)
+    assert len(only(events, tutti.Configured)) == 1 and set(languages) == {"fr"}
+    assert [error.code for error in only(events, tutti.Error)] == ["bad_option"]

@@ -9,6 +9,7 @@ from tutti_server.batcher.records import SAMPLE_RATE, ModelInfo, Result
 from tutti_server.session.audio.pcm import PcmDecoder
 from tutti_server.session.options import CONFIGURABLE, Options, reconfigured
 from tutti_server.session.source import Output, Source
+from tutti_server.session.text.turns import OpenTurn
 from tutti_server.session.vad.detectors import Vad
 
 #: How long past its due time audio may be before the open segment is cut.
@@ -85,9 +86,14 @@ class Session:
     def configure(self, changes: Mapping[str, object]) -> list[Output]:
         """Change options from here in the audio. A bad change is answered with an error, and none is made."""
         try:
-            self.options = options = reconfigured(self.options, changes, self._model)
+            changes = dict(changes)
+            turn = changes.pop("open_turn", None)
+            options = reconfigured(self.options, changes, self._model)
+            if turn is not None:
+                self._restore(OpenTurn.parse(turn), options)
         except OptionError as error:
             return self._answer([], Error(code="bad_option", message=str(error), fatal=False))
+        self.options = options
         outputs = [output for source in self.sources.values() for output in source.configure(options)]
         return self._answer(outputs, Configured(**options.model_dump(include=set(CONFIGURABLE))))
 
@@ -120,6 +126,13 @@ class Session:
 
     def take(self, result: Result) -> list[Event]:
         return self.sources[result.request.source].take(result) + self._due_answers()
+
+    def _restore(self, turn: OpenTurn, options: Options) -> None:
+        source = next((each for each in self.sources.values() if each.channel == turn.channel), None)
+        if self.taken_bytes or not options.turns or not source:
+            message = "open_turn needs turns=true and a channel of this session, and goes before any audio"
+            raise OptionError(message, option="open_turn")
+        source.transcript.restore(turn, options)
 
     def _pace(self, audio_s: float, now: float, waiting_s: float) -> bool:
         """Note when the audio came, and say whether the session runs ahead of real time."""

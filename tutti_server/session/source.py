@@ -46,7 +46,7 @@ class Source:
 
     @property
     def settled_sample(self) -> int:
-        """No final and no turn is owed for audio before this."""
+        """No final is owed for audio before this."""
         owed_sample = self.transcript.owed_sample
         return self._segmenter.undecided_sample if owed_sample is None else owed_sample
 

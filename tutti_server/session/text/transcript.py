@@ -13,7 +13,7 @@ from tutti_server.session.text.finals import FinalWords, end_sample_of, join, se
 from tutti_server.session.text.formatting import format_partial, format_words
 from tutti_server.session.text.partials import AgreedText, WindowedText
 from tutti_server.session.text.speakers import Speakers, main_speaker
-from tutti_server.session.text.turns import Turns
+from tutti_server.session.text.turns import OpenTurn, Turns
 from tutti_server.session.vad.segmenter import Closed, Opened
 
 
@@ -53,10 +53,9 @@ class SourceTranscript:
 
     @property
     def owed_sample(self) -> int | None:
-        """The start of the first audio whose final or turn is not out, if there is any."""
-        for start_s in (self._turns.start_s if self._turns else None, self._final_words.early_end):
-            if start_s is not None:
-                return round(start_s * SAMPLE_RATE)
+        """The start of the first audio whose final is not out, if there is any."""
+        if early_end := self._final_words.early_end:
+            return round(early_end * SAMPLE_RATE)
         return self._segments[0].opened.start_sample if self._segments else None
 
     def open(self, opened: Opened, options: Options) -> None:
@@ -73,6 +72,10 @@ class SourceTranscript:
         self._segments.pop()
         self.segments_closed += 1
         self.segments_answered += 1
+
+    def restore(self, turn: OpenTurn, options: Options) -> None:
+        assert self._turns
+        self._turns.restore(turn, options)
 
     def cut(self, sample: int) -> list[Event]:
         """The turn ends at `sample`, once the segments closed so far have their finals."""

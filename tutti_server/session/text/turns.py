@@ -1,14 +1,37 @@
 """Joins a source's finals into turns, and decides from words and pauses when the speaker has finished."""
 
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from tutti.errors import OptionError
 from tutti.events import TurnEnd, Word
 from tutti_server.batcher.records import SAMPLE_RATE
 from tutti_server.session.options import Options
 from tutti_server.session.text.finals import join, seconds
 from tutti_server.session.text.formatting import ends_mid_number, format_words
-from tutti_server.session.vad.segmenter import Closed
+from tutti_server.session.vad.segmenter import TAIL, Closed
 
-#: A turn ends with the first final past this length, since a client keeps its audio to send again.
+#: A turn ends with the first final past this length, so that its words are bounded.
 LONGEST_TURN_S = 60
+
+
+class OpenTurn(BaseModel):
+    """The finals of a turn that a lost session left open, as its client had them, on this session's clock."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    channel: int | None = None
+    start: float = Field(ge=-1e6, le=1e6)
+    end: float = Field(ge=-1e6, le=1e6)
+    words: list[Word] = Field(min_length=1, max_length=1000)
+
+    @classmethod
+    def parse(cls, value: object) -> "OpenTurn":
+        """Raises OptionError."""
+        try:
+            return cls.model_validate(value)
+        except ValidationError:
+            message = "open_turn is not valid: it holds start, end, words as in a final, and any channel"
+            raise OptionError(message, option="open_turn") from None
 
 
 def wait_ms(words: list[Word], options: Options) -> int:
@@ -38,6 +61,16 @@ class Turns:
         self._due_sample = closed.speech_end_sample + wait_ms(self._words, options) * SAMPLE_RATE // 1000
         if end_s - self.start_s > LONGEST_TURN_S:
             self._due_sample = closed.end_sample
+
+    def restore(self, turn: OpenTurn, options: Options) -> None:
+        self.start_s, self._end_s, self._words, self._options = (
+            turn.start,
+            turn.end,
+            list(turn.words),
+            options,
+        )
+        speech_end_sample = round(turn.end * SAMPLE_RATE) - TAIL
+        self._due_sample = speech_end_sample + wait_ms(self._words, options) * SAMPLE_RATE // 1000
 
     def end_if_due(self, onset_sample: int) -> list[TurnEnd]:
         """No further speech begins before `onset_sample`."""

@@ -1,0 +1,99 @@
+"""Runs sets of recordings through a session and the default model, with no server, and scores the text."""
+
+import hashlib
+import json
+import unicodedata
+from collections.abc import Iterable, MutableMapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import jiwer
+import numpy as np
+import soxr
+
+from tutti.audio import AudioFile
+from tutti.bench.score import words_of
+from tutti.events import Event, Final
+from tutti_server.batcher.models import DEFAULT_MODEL, load_model
+from tutti_server.batcher.records import SAMPLE_RATE, Request, Result, Row, Transcript
+from tutti_server.session.options import Options
+from tutti_server.session.session import Session
+from tutti_server.session.vad.detectors import SileroVad
+
+
+@dataclass
+class Clip:
+    name: str
+    text: str
+    language: str
+    rate: int
+    pcm: bytes
+    #: The whole row of the manifest.
+    row: dict[str, Any]
+
+    def words(self, text: str) -> list[str]:
+        # The French and Spanish references are typed with few accents.
+        plain = "".join(c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c))
+        return list(words_of(plain, self.language))
+
+    def errors(self, text: str) -> int:
+        wanted, heard = self.words(self.text), self.words(text)
+        if not wanted or not heard:
+            return len(wanted) + len(heard)
+        found = jiwer.process_words(" ".join(wanted), " ".join(heard))
+        return found.substitutions + found.deletions + found.insertions
+
+
+@cache
+def read_set(folder: Path) -> list[Clip]:
+    clips = []
+    for row in map(json.loads, (folder / "manifest.jsonl").read_text().splitlines()):
+        file = AudioFile(folder / (name := row["audio_filepath"]))
+        language = row.get("language", "en")
+        clips.append(Clip(name, row.get("text", ""), language, file.sample_rate, b"".join(file), row))
+    return clips
+
+
+def wer(clips: Sequence[Clip], texts: Iterable[str]) -> float:
+    errors = sum(clip.errors(text) for clip, text in zip(clips, texts, strict=True))
+    return 100 * errors / sum(len(clip.words(clip.text)) for clip in clips)
+
+
+def text_of(events: Iterable[Event], kind: Any = Final) -> str:
+    return " ".join(event.text for event in events if isinstance(event, kind) and event.text)
+
+
+class Listener:
+    """Decodes no row twice, so that a variant costs only the rows that it changes."""
+
+    def __init__(self, memory: MutableMapping[str, Transcript], threads: int | None = None) -> None:
+        self.model: Any = load_model(DEFAULT_MODEL, "cpu", threads)
+        #: Seconds of audio that the model was given, remembered or not.
+        self.decoded_s = 0.0
+        self._memory, self._recognise = memory, self.model._recognise
+        self.model._recognise = lambda rows: list(map(self.decode, rows))
+
+    def decode(self, row: Row) -> Transcript:
+        """The bare model, with no repair."""
+        key = hashlib.sha1(row.audio.tobytes() + repr((row.language, row.expect)).encode()).hexdigest()
+        if key not in self._memory:
+            self._memory[key] = self._recognise([row])[0]
+        self.decoded_s += row.seconds
+        return self._memory[key]
+
+    def uncut(self, clip: Clip) -> str:
+        audio = soxr.resample(np.frombuffer(clip.pcm, "<i2") / np.float32(32768), clip.rate, SAMPLE_RATE)
+        return self.decode(Row(audio)).text
+
+    def events(self, clip: Clip, **options: Any) -> list[Event]:
+        settings = Options(sample_rate=clip.rate, partial_ms=0, **options)
+        session = Session("clip", settings, self.model.info, SileroVad, bulk=True)
+        events = []
+        for output in session.feed(clip.pcm, 0.0) + session.end():
+            if isinstance(output, Request):
+                events += session.take(Result(output, self.model.transcribe([output.row])[0]))
+            else:
+                events.append(output)
+        return events
