@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 SAMPLE_RATE = 16_000
 #: A word may be timed this much before its row's own audio, and still not be its context's.
-_EARLY_S = 0.28
+EARLY_S = 0.28
 
 Floats = NDArray[np.float32]
 Audio = Floats
@@ -39,7 +39,7 @@ class Row:
 
     def own_words(self, transcript: "Transcript") -> list["TimedWord"]:
         """The words that are not the context's."""
-        return [word for word in transcript.words if word.start >= self.context_s - _EARLY_S]
+        return [word for word in transcript.words if word.start >= self.context_s - EARLY_S]
 
     @cached_property
     def is_finite(self) -> bool:
