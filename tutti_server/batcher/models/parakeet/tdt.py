@@ -37,6 +37,7 @@ class ParakeetTDT:
             self.steering.languages,
             takes_hints=True,
             exact_times=True,
+            wants_context=True,
             max_audio_s=MAX_AUDIO_S,
             hint_alphabet=self.steering.alphabet,
             expect_languages=self.steering.expect_languages,

@@ -7,16 +7,16 @@ import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from importlib.resources import files
-from itertools import dropwhile, pairwise
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 from safetensors import safe_open
 
-from tutti_server.batcher.models.parakeet import features
 from tutti_server.batcher.models.parakeet.backends.network import Network
+from tutti_server.batcher.models.parakeet.features import normalised, raw_log_mel
 from tutti_server.batcher.models.parakeet.shape import FRAME_S, encoder_frames
-from tutti_server.batcher.records import EARLY_S, SAMPLE_RATE, Audio, Floats, Row, TimedWord, Transcript
+from tutti_server.batcher.records import SAMPLE_RATE, Audio, Floats, Row, TimedWord, Transcript
 
 #: Written by scripts/fit_voices.py.
 PROJECTION = files(__package__) / "voices.npz"
@@ -46,7 +46,9 @@ class Voices:
 
     def embed(self, rows: Sequence[Row], transcripts: Sequence[Transcript]) -> list[Transcript]:
         """The same transcripts. Where a row asks for it, the words after its context get embeddings."""
-        wanted = [_own_words(*each) for each in zip(rows, transcripts, strict=True)]
+        wanted = [
+            row.own_words(each) if row.speakers else [] for row, each in zip(rows, transcripts, strict=True)
+        ]
         crops = [
             _crop(row.audio, p) for row, own in zip(rows, wanted, strict=True) if own for p in phrases(own)
         ]
@@ -110,12 +112,6 @@ def describe(network: Network, crops: Sequence[tuple[Audio, Sequence[Span]]]) ->
     return np.array(lines)
 
 
-def _own_words(row: Row, transcript: Transcript) -> list[TimedWord]:
-    if not row.speakers:
-        return []
-    return list(dropwhile(lambda word: word.start < row.context_s - EARLY_S, transcript.words))
-
-
 def _crop(audio: Audio, phrase: Sequence[TimedWord]) -> tuple[Audio, list[Span]]:
     frames = max(SHORTEST_FRAMES, round((phrase[-1].end - phrase[0].start) / FRAME_S))
     samples = frames * FRAME_SAMPLES
@@ -126,17 +122,3 @@ def _crop(audio: Audio, phrase: Sequence[TimedWord]) -> tuple[Audio, list[Span]]
         first = min(max(first, 0), frames - 1)
         spans.append((first, min(max(last, first + 1), frames)))
     return np.pad(crop, (0, samples - len(crop))), spans
-
-
-def raw_log_mel(audio: Audio, bins: int) -> Floats:
-    signal = np.pad(np.append(audio[:1], audio[1:] - features.PREEMPHASIS * audio[:-1]), 256)
-    frames = np.lib.stride_tricks.sliding_window_view(signal, 512)[::160][: len(audio) // 160]
-    spectrum = np.fft.rfft(frames * features.WINDOW)
-    frequency, weight, starts = features._sparse_filters(bins)
-    power = (spectrum.real**2 + spectrum.imag**2)[:, frequency] * weight
-    return np.asarray(np.log(np.add.reduceat(power, starts, axis=1) + features.LOG_FLOOR), np.float32)
-
-
-def normalised(mel: Floats) -> Floats:
-    mel = mel - mel.mean(axis=0, dtype=np.float64).astype(np.float32)
-    return np.ascontiguousarray(mel / (mel.std(axis=0, ddof=1) + features.STD_FLOOR), np.float32)
