@@ -2,11 +2,13 @@
 
 import uuid
 
+from starlette.requests import HTTPConnection
 from starlette.responses import JSONResponse
 
-from tutti_server.gateway.access.refusal import Refusal
+from tutti.events import Error
+from tutti_server.gateway.access.refusal import Refusal, log_refusal
 
-_DEEPGRAM_PATHS = ("/v1/listen", "/v1/auth/")
+_DEEPGRAM_PATHS = ("/v1/listen", "/v2/listen", "/v1/auth/")
 _OPENAI_PATHS = ("/v1/audio/", "/v1/models", "/v1/realtime")
 #: What the client can mend. Any other code is the server's own trouble.
 _CLIENT_FAULTS = ("bad_option", "bad_message", "bad_audio", "after_end", "limit", "idle")
@@ -25,6 +27,17 @@ def refusal_response(path: str, refusal: Refusal) -> JSONResponse:
         error = openai_error(code, refusal.message, ours=refusal.status >= 500)
         return JSONResponse({"error": error}, refusal.status, refusal.headers)
     return refusal.response()
+
+
+def note_refusal(connection: HTTPConnection, refusal: Refusal) -> None:
+    """Count and log a refusal that is answered on an open WebSocket, where the guard does not see it."""
+    connection.app.state.service.stats.count_error(refusal.code)
+    log_refusal(connection, refusal.code, refusal.message, refusal.option)
+
+
+def asks_for_reconnect(error: Error) -> bool:
+    """Such an error is told by the close alone: frameworks retry a close, and give up on an error event."""
+    return error.fatal and (error.code == "idle" or error.code not in _CLIENT_FAULTS)
 
 
 def openai_error(code: str, message: str, *, ours: bool | None = None) -> dict[str, str | None]:

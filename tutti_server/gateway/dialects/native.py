@@ -12,7 +12,7 @@ from tutti_server.gateway.service import Service
 from tutti_server.gateway.streams.inbox import Control
 from tutti_server.gateway.streams.outbox import Outgoing
 from tutti_server.gateway.streams.stream import Stream
-from tutti_server.gateway.streams.websocket import Message, converse, turn_away
+from tutti_server.gateway.streams.websocket import Dialect, Message, converse, turn_away
 from tutti_server.session.options import parse_options
 
 log = logging.getLogger(__name__)
@@ -36,7 +36,7 @@ async def stream_route(socket: WebSocket) -> None:
         service.stats.count_error(code)
         await turn_away(socket, to_wire(Error(code=code, message=str(error), fatal=True)))
     else:
-        await converse(socket, service, stream, Native(stream, service.model.name))
+        await converse(socket, service, Native(stream, service.model.name))
 
 
 def _open(socket: WebSocket, service: Service) -> Stream:
@@ -71,12 +71,13 @@ def parse_control(text: str, most_chars: int) -> Control | Message:
     return fields if kind == Control.CONFIGURE else Control(kind)
 
 
-class Native:
+class Native(Dialect):
     def __init__(self, stream: Stream, model: str) -> None:
-        self._stream, self._model = stream, model
+        super().__init__(stream)
+        self._model = model
 
     def greeting(self) -> list[Message]:
-        stream = self._stream
+        stream = self.stream
         options = stream.options.model_dump(exclude={"resumable", "track"})
         ready = to_wire(
             Ready(session=stream.name, model=self._model, window_bytes=stream.window_bytes, **options)
@@ -90,19 +91,20 @@ class Native:
             )
         return [ready]
 
-    def take_text(self, text: str) -> None:
+    def take_text(self, text: str) -> list[Message]:
         try:
-            control = parse_control(text, self._stream.limits.control_chars)
+            control = parse_control(text, self.stream.limits.control_chars)
         except ValueError as error:
-            self._stream.reject("bad_message", str(error))
-            return
+            self.stream.reject("bad_message", str(error))
+            return []
         if isinstance(control, Control):
-            self._stream.control(control)
+            self.stream.control(control)
         else:
-            self._stream.configure(control)
+            self.stream.configure(control)
+        return []
 
     def render(self, outgoing: Outgoing) -> list[Message]:
         message = to_wire(outgoing.event)
-        if outgoing.seq and self._stream.resume_token:
+        if outgoing.seq and self.stream.resume_token:
             message["seq"] = outgoing.seq
         return [message]

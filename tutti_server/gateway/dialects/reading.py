@@ -3,12 +3,15 @@
 import io
 import json
 import wave
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
-from typing import Any
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
 
 from tutti.errors import OptionError
+from tutti.events import TurnEnd
 from tutti_server.batcher.records import ModelInfo
 from tutti_server.gateway.access.refusal import Refusal
 from tutti_server.gateway.streams.stream import Stream
@@ -17,12 +20,16 @@ from tutti_server.session.options import MAX_HINT_CHARS, MAX_HINTS, Options, hin
 #: A long string is cheap to parse; a million small values would hold the loop for every session.
 MOST_VALUES = 10_000
 #: Frameworks ask for 10 or 25 ms. Cutting at every gap that short would cost words.
-SHORTEST_ENDPOINT_MS = 300
-LONGEST_ENDPOINT_MS = 10_000
+SHORTEST_PAUSE_MS = 300
+LONGEST_PAUSE_MS = 10_000
 #: The most text that is held for one answer: about two hours of speech.
 TURN_CHARS = 100_000
 _ANY_LANGUAGE = ("", "multi", "auto")
 _WAV_HEADER_BYTES = 8192
+#: The VAD's frames and the resampler move a time by less than this.
+_TIME_TOLERANCE_S = 0.05
+
+_Model = TypeVar("_Model", bound=BaseModel)
 
 
 def parse_object(text: str | bytes, most_chars: int) -> dict[str, Any]:
@@ -39,6 +46,17 @@ def parse_object(text: str | bytes, most_chars: int) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise ValueError("a message is not a JSON object, so it has no type")
     return value
+
+
+def validated(shape: type[_Model], value: object, name: str) -> _Model:
+    """Raises Refusal, which names the field at fault by its path from `name`."""
+    try:
+        return shape.model_validate(value)
+    except ValidationError as error:
+        first = error.errors()[0]
+        cause = "it should be an object" if first["type"] == "model_type" else first["msg"]
+        where = ascii(".".join(str(part)[:40] for part in (name, *first["loc"])))[1:-1]
+        raise bad_option(f"{where} is not valid: {cause.replace('Input', 'it', 1)}", name) from None
 
 
 def write_audio(stream: Stream, data: bytes) -> None:
@@ -62,21 +80,42 @@ def options_for(
     languages: Sequence[str] = (),
     hints: Iterable[str] = (),
     endpoint_ms: float | None = None,
+    turn_max_ms: float | None = None,
+    preferred: Mapping[str, object] | None = None,
     **exact: object,
 ) -> Options:
-    """What only tunes is clamped, or left out where the model has no use for it. Raises Refusal."""
+    """What only tunes is clamped, or left out where the model has no use for it. Raises Refusal.
+
+    A `preferred` option is left out where the model or the language cannot honour it.
+    """
     query = [(name, str(value)) for name, value in exact.items() if value is not None]
-    if endpoint_ms is not None:
-        clamped = min(max(endpoint_ms, SHORTEST_ENDPOINT_MS), LONGEST_ENDPOINT_MS)
-        query.append(("endpoint_ms", str(round(clamped))))
+    for name, pause_ms in (("endpoint_ms", endpoint_ms), ("turn_max_ms", turn_max_ms)):
+        if pause_ms is not None:
+            query.append((name, str(round(min(max(pause_ms, SHORTEST_PAUSE_MS), LONGEST_PAUSE_MS)))))
     query += [("hint", hint) for hint in _usable(hints, model)]
     # With several languages to choose from, the model detects which.
     if model.languages and len(languages) == 1 and languages[0].lower() not in _ANY_LANGUAGE:
         query.append(("language", languages[0]))
     try:
-        return parse_options(query, model)
+        options = parse_options(query, model)
     except OptionError as error:
         raise bad_option(str(error)) from None
+    for name, value in (preferred or {}).items():
+        with suppress(OptionError):
+            options = parse_options([*query, (name, str(value))], model)
+            query.append((name, str(value)))
+    return options
+
+
+def changes_between(old: Options, new: Options) -> dict[str, object]:
+    """As a `configure` message would give them."""
+    changed = {name: value for name, value in new if value != getattr(old, name)}
+    return changed | ({"hint": list(new.hint)} if "hint" in changed else {})
+
+
+def ended_at(turn: TurnEnd, time_s: float) -> bool:
+    """Whether the turn lasted until this time, so that what came then is what ended it."""
+    return turn.time >= time_s - _TIME_TOLERANCE_S
 
 
 def _usable(hints: Iterable[str], model: ModelInfo) -> list[str]:
@@ -89,8 +128,8 @@ def _usable(hints: Iterable[str], model: ModelInfo) -> list[str]:
     return kept
 
 
-def bad_option(message: str) -> Refusal:
-    return Refusal(400, "bad_option", message)
+def bad_option(message: str, option: str | None = None) -> Refusal:
+    return Refusal(400, "bad_option", message, option)
 
 
 def shown(value: object) -> str:

@@ -2,9 +2,9 @@
 
 from fastapi import APIRouter
 
-from tutti_server.gateway.dialects.deepgram import live, prerecorded
+from tutti_server.gateway.dialects.deepgram import flux, live, prerecorded
 from tutti_server.gateway.dialects.openai import realtime, transcriptions
 
 router = APIRouter()
-for each in (live, prerecorded, realtime, transcriptions):
+for each in (flux, live, prerecorded, realtime, transcriptions):
     router.include_router(each.router)

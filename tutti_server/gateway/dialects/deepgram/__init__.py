@@ -1,1 +1,1 @@
-"""Deepgram's /v1/listen."""
+"""Deepgram's /v1/listen, and Flux at /v2/listen."""

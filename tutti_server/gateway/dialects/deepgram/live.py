@@ -1,33 +1,28 @@
 """Deepgram's live protocol."""
 
 import hashlib
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 from fastapi import APIRouter, WebSocket
+from starlette.datastructures import QueryParams
 
-from tutti.events import Ack, Done, Error, Event, Final, Finalized, Partial, SpeechStart
+from tutti.events import Ack, Configured, Done, Error, Event, Final, Finalized, Partial, SpeechStart
+from tutti_server.batcher.records import ModelInfo
 from tutti_server.gateway.dialects.deepgram import shapes
 from tutti_server.gateway.dialects.deepgram.query import Query, read_query
-from tutti_server.gateway.dialects.reading import parse_object, shown, write_audio
-from tutti_server.gateway.service import Service
+from tutti_server.gateway.dialects.deepgram.streaming import Streaming
 from tutti_server.gateway.streams.inbox import Control
 from tutti_server.gateway.streams.outbox import Outgoing
-from tutti_server.gateway.streams.stream import Stream
 from tutti_server.gateway.streams.websocket import Message, converse
 
 router = APIRouter()
 
-_WANTED = "send KeepAlive, Finalize or CloseStream as JSON text, and audio as binary"
-
 
 @router.websocket("/v1/listen")
 async def listen_live(socket: WebSocket) -> None:
-    service: Service = socket.app.state.service
-    service.check_ready()
-    query = read_query(socket.query_params, service.model)
-    stream = service.open(query.options, socket.state.caller.owner)
-    dialect = Live(stream, query, service.model.name)
-    await converse(socket, service, stream, dialect, dialect.take_audio)
+    await converse(socket, socket.app.state.service, Live(socket))
 
 
 @dataclass
@@ -42,52 +37,30 @@ class _Channel:
     last_word_s: float | None = None
 
 
-class Live:
-    def __init__(self, stream: Stream, query: Query, model: str) -> None:
-        self._stream, self._query, self._model = stream, query, model
-        count = query.options.channels if query.options.split_channels else 1
+class Live(Streaming):
+    controls: ClassVar[Mapping[str, Control]] = {"Finalize": Control.FINALIZE, "CloseStream": Control.END}
+
+    def __init__(self, socket: WebSocket) -> None:
+        super().__init__(socket)
+        count = self.query.options.channels if self.query.options.split_channels else 1
         self._channels = [_Channel(index) for index in range(count)]
-        self._request_id = shapes.request_id_of(stream.name)
-        model_id, description = shapes.model_of(model)
-        self._metadata = {"request_id": self._request_id, "model_info": description, "model_uuid": model_id}
+        model_id, description = shapes.model_of(self.model.name)
+        self._metadata = {"request_id": self.request_id, "model_info": description, "model_uuid": model_id}
         self._digest = hashlib.sha256()
         self._heard_s = 0.0
         self._held: Final | None = None
 
-    def greeting(self) -> list[Message]:
-        return []
+    def read_query(self, params: QueryParams, model: ModelInfo) -> Query:
+        return read_query(params, model)
 
-    def take_audio(self, data: bytes) -> None:
-        if not data:
-            # How Deepgram's older SDKs close a stream.
-            self._stream.control(Control.END)
-            return
+    def take_binary(self, data: bytes) -> list[Message]:
         self._digest.update(data)
-        write_audio(self._stream, data)
-
-    def take_text(self, text: str) -> None:
-        stream = self._stream
-        try:
-            kind = parse_object(text, stream.limits.control_chars).get("type")
-        except ValueError as error:
-            stream.reject("bad_message", f"{error}; {_WANTED}")
-            return
-        match kind:
-            case "KeepAlive":
-                stream.allow_message()
-            case "Finalize":
-                stream.control(Control.FINALIZE)
-            case "CloseStream":
-                stream.control(Control.END)
-            case "Configure":
-                stream.reject("bad_option", "a stream cannot be changed; connect again with the new query")
-            case _:
-                stream.reject("bad_message", f"unknown message type {shown(kind)}; {_WANTED}")
+        return super().take_binary(data)
 
     def render(self, outgoing: Outgoing) -> list[Message]:
         event, held, self._held = outgoing.event, self._held, None
         messages = self._final(held, before_finalized=isinstance(event, Finalized)) if held else []
-        if isinstance(event, Final) and self._stream.outbox:
+        if isinstance(event, Final) and self.stream.outbox:
             # The next event is already here, and tells whether this is the final that a Finalize waits for.
             self._held = event
             return messages
@@ -104,14 +77,16 @@ class Live:
                 return self._final(event)
             case Finalized():
                 return [message for channel in self._channels for message in self._finalized(channel)]
+            case Configured():
+                return [self.configure_answer()]
             case Ack():
                 return self._ack(event)
             case Error():
                 return self._error(event)
             case Done():
-                digest, duration_s = self._digest.hexdigest(), self._stream.taken_s
+                digest, duration_s = self._digest.hexdigest(), self.stream.taken_s
                 summary = shapes.metadata(
-                    self._request_id, self._model, digest, duration_s, len(self._channels)
+                    self.request_id, self.model.name, digest, duration_s, len(self._channels)
                 )
                 return [{"type": "Metadata"} | summary]
         return []
@@ -120,7 +95,7 @@ class Live:
         channel = self._channel(event)
         messages = self._after_silence(channel, event.time)
         channel.segments_started += 1
-        if self._query.vad_events:
+        if self.query.vad_events:
             messages.append(
                 {"type": "SpeechStarted", "channel": self._place(channel), "timestamp": event.time}
             )
@@ -135,7 +110,7 @@ class Live:
         answers = final.reason == "finalize" or (before_finalized and not channel.early_answers)
         channel.early_answers += answers
         goes_on = final.reason == "length" and channel.segments_started > channel.segments_answered
-        flags = {"speech_final": self._query.endpointing and not goes_on, "from_finalize": answers}
+        flags = {"speech_final": self.query.endpointing and not goes_on, "from_finalize": answers}
         return [
             *messages,
             self._results(channel, final) | flags,
@@ -149,16 +124,15 @@ class Live:
         return [self._results(channel, _nothing(channel.answered_s)) | {"from_finalize": True}]
 
     def _ack(self, ack: Ack) -> list[Message]:
-        options = self._query.options
+        options = self.query.options
         self._heard_s = (
             ack.settled if options.encoding == "container" else ack.bytes / options.bytes_per_second
         )
         return [message for each in self._channels for message in self._after_silence(each, self._heard_s)]
 
     def _error(self, error: Error) -> list[Message]:
-        if error.code == "bad_option":
-            failure = {"type": "ConfigureFailure", "code": "CONFIGURE_KEYTERMS_NOT_SUPPORTED"}
-            return [failure | {"request_id": self._request_id, "description": error.message}]
+        if error.code == "other_tracks":
+            return [{"type": "Warning", "code": error.code.upper(), "description": error.message}]
         variant = "SchemaError" if error.code == "bad_message" else error.code
         messages: list[Message] = [{"type": "Error", "variant": variant, "description": error.message}]
         if error.segment is not None:
@@ -172,7 +146,7 @@ class Live:
         return self._utterance_end(channel, time_s) if quiet else []
 
     def _utterance_end(self, channel: _Channel, wordless_until_s: float) -> list[Message]:
-        gap_s, last_s = self._query.utterance_end_s, channel.last_word_s
+        gap_s, last_s = self.query.utterance_end_s, channel.last_word_s
         if gap_s is None or last_s is None or wordless_until_s - last_s < gap_s:
             return []
         channel.last_word_s = None
@@ -189,7 +163,7 @@ class Live:
             "speech_final": False,
             "from_finalize": False,
             "channel": {
-                "alternatives": [shapes.alternative(event.text, words, punctuate=self._query.punctuate)]
+                "alternatives": [shapes.alternative(event.text, words, punctuate=self.query.punctuate)]
             },
             "metadata": self._metadata,
         }

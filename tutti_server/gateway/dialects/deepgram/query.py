@@ -1,26 +1,25 @@
 """Deepgram's query parameters: honoured, ignored or refused."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Annotated, Any
 
+import numpy as np
+from pydantic import BaseModel, Field
 from starlette.datastructures import QueryParams
 
 from tutti_server.batcher.records import ModelInfo
-from tutti_server.gateway.dialects.reading import bad_option, options_for, shown
+from tutti_server.gateway.dialects.reading import LONGEST_PAUSE_MS, bad_option, options_for, shown, validated
 from tutti_server.session.options import Options
 
 _RAW = {"linear16": "pcm_s16le", "linear32": "pcm_f32le", "mulaw": "mulaw", "alaw": "alaw"}
 _CONTAINED = ("", "flac", "opus", "ogg-opus")
 #: A client that asks for one of these would be misled by a plain transcript.
 _REFUSED = {
-    "callback": "call back",
     "detect_entities": "detect entities",
-    "diarize": "label speakers",
-    "diarize_model": "label speakers",
     "dictation": "obey spoken punctuation",
     "intents": "recognise intents",
     "profanity_filter": "filter profanity",
-    "redact": "redact",
     "replace": "replace words",
     "search": "search audio",
     "sentiment": "judge sentiment",
@@ -28,6 +27,10 @@ _REFUSED = {
     "topics": "detect topics",
     "translate": "translate",
 }
+#: What these values of `redact` hide is nothing but numbers. `pci` also hides an expiry date's month.
+_ONLY_NUMBERS = ("true", "numbers", "aggressive_numbers", "ssn")
+#: Flux's `eot_threshold`, and the shortest pause that then ends a turn. At 1, only the timeout does.
+_EOT_THRESHOLDS, _EOT_PAUSES_MS = (0.5, 0.7, 0.9, 0.99, 1), (300, 500, 1000, 1500, LONGEST_PAUSE_MS)
 _OFF = ("", "false", "0", "none")
 _NUMBER = r"-?[0-9]{1,12}(\.[0-9]{1,20})?"
 
@@ -35,61 +38,152 @@ _NUMBER = r"-?[0-9]{1,12}(\.[0-9]{1,20})?"
 @dataclass(frozen=True)
 class Query:
     options: Options
-    punctuate: bool
-    vad_events: bool
+    punctuate: bool = True
+    vad_events: bool = False
     #: False where the client has asked for no `speech_final`.
-    endpointing: bool
-    utterance_end_s: float | None
-    paragraphs: bool
+    endpointing: bool = True
+    utterance_end_s: float | None = None
+    paragraphs: bool = False
     #: The pause that parts utterances, where they are wanted.
-    utterance_split_s: float | None
+    utterance_split_s: float | None = None
+    #: Flux's, as given.
+    thresholds: dict[str, float] = field(default_factory=dict)
 
 
-def read_query(params: QueryParams, model: ModelInfo) -> Query:
-    """Raises Refusal."""
-    for name, deed in _REFUSED.items():
-        if any(value.lower() not in _OFF for value in params.getlist(name)):
-            raise bad_option(f"this server cannot {deed}; leave out `{name}`, or set it to false")
+def read_query(params: QueryParams, model: ModelInfo, *, posted: bool = False) -> Query:
+    """The query of /v1/listen, for a WebSocket or a `posted` file. Raises Refusal."""
     endpointing = params.get("endpointing", "true").lower()
-    language = [] if _is_on(params, "detect_language") else params.getlist("language")[-1:]
-    keywords = [re.sub(f":{_NUMBER}$", "", word) for word in params.getlist("keywords") if ":-" not in word]
+    asked = _common(params, posted=posted)
+    detects = is_on(params, "detect_language")
+    languages = ([] if detects else params.getlist("language")[-1:]) or params.getlist("language_hint")
+    if asked["redact"] and not languages and not detects:
+        # Deepgram's default, and redaction must know the language.
+        languages = ["en"]
+    preferred = {"numerals": True} if is_on(params, "numerals", "smart_format") else {}
+    if params.get("filler_words") and not is_on(params, "filler_words"):
+        preferred["fillers"] = False
     options = options_for(
         model,
-        languages=language or params.getlist("language_hint"),
-        hints=params.getlist("keyterm") + keywords,
+        languages=languages,
         endpoint_ms=None if endpointing in ("true", "false") else _number(params, "endpointing"),
-        partial_ms=None if _is_on(params, "interim_results") else 0,
-        split_channels=_is_on(params, "multichannel"),
-        channels=params.get("channels"),
-        encoding=_encoding(params),
-        sample_rate=params.get("sample_rate") if params.get("encoding", "").lower() in _RAW else None,
+        preferred=preferred,
+        partial_ms=None if is_on(params, "interim_results") else 0,
+        split_channels=is_on(params, "multichannel"),
+        speakers=is_on(params, "diarize", "diarize_model"),
+        **asked,
     )
     utterance_end_ms = _number(params, "utterance_end_ms")
     return Query(
         options=options,
-        punctuate=_is_on(params, "punctuate", "smart_format", "paragraphs"),
-        vad_events=_is_on(params, "vad_events"),
+        punctuate=is_on(params, "punctuate", "smart_format", "paragraphs"),
+        vad_events=is_on(params, "vad_events"),
         endpointing=endpointing != "false",
         utterance_end_s=utterance_end_ms / 1000 if utterance_end_ms else None,
-        paragraphs=_is_on(params, "paragraphs", "smart_format"),
-        utterance_split_s=(_number(params, "utt_split") or 0.8) if _is_on(params, "utterances") else None,
+        paragraphs=is_on(params, "paragraphs", "smart_format"),
+        utterance_split_s=(_number(params, "utt_split") or 0.8) if is_on(params, "utterances") else None,
     )
 
 
-def _encoding(params: QueryParams) -> str:
+def read_flux_query(params: QueryParams, model: ModelInfo) -> Query:
+    """The query of /v2/listen. Raises Refusal."""
+    if is_on(params, "diarize", "diarize_model", "multichannel"):
+        raise bad_option("Flux has no place for `diarize` or `multichannel`; use /v1/listen for them")
+    given = {name: _number(params, name) for name in ("eot_threshold", "eager_eot_threshold")}
+    thresholds = {name: value for name, value in given.items() if value is not None}
+    for name, value in thresholds.items():
+        if not 0 <= value <= 1:
+            raise bad_option(f"{name} {value:g} is outside 0-1", name)
+    timeout_ms = _number(params, "eot_timeout_ms") or Options().turn_max_ms
+    if (threshold := given["eot_threshold"]) is None:
+        pause_ms = min(Options().endpoint_ms, timeout_ms)
+    else:
+        pause_ms = min(np.interp(threshold, _EOT_THRESHOLDS, _EOT_PAUSES_MS), timeout_ms)
+    english = params.get("model", "").endswith("-en")
+    options = options_for(
+        model,
+        languages=["en"] if english else params.getlist("language_hint"),
+        endpoint_ms=pause_ms,
+        turn_max_ms=timeout_ms,
+        turns=True,
+        numerals=is_on(params, "numerals"),
+        **_common(params, posted=False),
+    )
+    return Query(options, thresholds=thresholds)
+
+
+_Terms = Annotated[list[Annotated[str, Field(max_length=1000)]], Field(max_length=1000)]
+
+
+class _Configure(BaseModel):
+    keyterms: _Terms | str | None = None
+    language_hints: _Terms | None = None
+    numerals: bool | None = None
+    profanity_filter: bool | None = None
+    thresholds: dict[str, float | None] | None = None
+    features: dict[str, bool] | None = None
+
+
+def configured_params(params: QueryParams, message: object) -> QueryParams:
+    """The query as a `Configure` message leaves it. Raises Refusal."""
+    asked = validated(_Configure, message, "Configure")
+    thresholds, features = asked.thresholds or {}, asked.features or {}
+    known = (*_REFUSED, "numerals", "eot_threshold", "eager_eot_threshold", "eot_timeout_ms")
+    if (unknown := next((name for name in (*thresholds, *features) if name not in known), None)) is not None:
+        raise bad_option(f"Configure cannot change {shown(unknown)}; connect again with the new query")
+    given: dict[str, Any] = {
+        "keyterm": asked.keyterms,
+        "language_hint": asked.language_hints,
+        "numerals": asked.numerals,
+        "profanity_filter": asked.profanity_filter,
+    }
+    new = {name: value for name, value in (given | thresholds | features).items() if value is not None}
+    pairs = [(name, value) for name, value in params.multi_items() if name not in new]
+    for name, value in new.items():
+        pairs += [(name, str(each)) for each in (value if isinstance(value, list) else [value])]
+    return QueryParams(list(pairs))
+
+
+def encoding_fault(params: QueryParams) -> str | None:
+    """Why audio with no header of its own cannot be read as the query describes it."""
     name = params.get("encoding", "").lower()
-    if name in _CONTAINED:
-        return "container"
-    if name not in _RAW:
+    if name in _RAW and "sample_rate" not in params:
+        return f"encoding={name} needs sample_rate, as raw audio does not tell its own"
+    if name not in (*_RAW, *_CONTAINED):
         way_out = f"use one of {', '.join(_RAW)}, or leave it out and send audio in a container"
-        raise bad_option(f"encoding {shown(name)} is not supported; {way_out}")
-    if "sample_rate" not in params:
-        raise bad_option(f"encoding={name} needs sample_rate, as raw audio does not tell its own")
-    return _RAW[name]
+        return f"encoding {shown(name)} is not supported; {way_out}"
+    return None
 
 
-def _is_on(params: QueryParams, *names: str) -> bool:
+def is_on(params: QueryParams, *names: str) -> bool:
     return any(params.get(name, "").lower() not in _OFF for name in names)
+
+
+def _common(params: QueryParams, *, posted: bool) -> dict[str, Any]:
+    """The arguments of `options_for` that every route reads alike."""
+    for name, deed in (_REFUSED if posted else _REFUSED | {"callback": "call back about a stream"}).items():
+        if any(value.lower() not in _OFF for value in params.getlist(name)):
+            raise bad_option(f"this server cannot {deed}; leave out `{name}`, or set it to false", name)
+    # A posted file may have a header, and then nothing that the query says of its encoding matters.
+    if (fault := encoding_fault(params)) and not posted:
+        raise bad_option(fault, "encoding")
+    raw = None if fault else _RAW.get(params.get("encoding", "").lower())
+    keywords = [re.sub(f":{_NUMBER}$", "", word) for word in params.getlist("keywords") if ":-" not in word]
+    return {
+        "hints": params.getlist("keyterm") + keywords,
+        "encoding": raw or "container",
+        "sample_rate": params.get("sample_rate") if raw else None,
+        "channels": params.get("channels"),
+        "redact": _redact(params),
+    }
+
+
+def _redact(params: QueryParams) -> str | None:
+    kinds = [kind for value in params.getlist("redact") for kind in value.lower().split(",") if kind not in _OFF]
+    for kind in kinds:
+        if kind not in _ONLY_NUMBERS:
+            way_out = "it hides every number and nothing else, with redact=numbers"
+            raise bad_option(f"this server cannot redact {shown(kind)}; {way_out}", "redact")
+    return "numbers" if kinds else None
 
 
 def _number(params: QueryParams, name: str) -> float | None:
@@ -98,4 +192,4 @@ def _number(params: QueryParams, name: str) -> float | None:
         return float(value)
     if value.lower() in _OFF:
         return None
-    raise bad_option(f"{name} {shown(value)} is not a number")
+    raise bad_option(f"{name} {shown(value)} is not a number", name)

@@ -11,16 +11,20 @@ from tutti.events import Word
 from tutti_server.gateway.streams.websocket import Message
 
 _VERSION = version("tutti-asr")
-#: A word without the punctuation around it. "don't", "3.5" and "50%" stay whole.
-_CORE = re.compile(r"[$€£#]?\w(?:.*[\w%+#])?")
+#: A word without the punctuation around it. "don't", "-3.5", "50%" and "[number]" stay whole.
+_CORE = re.compile(r"\[number\]|(?:-(?=[$€£]?\d))?[$€£¥₹#]?\w(?:.*[\w%+#])?")
 
 
 def alternative(text: str, words: Sequence[Word], *, punctuate: bool) -> Message:
     return {
         "transcript": text if punctuate else " ".join(filter(None, map(_bare, text.split()))),
         "confidence": round(fmean(word.confidence for word in words), 3) if words else 0.0,
-        "words": [vars(word) | {"word": _bare(word.word), "punctuated_word": word.word} for word in words],
+        "words": list(map(_word, words)),
     }
+
+
+def speaker_of(word: Word) -> Message:
+    return {} if word.speaker is None else {"speaker": word.speaker}
 
 
 def model_of(name: str) -> tuple[str, Message]:
@@ -45,6 +49,11 @@ def metadata(request_id: str, model: str, sha256: str, duration_s: float, channe
 def request_id_of(session: str) -> str:
     """A UUID, which typed SDKs insist on, that ends in the name under which the session is logged."""
     return str(uuid.UUID(session.rjust(32, "0")))
+
+
+def _word(word: Word) -> Message:
+    timed = {"start": word.start, "end": word.end, "confidence": word.confidence}
+    return {"word": _bare(word.word), **timed, "punctuated_word": word.word, **speaker_of(word)}
 
 
 def _bare(word: str) -> str:

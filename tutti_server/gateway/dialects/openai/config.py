@@ -4,11 +4,11 @@ import re
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field
 
 from tutti_server.batcher.records import ModelInfo
 from tutti_server.gateway.dialects.openai.shapes import hints_of
-from tutti_server.gateway.dialects.reading import bad_option, options_for
+from tutti_server.gateway.dialects.reading import bad_option, options_for, validated
 from tutti_server.gateway.streams.websocket import Message
 from tutti_server.session.options import Options
 
@@ -16,6 +16,8 @@ _PCM_RATE, _G711_RATE = 24_000, 8000
 _ENCODINGS = {"audio/pcm": "pcm_s16le", "audio/pcmu": "mulaw", "audio/pcma": "alaw"}
 _BETA_FORMATS = {"pcm16": "audio/pcm", "g711_ulaw": "audio/pcmu", "g711_alaw": "audio/pcma"}
 _LOGPROBS = "item.input_audio_transcription.logprobs"
+#: For `semantic_vad`, the longest pause that a turn may hold.
+_EAGERNESS_MS = {"low": 4000, "high": 1000}
 
 _Name = Annotated[str, Field(max_length=200)]
 
@@ -34,6 +36,8 @@ class _Transcription(BaseModel):
 
 
 class _TurnDetection(BaseModel):
+    type: _Name | None = None
+    eagerness: _Name | None = None
     silence_duration_ms: Annotated[float, Field(allow_inf_nan=False)] | None = None
     create_response: bool | None = None
 
@@ -80,9 +84,18 @@ class Config:
         """Whether text flows before its turn is committed, as it does from OpenAI's models of these names."""
         return bool(re.search("live|realtime", self.transcription.model or ""))
 
+    @property
+    def semantic(self) -> bool:
+        """Whether what was said decides the end of a turn, and not silence alone."""
+        return self.turn_detection is not None and self.turn_detection.type == "semantic_vad"
+
+    @property
+    def _eagerness(self) -> str:
+        return (self.turn_detection and self.turn_detection.eagerness) or "auto"
+
     def updated(self, session: object) -> "Config":
         """What the update leaves out is kept. Raises Refusal."""
-        update = _parse(session)
+        update = validated(_Update, session, "session")
         new, transcription, turn_detection = update.input(), self.transcription, self.turn_detection
         if new.transcription:
             given = new.transcription.model_dump(exclude_unset=True)
@@ -93,7 +106,7 @@ class Config:
         elif Config(transcription=transcription).live and not self.live:
             turn_detection = None
         if update.type == "realtime" and turn_detection and turn_detection.create_response is not False:
-            raise bad_option('this server transcribes and never replies; set session.type to "transcription"')
+            raise bad_option('this server transcribes and never replies; set session.type to "transcription"', "session.type")
         logprobs = (
             _LOGPROBS in (update.include or ()) if "include" in update.model_fields_set else self.logprobs
         )
@@ -107,6 +120,8 @@ class Config:
             languages=[asked.language] if asked.language else asked.languages or [],
             hints=hints_of(asked.keywords or [], asked.prompt or ""),
             endpoint_ms=self.turn_detection.silence_duration_ms if self.turn_detection else None,
+            turns=self.semantic,
+            turn_max_ms=_EAGERNESS_MS.get(self._eagerness) if self.semantic else None,
             partial_ms=None if self.live else 0,
             encoding=_ENCODINGS[self.format.type],
             sample_rate=(self.format.rate or _PCM_RATE) if pcm else _G711_RATE,
@@ -116,6 +131,8 @@ class Config:
         """The settings in force."""
         transcription = self.transcription.model_dump(exclude_none=True)
         vad = {"type": "server_vad", "silence_duration_ms": options.endpoint_ms}
+        if self.semantic:
+            vad = {"type": "semantic_vad", "eagerness": self._eagerness}
         turn_detection = vad if self.turn_detection else None
         session: Message = {
             "object": "realtime.transcription_session",
@@ -136,13 +153,3 @@ class Config:
             "noise_reduction": None,
         }
         return session | {"type": "transcription", "audio": {"input": audio}}
-
-
-def _parse(session: object) -> _Update:
-    try:
-        return _Update.model_validate(session)
-    except ValidationError as error:
-        first = error.errors()[0]
-        cause = "it should be an object" if first["type"] == "model_type" else first["msg"]
-        where = ".".join(map(str, ("session", *first["loc"])))
-        raise bad_option(f"{where} is not valid: {cause.replace('Input', 'it', 1)}") from None

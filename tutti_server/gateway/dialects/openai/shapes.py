@@ -1,6 +1,7 @@
 """What OpenAI's file and Realtime protocols share."""
 
 import math
+import re
 from collections.abc import Iterable
 
 from tutti.events import Word
@@ -8,13 +9,31 @@ from tutti_server.gateway.streams.websocket import Message
 
 _MOST_TERM_WORDS = 4
 _LEAST_CONFIDENCE = 0.001
+#: Words of talk, which no one lists as terms.
+_TALK = re.compile(
+    r"(?i)(hello|hi|hey|welcome|thanks?|please|okay|ok|well|yes|yeah|no|so|oh|um+|uh+|hmm+|like"
+    r"|i|you|we|they|he|she|it|my|your|our|this|that|there|here|let|is|are|was|were)(['\u2019]\w+)?"
+)
+_LABEL = re.compile(r"^[^,:]*:\s")
 
 
 def hints_of(keywords: Iterable[str], prompt: str) -> list[str]:
     """A prompt that is a list of terms gives hints. Prose does not: its words would be heard everywhere."""
-    terms = [term.strip(" .") for term in prompt.replace("\n", ",").split(",")]
-    is_list = all(len(term.split()) <= _MOST_TERM_WORDS for term in terms)
-    return [*keywords, *(terms if is_list else ())]
+    prompt = _LABEL.sub("", prompt.strip())
+    terms = [term for part in prompt.replace("\n", ",").split(",") if (term := part.strip(" .\r")).split()]
+    return [*keywords, *([] if _is_prose(prompt, [term.split() for term in terms]) else terms)]
+
+
+def _is_prose(prompt: str, terms: list[list[str]]) -> bool:
+    if re.search(r"[?!\u2026\u3002\uff01\uff1f]\W*$|\.\.\.", prompt) or any(len(term) > _MOST_TERM_WORDS for term in terms):
+        return True
+    # A name of several words has capitals at both ends, whatever is between: "Bank of America".
+    phrases = [term for term in terms if len(term) > 1 and (term[0].islower() or term[-1].islower())]
+    singles = [term for term in terms if len(term) == 1]
+    if any(_TALK.fullmatch(word) and not word[1:].isupper() for term in phrases + singles for word in term):
+        return True
+    is_sentence = prompt[:1].isupper() and prompt.endswith(".")
+    return is_sentence and 2 * sum(map(len, phrases)) > sum(map(len, terms))
 
 
 def logprob(word: Word) -> float:

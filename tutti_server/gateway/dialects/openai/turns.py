@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from difflib import SequenceMatcher
 from typing import NamedTuple
 
-from tutti.events import Error, Event, Final, Finalized, Partial, SpeechEnd, SpeechStart, Word
+from tutti.events import Error, Event, Final, Finalized, Partial, SpeechEnd, SpeechStart, TurnEnd, Word
 from tutti_server.gateway.dialects.errors import openai_error
 from tutti_server.gateway.dialects.openai import shapes
 from tutti_server.gateway.dialects.openai.config import Config
-from tutti_server.gateway.dialects.reading import TURN_CHARS
+from tutti_server.gateway.dialects.reading import TURN_CHARS, ended_at
 from tutti_server.gateway.streams.websocket import Message
 
 _TRANSCRIPTION = "conversation.item.input_audio_transcription"
@@ -56,7 +56,9 @@ class Turns:
     def restart(self, config: Config, origin_s: float) -> list[Message]:
         """A new stream follows one that is done, and begins at this time."""
         detected = self.config.turn_detection and config.turn_detection
-        messages = self._commit(self._item.end_s) if detected and self._item.announced else []
+        # A TurnEnd replaces its item's text, and knows nothing of what an earlier stream heard.
+        over = (detected and self._item.announced) or (config.semantic and self._item.text)
+        messages = self._commit(self._item.end_s) if over else []
         self.config, self._origin_s, self._answered = config, origin_s, 0
         return messages
 
@@ -72,6 +74,8 @@ class Turns:
                 return self._segment(event)
             case Error() if event.segment is not None:
                 return self._segment(event)
+            case TurnEnd():
+                return self._turn_end(event)
             case Finalized():
                 return self._cut(self.cuts.popleft())
         return []
@@ -104,9 +108,18 @@ class Turns:
                 messages += self._live_delta(outcome.text.split())
         item.sent_words = []
         goes_on = reason in ("finalize", "end") or (reason == "length" and self._onsets_s)
-        if (self.config.turn_detection and not goes_on) or len(item.text) > TURN_CHARS:
-            messages += self._commit(item.end_s)
-        return messages
+        if self.config.semantic:
+            # A turn with no words gets no TurnEnd.
+            over = not (goes_on or item.text or self._onsets_s)
+        else:
+            over = bool(self.config.turn_detection and not goes_on) or len(item.text) > TURN_CHARS
+        return messages + self._commit(item.end_s) if over else messages
+
+    def _turn_end(self, turn: TurnEnd) -> list[Message]:
+        self._item.text, self._item.words = turn.text, list(turn.words)
+        if self.cuts and ended_at(turn, self.cuts[0].time_s - self._origin_s):
+            return []
+        return self._commit(self._item.end_s)
 
     def _cut(self, cut: Cut) -> list[Message]:
         if cut.commits:

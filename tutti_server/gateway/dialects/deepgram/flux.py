@@ -1,0 +1,169 @@
+"""Deepgram's Flux protocol, which reports turns and not segments."""
+
+import itertools
+from collections import deque
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
+
+from fastapi import APIRouter, WebSocket
+from starlette.datastructures import QueryParams
+
+from tutti.events import Configured, Error, Event, Final, Finalized, Partial, SpeechStart, TurnEnd, Word
+from tutti_server.batcher.records import ModelInfo
+from tutti_server.gateway.dialects.deepgram.query import Query, read_flux_query
+from tutti_server.gateway.dialects.deepgram.streaming import Streaming
+from tutti_server.gateway.dialects.errors import asks_for_reconnect
+from tutti_server.gateway.dialects.reading import ended_at
+from tutti_server.gateway.streams.inbox import Control
+from tutti_server.gateway.streams.outbox import Outgoing
+from tutti_server.gateway.streams.websocket import Message, converse
+
+router = APIRouter()
+
+#: Tutti's decision is yes or no. This places its states on Deepgram's scale.
+_CONFIDENCES = {"EagerEndOfTurn": 0.5, "EndOfTurn": 1.0}
+
+
+@router.websocket("/v2/listen")
+async def listen_flux(socket: WebSocket) -> None:
+    await converse(socket, socket.app.state.service, Flux(socket))
+
+
+class Flux(Streaming):
+    controls: ClassVar[Mapping[str, Control]] = {"ForceEndTurn": Control.FINALIZE, "CloseStream": Control.END}
+
+    def __init__(self, socket: WebSocket) -> None:
+        super().__init__(socket)
+        self._sequence_ids = itertools.count()
+        self._segments_started = self._segments_answered = 0
+        #: Where in the audio each control came that has no answer yet.
+        self._controls_s: deque[float] = deque()
+        self._index = 0
+        #: Set from StartOfTurn to EndOfTurn.
+        self._start_s: float | None = None
+        self._end_s = 0.0
+        self._finals: list[Final] = []
+        #: The transcript of an EagerEndOfTurn that still stands.
+        self._eager: str | None = None
+
+    def read_query(self, params: QueryParams, model: ModelInfo) -> Query:
+        return read_flux_query(params, model)
+
+    def control(self, control: Control) -> None:
+        stream, taken = self.stream, self.stream.received_controls
+        super().control(control)
+        if stream.received_controls > taken:
+            raw = stream.options.encoding != "container"
+            self._controls_s.append(stream.received_bytes / stream.options.bytes_per_second if raw else 0.0)
+
+    def greeting(self) -> list[Message]:
+        return self._numbered([{"type": "Connected"}])
+
+    def render(self, outgoing: Outgoing) -> list[Message]:
+        return self._numbered(self._translate(outgoing.event))
+
+    def _numbered(self, messages: list[Message]) -> list[Message]:
+        return [
+            each | {"request_id": self.request_id, "sequence_id": next(self._sequence_ids)} for each in messages
+        ]
+
+    def _translate(self, event: Event) -> list[Message]:
+        match event:
+            case SpeechStart():
+                self._segments_started += 1
+            case Partial() if event.segment == self._segments_answered:
+                return self._heard(event.start, event.end, event.text)
+            case Final():
+                self._finals += [event] if event.text else []
+                heard = self._heard(event.start, event.end) if event.text else []
+                return heard + self._segment_answered(at_pause=event.reason == "pause")
+            case TurnEnd():
+                return self._turn_end(event)
+            case Finalized():
+                self._controls_s.popleft()
+            case Configured():
+                return [self._configure_answer()]
+            case Error():
+                return self._error(event)
+        return []
+
+    def _heard(self, start_s: float, end_s: float, partial: str = "") -> list[Message]:
+        """A turn starts with its first words, so that a cough interrupts no one."""
+        event = "TurnResumed" if self._eager else "Update"
+        if self._start_s is None:
+            event, self._start_s = "StartOfTurn", start_s
+        self._end_s, self._eager = end_s, None
+        return [self._so_far(event, partial)]
+
+    def _segment_answered(self, *, at_pause: bool) -> list[Message]:
+        self._segments_answered += 1
+        if self._start_s is None or self._segments_started > self._segments_answered:
+            return []
+        if not self._finals:
+            # The partials came to nothing, so no TurnEnd follows, yet the client waits for an end.
+            return [self._end_of_turn("", (), "model")]
+        if not at_pause or self._eager or "eager_eot_threshold" not in self.query.thresholds:
+            return []
+        eager = self._so_far("EagerEndOfTurn")
+        self._eager = eager["transcript"]
+        return [eager]
+
+    def _turn_end(self, turn: TurnEnd) -> list[Message]:
+        messages = []
+        if self._eager not in (None, turn.text):
+            # Clients speak the reply that they prepared, unless they are told that its transcript changed.
+            messages.append(self._turn_info("TurnResumed", turn.text, _timed(turn.words)))
+        if self._controls_s and ended_at(turn, self._controls_s[0]):
+            trigger = "manual"
+        else:
+            trigger = "timeout" if ended_at(turn, turn.end + self.query.options.turn_max_ms / 1000) else "model"
+        self._end_s = turn.time
+        return [*messages, self._end_of_turn(turn.text, turn.words, trigger)]
+
+    def _end_of_turn(self, text: str, words: Sequence[Word], trigger: str) -> Message:
+        message = self._turn_info("EndOfTurn", text, _timed(words) or _untimed(text)) | {"trigger": trigger}
+        self._index, self._start_s, self._finals, self._eager = self._index + 1, None, [], None
+        return message
+
+    def _so_far(self, event: str, partial: str = "") -> Message:
+        text = " ".join([*(final.text for final in self._finals), partial]).strip()
+        words = [word for final in self._finals for word in _timed(final.words) or _untimed(final.text)]
+        return self._turn_info(event, text, words + _untimed(partial))
+
+    def _turn_info(self, event: str, text: str, words: list[Message]) -> Message:
+        language = self.query.options.language
+        return {
+            "type": "TurnInfo",
+            "event": event,
+            "turn_index": self._index,
+            "audio_window_start": self._start_s or 0.0,
+            "audio_window_end": self._end_s,
+            "transcript": text,
+            "words": words,
+            "end_of_turn_confidence": _CONFIDENCES.get(event, 0.0),
+        } | ({"languages": [language]} if language else {})
+
+    def _configure_answer(self) -> Message:
+        answer = self.configure_answer()
+        if answer["type"] == "ConfigureSuccess":
+            options = self.query.options
+            answer["thresholds"] = self.query.thresholds | {"eot_timeout_ms": options.turn_max_ms}
+            answer["language_hints"] = [options.language] if options.language else []
+            answer["numerals"] = options.numerals
+        return answer
+
+    def _error(self, error: Error) -> list[Message]:
+        """Clients take every Error as the end of the connection."""
+        kind = "Error" if error.fatal else "Warning"
+        code = "UNPARSABLE_CLIENT_MESSAGE" if error.code == "bad_message" else error.code.upper()
+        told = [] if asks_for_reconnect(error) else [{"type": kind, "code": code, "description": error.message}]
+        return told if error.segment is None else [*told, *self._segment_answered(at_pause=False)]
+
+
+def _timed(words: Sequence[Word]) -> list[Message]:
+    return [{"word": each.word, "confidence": each.confidence, "start": each.start, "end": each.end} for each in words]
+
+
+def _untimed(text: str) -> list[Message]:
+    """LiveKit drops a transcript that lists no words."""
+    return [{"word": word, "confidence": 0.0} for word in text.split()]
