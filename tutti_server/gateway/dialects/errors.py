@@ -12,6 +12,7 @@ _DEEPGRAM_PATHS = ("/v1/listen", "/v2/listen", "/v1/auth/")
 _OPENAI_PATHS = ("/v1/audio/", "/v1/models", "/v1/realtime")
 #: What the client can mend. Any other code is the server's own trouble.
 _CLIENT_FAULTS = ("bad_option", "bad_message", "bad_audio", "after_end", "limit", "idle")
+_HEADER_CHARS = 1000
 
 
 def refusal_response(path: str, refusal: Refusal) -> JSONResponse:
@@ -19,14 +20,18 @@ def refusal_response(path: str, refusal: Refusal) -> JSONResponse:
         request_id = str(uuid.uuid4())
         body = {"err_code": refusal.code.upper(), "err_msg": refusal.message, "request_id": request_id}
         # Most WebSocket libraries show a refused handshake's headers, and not its body.
-        reason = refusal.message.encode("unicode_escape").decode()[:500].strip()
-        headers = refusal.headers | {"dg-error": reason, "dg-request-id": request_id}
+        headers = refusal.headers | {"dg-error": header_text(refusal.message), "dg-request-id": request_id}
         return JSONResponse(body, refusal.status, headers)
     if path.startswith(_OPENAI_PATHS):
         code = "invalid_api_key" if refusal.status == 401 else refusal.code
         error = openai_error(code, refusal.message, ours=refusal.status >= 500)
         return JSONResponse({"error": error}, refusal.status, refusal.headers)
     return refusal.response()
+
+
+def header_text(message: str) -> str:
+    """A message may quote a client or a file, and a header holds one short line of ASCII."""
+    return message.encode("unicode_escape").decode()[:_HEADER_CHARS].strip()
 
 
 def note_refusal(connection: HTTPConnection, refusal: Refusal) -> None:

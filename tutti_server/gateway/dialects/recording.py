@@ -8,6 +8,7 @@ from starlette.requests import Request
 
 from tutti.events import Error, Final
 from tutti_server.gateway.access.refusal import Refusal
+from tutti_server.gateway.dialects.errors import header_text
 from tutti_server.gateway.streams.files import Progress, transcribe_file
 from tutti_server.session.options import Options
 
@@ -17,11 +18,16 @@ class Recording:
         self._request, self._path, self._options = request, path, options
         #: These two are known once the finals are out.
         self.duration_s = 0.0
-        self.warning: str | None = None
+        #: What the caller must know of the file, by code.
+        self.warnings: dict[str, str] = {}
+
+    @property
+    def warning(self) -> str:
+        return "; ".join(self.warnings.values())
 
     @property
     def headers(self) -> dict[str, str]:
-        return {"Tutti-Warning": self.warning} if self.warning else {}
+        return {"Tutti-Warning": header_text(self.warning)} if self.warnings else {}
 
     async def finals(self) -> AsyncGenerator[Final, None]:
         """Those that hold words. Raises Refusal, also for a lost segment, which no answer could mark."""
@@ -29,19 +35,23 @@ class Recording:
         run = transcribe_file(
             request.app.state.service, self._path, self._options, request.state.caller.owner
         )
+        has_words = False
         async with aclosing(run) as items:
             async for item in items:
                 match item:
                     case Final() if item.text:
+                        has_words = True
                         yield item
                     case Error() if item.segment is not None:
                         raise Refusal(500, item.code, item.message)
                     case Error():
-                        self.warning = item.message
+                        self.warnings[item.code] = item.message
                     case Progress():
                         self.duration_s = item.done_s
                         if await request.is_disconnected():
                             raise Refusal(400, "bad_request", "the connection closed before the answer")
+        if not has_words:
+            self.warnings.setdefault("no_speech", "no speech was found in the file")
 
 
 def text_of(finals: Iterable[Final]) -> str:
