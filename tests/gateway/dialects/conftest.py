@@ -17,9 +17,6 @@ async def fake():
 
 
 @pytest.fixture(scope="session")
-def clip(speech):
-    """A short recording of a person."""
-    return min(
-        (clip for clip in speech("read-clean") if len(clip.text.split()) >= 10),
-        key=lambda clip: len(clip.text),
-    )
+def clip(samples):
+    """The shortest sample of speech."""
+    return min(samples, key=lambda clip: clip.row["duration"])

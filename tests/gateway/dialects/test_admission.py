@@ -10,11 +10,11 @@ from tests.gateway.dialects.tools import RAW, deepgram_client, dial, openai_clie
 from tests.servers import local_server, until
 from tutti_server.gateway.settings import Limits
 
-SOCKETS = ["/v1/listen", "/v1/realtime"]
+SOCKETS = ["/v1/listen", "/v2/listen", "/v1/realtime"]
 
 
 def code_of(path, body):
-    return body["err_code"].lower() if path == "/v1/listen" else body["error"]["code"]
+    return body["err_code"].lower() if path.endswith("listen") else body["error"]["code"]
 
 
 async def refused(server, path, socket_options=None):
@@ -25,7 +25,6 @@ async def refused(server, path, socket_options=None):
 
 @pytest.mark.parametrize("path", SOCKETS)
 async def test_a_full_server_answers_a_handshake_with_503(path):
-    """C3"""
     async with local_server(max_sessions=1) as server, dial(server, path, **RAW):
         response = await refused(server, path)
         assert (await server.status())["refusals"] == {"overloaded": 1}
@@ -44,7 +43,6 @@ async def test_a_dropped_connection_leaves_its_slot_for_the_reconnect(path):
 
 @pytest.mark.parametrize("path", ["/v1/listen", "/v1/audio/transcriptions"])
 async def test_a_full_server_answers_a_file_with_503(path):
-    """C3"""
     async with local_server(limits=Limits(files_at_once=0)) as server:
         answer = await server.request("POST", path, files={"file": wav(tones(1))})
     assert (answer.status_code, answer.headers["retry-after"]) == (503, "2")
@@ -69,6 +67,12 @@ async def test_each_way_to_send_a_key_admits_the_right_one_alone(path, offer):
             response = await refused(server, path, options)
             assert response.status_code == 401
             assert code_of(path, json.loads(response.body)) in ("unauthorized", "invalid_api_key")
+
+
+async def test_a_server_without_keys_grants_a_token_that_works(fake):
+    granted = await deepgram_client(fake).auth.v1.tokens.grant()
+    async with dial(fake, "/v1/listen", {"subprotocols": ["bearer", granted.access_token]}, **RAW) as socket:
+        assert socket.subprotocol == "bearer"
 
 
 async def test_the_sdks_keys_and_deepgrams_granted_tokens_work():

@@ -39,7 +39,6 @@ def flags(messages):
 
 
 async def test_every_finalize_is_answered_once_even_with_nothing_to_say(fake):
-    """C1"""
     async with dial(fake, "/v1/listen", **RAW) as socket:
         answers = []
         for audio in ([], [tones(1, 2)], [], [tones(1.0)], [tones(3)]):
@@ -52,7 +51,7 @@ async def test_every_finalize_is_answered_once_even_with_nothing_to_say(fake):
 
 
 async def test_a_final_already_on_its_way_answers_the_finalize(fake):
-    """C1: Pipecat ends its turn at once only if the flag comes with the words."""
+    """Pipecat ends its turn at once only if the flag comes with the words."""
     fake.model.gate.clear()
     async with dial(fake, "/v1/listen", **RAW) as socket:
         await send(socket, tones(1, 1.0, 2, 1.0), FINALIZE, CLOSE)
@@ -62,7 +61,6 @@ async def test_a_final_already_on_its_way_answers_the_finalize(fake):
 
 
 async def test_parameters_that_only_tune_are_mapped_clamped_or_ignored(fake):
-    """C2"""
     query = {"model": "nova-3", "language": "en-US", "endpointing": 25, "no_delay": "true", "novel": "x"}
     query |= {"diarize": "false", "redact": "false", "profanity_filter": "false", "tag": ["a", "b"]}
     query |= {"keyterm": ["Tutti Frutti", "x" * 500], "keywords": ["oboe:2.5", "never:-10"]}
@@ -81,7 +79,8 @@ async def test_the_language_is_detected_unless_one_is_named(fake, query):
 @pytest.mark.parametrize(
     ("query", "named"),
     [
-        (RAW | {"diarize": "true"}, "diarize"),
+        (RAW | {"diarize": "true"}, "speakers"),
+        (RAW | {"callback": "ws://127.0.0.1:1"}, "callback"),
         (RAW | {"redact": ["false", "pci"]}, "redact"),
         (RAW | {"profanity_filter": "true"}, "profanity_filter"),
         (RAW | {"language": "ja"}, "'ja'"),
@@ -101,7 +100,6 @@ async def test_what_would_mislead_is_refused_in_deepgrams_shape(fake, query, nam
 
 
 async def test_results_hold_what_livekit_reads(fake):
-    """C4"""
     async with dial(fake, "/v1/listen", interim_results="true", **RAW) as socket:
         await send(socket, *chunks(tones(1, 2, 3), 3200))
         messages = await read_until(socket, "Results")
@@ -202,9 +200,16 @@ async def test_keep_alive_holds_an_idle_stream_open():
 
 
 async def test_messages_that_cannot_be_used_are_answered_and_the_stream_goes_on(fake):
-    messages = await listen(fake, "{", {"type": "Flush"}, {"type": "Configure"}, tones(1), **RAW)
+    messages = await listen(fake, "{", {"type": "Flush"}, {"type": "Configure", "features": {"diarize": True}}, tones(1), **RAW)
     assert [message["type"] for message in messages[:3]] == ["Error", "Error", "ConfigureFailure"]
     assert transcripts(messages) == ["w1"]
+
+
+async def test_configure_replaces_the_key_terms_for_the_audio_after_it(fake):
+    rows, configure = record_rows(fake), {"type": "Configure", "keyterms": ["oboe"]}
+    messages = await listen(fake, tones(1), FINALIZE, configure, tones(2), keyterm="flute", **RAW)
+    assert [answer["keyterms"] for answer in of_type(messages, "ConfigureSuccess")] == [["oboe"]]
+    assert (transcripts(messages), rows[0].hints, rows[-1].hints) == (["w1", "w2"], ("flute",), ("oboe",))
 
 
 async def test_a_segment_that_fails_is_reported_and_still_answers_its_finalize(fake):
@@ -231,6 +236,8 @@ def test_text_is_bare_unless_punctuation_is_asked_for():
     assert alternative(text, words, punctuate=True)["transcript"] == text
     bare = alternative(text, words, punctuate=False)
     assert bare["transcript"] == "qu\u00e9 don't pay $3.50 or 50%"
+    assert "speaker" not in bare["words"][0]
+    assert alternative("It's -5, PIN [number].", [], punctuate=False)["transcript"] == "it's -5 pin [number]"
     assert (bare["words"][1]["word"], bare["words"][1]["punctuated_word"]) == ("don't", "Don't")
 
 

@@ -9,6 +9,7 @@ import pytest
 from tests.fakes import pcm, say
 from tests.gateway.dialects.tools import RAW, fail_on, openai_client, record_rows, tones, wav
 from tests.servers import until
+from tutti_server.gateway.dialects.openai.shapes import hints_of
 
 SPEECH = wav(tones(1, 2, 0.6, 3, 2.0, 4))
 
@@ -64,6 +65,41 @@ async def test_keywords_and_a_prompt_that_lists_terms_are_hints(fake, create, as
     rows = record_rows(fake)
     await create(**asked)
     assert {row.hints for row in rows} == {hints}
+
+
+@pytest.mark.parametrize(
+    "prompt",
+    [
+        "Hello, welcome to my talk.",
+        "Hello, welcome to my talk",
+        "Hi, I'm Anna.",
+        "Good morning, everyone.",
+        "Umm, let me think like, hmm... Okay, here's what I'm, like, thinking.",
+        "Okay, so, yes",
+        "Ready, steady, go!",
+        "Hola, buenos d\u00edas.",
+        "Hallo, willkommen zum Vortrag.",
+        "\u4f60\u597d\uff0c\u6b22\u8fce\u3002",
+        " , .\n",
+    ],
+)
+def test_a_prompt_in_prose_gives_no_hints(prompt):
+    assert hints_of([], prompt) == []
+
+
+@pytest.mark.parametrize(
+    ("prompt", "hints"),
+    [
+        ("metformin, blood pressure, lisinopril.", ["metformin", "blood pressure", "lisinopril"]),
+        ("Kubernetes, load balancer, etcd.", ["Kubernetes", "load balancer", "etcd"]),
+        ("Bank of America, IT, This American Life.", ["Bank of America", "IT", "This American Life"]),
+        ("Glossary: Aimee, Shawn\r\nBBQ", ["Aimee", "Shawn", "BBQ"]),
+        ("rig, derrick, well, casing", ["rig", "derrick", "well", "casing"]),
+        ("Tutti", ["Tutti"]),
+    ],
+)
+def test_a_prompt_that_lists_terms_gives_them(prompt, hints):
+    assert hints_of([], prompt) == hints
 
 
 @pytest.mark.parametrize(
@@ -145,8 +181,9 @@ async def test_deepgram_gets_every_channel_even_a_silent_one(fake):
         (tones(1, 2), RAW),
         (say([1, 2], 8000).tobytes(), {"encoding": "linear32", "sample_rate": 8000}),
         (wav(tones(1, 2, rate=48_000), 48_000), RAW),
+        (wav(tones(1, 2, rate=48_000), 48_000), {"encoding": "linear16"}),
     ],
-    ids=["linear16", "linear32", "a header wins"],
+    ids=["linear16", "linear32", "a header wins", "a header needs no rate"],
 )
 async def test_deepgram_may_send_a_raw_file(fake, content, query):
     answer = await prerecorded(fake, content, **query)
@@ -159,3 +196,5 @@ async def test_deepgram_is_refused_a_url_and_what_is_not_audio(fake):
     not_audio = await prerecorded(fake, json.dumps([1]))
     assert (by_url.status_code, not_audio.status_code) == (400, 400)
     assert "does not fetch" in by_url.json()["err_msg"] and not_audio.json()["err_code"] == "BAD_AUDIO"
+    no_rate = await prerecorded(fake, tones(1), encoding="linear16")
+    assert no_rate.status_code == 400 and "needs sample_rate" in no_rate.json()["err_msg"]

@@ -34,21 +34,24 @@ def call(framework, server, turn, folder):
     return json.loads(run.stdout)
 
 
-async def test_pipecat_gets_a_finalized_transcript_at_every_turn(server, clip, turn, tmp_path):
-    """C1, C2"""
-    texts = call("pipecat", server, turn, tmp_path)
-    assert " ".join(texts) == text_of(await exchange(server, [turn, FINALIZE] * 2, language="en"))
-    assert wer([clip.text] * 2, texts) < 20
+async def test_pipecat_gets_a_finalized_transcript_at_every_turn_from_both_services(server, clip, turn, tmp_path):
+    listen, flux = call("pipecat", server, turn, tmp_path).values()
+    assert " ".join(listen["texts"]) == text_of(await exchange(server, [turn, FINALIZE] * 2, language="en"))
+    assert wer([clip.text] * 4, listen["texts"] + flux["texts"]) < 20
+    assert len(flux["starts"]) == 2 and all(flux["starts"]) and flux["configured"]
+    assert not listen["errors"] and not flux["errors"]
 
 
-async def test_livekit_gets_each_turn_live_and_prerecorded(server, clip, turn, tmp_path):
-    """C2, C4"""
+async def test_livekit_gets_each_turn_live_prerecorded_and_from_flux(server, clip, turn, tmp_path):
     heard, options = call("livekit", server, turn, tmp_path), {"language": "en", "endpoint_ms": 300}
     finals = of_type(heard["live"], "final_transcript")
     native = await exchange(server, [turn, FINALIZE] * 2, **options)
     assert " ".join(final["text"] for final in finals) == text_of(native)
     assert len(of_type(heard["live"], "end_of_speech")) >= 2
-    for final in [*finals, heard["prerecorded"]]:
+    turns = of_type(heard["flux"], "final_transcript")
+    assert wer([clip.text] * 2, [each["text"] for each in turns]) < 20
+    assert len(of_type(heard["flux"], "start_of_speech")) == 2 and of_type(heard["flux"], "preflight_transcript")
+    for final in [*finals, *turns, heard["prerecorded"]]:
         assert (
             final["request_id"] and 0.5 < final["confidence"] <= 1 and final["words"] == final["text"].split()
         )

@@ -2,17 +2,17 @@
 
 import asyncio
 
-import av
 import pytest
 from deepgram.listen.v1.types import ListenV1Metadata, ListenV1Results
 
-from tests.gateway.dialects.tools import COMPLETED, DELTA, append, deepgram_client, openai_client
-from tests.wire import chunks, exchange, text_of, wer
+from tests.gateway.dialects.tools import COMPLETED, DELTA, append, deepgram_client, g711, openai_client
+from tests.wire import chunks, exchange, of_type, text_of, wer
 from tutti.audio import AudioFile
 
 
 async def native(server, clip, audio, **options):
-    text = text_of(await exchange(server, [audio], partial_ms=0, **options))
+    events = await exchange(server, [audio], partial_ms=0, **options)
+    text = " ".join(turn["text"] for turn in of_type(events, "turn_end")) or text_of(events)
     assert wer(clip.text, text) < 20
     return text
 
@@ -41,6 +41,20 @@ async def test_deepgrams_sdk_live(server, clip):
     assert " ".join(words) == await native(server, clip, audio, language="en")
 
 
+async def test_deepgrams_sdk_with_flux(server, clip):
+    asked = {"encoding": "mulaw", "sample_rate": 8000, "eager_eot_threshold": 0.5, "keyterm": ["wren"]}
+    async with deepgram_client(server).listen.v2.connect(model="flux-general-en", **asked) as connection:
+        await connection.send_configure({"type": "Configure", "keyterms": [], "numerals": True})
+        await connection.send_media(g711(clip, "mulaw") + b"\xff" * 24_000)
+        await connection.send_force_end_turn()
+        await connection.send_close_stream()
+        connected, configured, *turn = [checked(message) async for message in connection]
+    assert (connected.type, configured.type, configured.numerals) == ("Connected", "ConfigureSuccess", True)
+    assert [each.event for each in turn].count("EndOfTurn") == 1
+    assert (turn[0].event, turn[-1].event, turn[-1].trigger) == ("StartOfTurn", "EndOfTurn", "model")
+    assert wer(clip.text, turn[-1].transcript) < 20
+
+
 async def test_deepgrams_and_openais_sdks_with_a_file(server, clip):
     wanted, file = await native(server, clip, clip.pcm), (clip.path.name, clip.path.read_bytes())
     media = deepgram_client(server).listen.v1.media
@@ -56,13 +70,6 @@ async def test_deepgrams_and_openais_sdks_with_a_file(server, clip):
         ]
     assert checked(verbose).text == " ".join(word.word for word in verbose.words) == wanted
     assert "".join(checked(delta).delta for delta in deltas) == checked(done).text == wanted
-
-
-def g711(clip, law):
-    codec = av.CodecContext.create(f"pcm_{law}", "w")
-    codec.sample_rate, codec.layout, codec.format = 8000, "mono", "s16"
-    with av.open(clip.path) as file:
-        return b"".join(bytes(packet) for frame in file.decode(audio=0) for packet in codec.encode(frame))
 
 
 async def turns_of(connection, audio):
@@ -82,10 +89,10 @@ def heard(events):
     return " ".join(event.transcript for event in events if event.type == COMPLETED and event.transcript)
 
 
-@pytest.mark.parametrize(("kind", "turn_detection"), [("pcm", {"type": "server_vad"}), ("pcmu", None)])
+@pytest.mark.parametrize(("kind", "turn_detection"), [("pcm", {"type": "semantic_vad"}), ("pcmu", None)])
 async def test_openais_realtime_client(server, clip, kind, turn_detection):
     if kind == "pcm":
-        audio, options = b"".join(AudioFile(clip.path, sample_rate=24_000)), {"sample_rate": 24_000}
+        audio, options = b"".join(AudioFile(clip.path, sample_rate=24_000)), {"sample_rate": 24_000, "turns": True}
     else:
         audio, options = g711(clip, "mulaw"), {"sample_rate": 8000, "encoding": "mulaw"}
     asked = {"format": {"type": f"audio/{kind}"}, "turn_detection": turn_detection}

@@ -69,7 +69,6 @@ async def test_a_port_in_use_stops_the_start():
 
 
 async def test_the_first_transcript_holds_the_whole_utterance(serve):
-    """C6"""
     async with serve() as server, server.connect() as client:
         rows = record_rows(server)
         request = {"language": "fr-CA", "transcript_names": ["Salon"], "transcript_terms": ["lampe"]}
@@ -85,7 +84,6 @@ async def test_the_first_transcript_holds_the_whole_utterance(serve):
 
 
 async def test_part_of_a_command_is_never_passed_off_as_the_whole(serve):
-    """C6"""
     async with serve() as server, server.connect() as client:
         fail_on(server, "w2")
         assert (await transcribe(client, tones(1, 1.0, 2, 20.0))).code == "model_error"
@@ -99,7 +97,6 @@ async def test_what_cannot_be_honoured_is_an_error(serve, wrong):
 
 
 async def test_wyoming_shares_the_limit_on_sessions(serve):
-    """C3"""
     async with serve(max_sessions=1) as server:
         async with dial(server, "/v1/listen", **RAW), server.connect() as client:
             assert (await transcribe(client, tones(1, 60.0))).code == "overloaded"

@@ -7,6 +7,7 @@ import json
 import wave
 from urllib.parse import urlencode
 
+import av
 from deepgram import AsyncDeepgramClient, DeepgramClientEnvironment
 from openai import AsyncOpenAI
 from websockets.asyncio.client import connect
@@ -69,6 +70,13 @@ def transcripts(messages):
 
 def tones(*script, rate=16_000):
     return pcm(say(script, rate))
+
+
+def g711(clip, law):
+    codec = av.CodecContext.create(f"pcm_{law}", "w")
+    codec.sample_rate, codec.layout, codec.format = 8000, "mono", "s16"
+    with av.open(clip.path) as file:
+        return b"".join(bytes(packet) for frame in file.decode(audio=0) for packet in codec.encode(frame))
 
 
 def append(data):
