@@ -200,7 +200,9 @@ async def test_keep_alive_holds_an_idle_stream_open():
 
 
 async def test_messages_that_cannot_be_used_are_answered_and_the_stream_goes_on(fake):
-    messages = await listen(fake, "{", {"type": "Flush"}, {"type": "Configure", "features": {"diarize": True}}, tones(1), **RAW)
+    messages = await listen(
+        fake, "{", {"type": "Flush"}, {"type": "Configure", "features": {"diarize": True}}, tones(1), **RAW
+    )
     assert [message["type"] for message in messages[:3]] == ["Error", "Error", "ConfigureFailure"]
     assert transcripts(messages) == ["w1"]
 

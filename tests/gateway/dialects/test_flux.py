@@ -104,10 +104,20 @@ async def test_each_configure_is_answered_in_order_and_a_bad_one_changes_nothing
     query = {"model": "flux-general-multi", "keyterm": "flute"}
     messages = await flux(fake, tones(1), FORCE, *configures, tones(2), **query, **RAW)
     first, failure, last = (message for message in messages if message["type"].startswith("Configure"))
-    assert (first["type"], first["keyterms"], first["language_hints"]) == ("ConfigureSuccess", ["oboe"], ["fr"])
+    assert (first["type"], first["keyterms"], first["language_hints"]) == (
+        "ConfigureSuccess",
+        ["oboe"],
+        ["fr"],
+    )
     assert failure["type"] == "ConfigureFailure" and "'ja'" in failure["description"]
-    assert (last["keyterms"], last["thresholds"]) == (["oboe"], {"eot_threshold": 0.8, "eot_timeout_ms": 10_000})
-    assert [(row.language, row.hints) for row in (rows[0], rows[-1])] == [(None, ("flute",)), ("fr", ("oboe",))]
+    assert (last["keyterms"], last["thresholds"]) == (
+        ["oboe"],
+        {"eot_threshold": 0.8, "eot_timeout_ms": 10_000},
+    )
+    assert [(row.language, row.hints) for row in (rows[0], rows[-1])] == [
+        (None, ("flute",)),
+        ("fr", ("oboe",)),
+    ]
     assert [end.get("languages") for end in ends(messages)] == [None, ["fr"]]
 
 

@@ -34,7 +34,9 @@ def call(framework, server, turn, folder):
     return json.loads(run.stdout)
 
 
-async def test_pipecat_gets_a_finalized_transcript_at_every_turn_from_both_services(server, clip, turn, tmp_path):
+async def test_pipecat_gets_a_finalized_transcript_at_every_turn_from_both_services(
+    server, clip, turn, tmp_path
+):
     listen, flux = call("pipecat", server, turn, tmp_path).values()
     assert " ".join(listen["texts"]) == text_of(await exchange(server, [turn, FINALIZE] * 2, language="en"))
     assert wer([clip.text] * 4, listen["texts"] + flux["texts"]) < 20
@@ -50,7 +52,9 @@ async def test_livekit_gets_each_turn_live_prerecorded_and_from_flux(server, cli
     assert len(of_type(heard["live"], "end_of_speech")) >= 2
     turns = of_type(heard["flux"], "final_transcript")
     assert wer([clip.text] * 2, [each["text"] for each in turns]) < 20
-    assert len(of_type(heard["flux"], "start_of_speech")) == 2 and of_type(heard["flux"], "preflight_transcript")
+    assert len(of_type(heard["flux"], "start_of_speech")) == 2 and of_type(
+        heard["flux"], "preflight_transcript"
+    )
     for final in [*finals, *turns, heard["prerecorded"]]:
         assert (
             final["request_id"] and 0.5 < final["confidence"] <= 1 and final["words"] == final["text"].split()

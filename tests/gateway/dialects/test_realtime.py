@@ -172,7 +172,9 @@ async def test_a_flood_of_updates_meets_the_limit_on_controls():
 async def test_an_update_that_keeps_the_format_and_the_turn_detection_cuts_no_word(fake):
     rows = record_rows(fake)
     first, second = chunks(tones(7, 0.0, rate=24_000)[:11_520], 5760)
-    same = update(transcription={"model": "whisper-1", "keywords": ["oboe"]}, noise_reduction={"type": "near_field"})
+    same = update(
+        transcription={"model": "whisper-1", "keywords": ["oboe"]}, noise_reduction={"type": "near_field"}
+    )
     assert completed(await talk(fake, append(first), same, append(second), COMMIT)) == ["w7"]
     assert rows[-1].hints == ("oboe",)
 

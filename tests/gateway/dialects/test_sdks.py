@@ -92,7 +92,10 @@ def heard(events):
 @pytest.mark.parametrize(("kind", "turn_detection"), [("pcm", {"type": "semantic_vad"}), ("pcmu", None)])
 async def test_openais_realtime_client(server, clip, kind, turn_detection):
     if kind == "pcm":
-        audio, options = b"".join(AudioFile(clip.path, sample_rate=24_000)), {"sample_rate": 24_000, "turns": True}
+        audio, options = (
+            b"".join(AudioFile(clip.path, sample_rate=24_000)),
+            {"sample_rate": 24_000, "turns": True},
+        )
     else:
         audio, options = g711(clip, "mulaw"), {"sample_rate": 8000, "encoding": "mulaw"}
     asked = {"format": {"type": f"audio/{kind}"}, "turn_detection": turn_detection}

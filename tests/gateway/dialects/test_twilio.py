@@ -27,7 +27,10 @@ async def bridge(server):
 def media(audio, track):
     for index, frame in enumerate(chunks(audio, FRAME_BYTES)):
         payload = base64.b64encode(frame).decode()
-        yield "media", {"track": track, "chunk": str(index + 1), "timestamp": str(20 * index), "payload": payload}
+        yield (
+            "media",
+            {"track": track, "chunk": str(index + 1), "timestamp": str(20 * index), "payload": payload},
+        )
 
 
 async def test_the_bridge_prints_the_callers_turns_and_clears_the_agents_audio(bridge, samples):

@@ -2,6 +2,8 @@
 
 from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing
+from dataclasses import replace
+from itertools import groupby
 from pathlib import Path
 
 from starlette.requests import Request
@@ -52,6 +54,24 @@ class Recording:
                             raise Refusal(400, "bad_request", "the connection closed before the answer")
         if not has_words:
             self.warnings.setdefault("no_speech", "no speech was found in the file")
+
+
+def by_speaker(final: Final) -> list[Final]:
+    """The final, cut wherever the voice changes inside it."""
+    runs = [tuple(run) for _, run in groupby(final.words, lambda word: word.speaker)]
+    if len(runs) < 2:
+        return [final]
+    return [
+        replace(
+            final,
+            text=" ".join(word.word for word in run),
+            start=run[0].start,
+            end=run[-1].end,
+            words=run,
+            speaker=run[0].speaker,
+        )
+        for run in runs
+    ]
 
 
 def text_of(finals: Iterable[Final]) -> str:

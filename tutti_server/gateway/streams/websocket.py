@@ -109,7 +109,9 @@ class _Connection:
 
     def _attach(self) -> None:
         stream = self._dialect.stream
-        stream.attach(self._hang_up, self._socket.state.link.is_present_since if stream.resume_token else None)
+        stream.attach(
+            self._hang_up, self._socket.state.link.is_present_since if stream.resume_token else None
+        )
         self._attached = True
 
     def _hang_up(self) -> None:

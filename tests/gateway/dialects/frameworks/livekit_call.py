@@ -50,7 +50,9 @@ async def main(url, key, *turns):
     audio = [rtc.AudioFrame(pcm := Path(turn).read_bytes(), 16_000, 1, len(pcm) // 2) for turn in turns]
     async with aiohttp.ClientSession() as http:
         stt = deepgram.STT(api_key=key, base_url=f"{url}/v1/listen", http_session=http)
-        flux = deepgram.STTv2(api_key=key, base_url=f"{url}/v2/listen", http_session=http, eager_eot_threshold=0.5)
+        flux = deepgram.STTv2(
+            api_key=key, base_url=f"{url}/v2/listen", http_session=http, eager_eot_threshold=0.5
+        )
         heard = {
             "live": await through_listen(stt, audio),
             "prerecorded": described(await stt.recognize(audio[0])),

@@ -64,7 +64,8 @@ class Flux(Streaming):
 
     def _numbered(self, messages: list[Message]) -> list[Message]:
         return [
-            each | {"request_id": self.request_id, "sequence_id": next(self._sequence_ids)} for each in messages
+            each | {"request_id": self.request_id, "sequence_id": next(self._sequence_ids)}
+            for each in messages
         ]
 
     def _translate(self, event: Event) -> list[Message]:
@@ -116,7 +117,9 @@ class Flux(Streaming):
         if self._controls_s and ended_at(turn, self._controls_s[0]):
             trigger = "manual"
         else:
-            trigger = "timeout" if ended_at(turn, turn.end + self.query.options.turn_max_ms / 1000) else "model"
+            trigger = (
+                "timeout" if ended_at(turn, turn.end + self.query.options.turn_max_ms / 1000) else "model"
+            )
         self._end_s = turn.time
         return [*messages, self._end_of_turn(turn.text, turn.words, trigger)]
 
@@ -156,12 +159,17 @@ class Flux(Streaming):
         """Clients take every Error as the end of the connection."""
         kind = "Error" if error.fatal else "Warning"
         code = "UNPARSABLE_CLIENT_MESSAGE" if error.code == "bad_message" else error.code.upper()
-        told = [] if asks_for_reconnect(error) else [{"type": kind, "code": code, "description": error.message}]
+        told = (
+            [] if asks_for_reconnect(error) else [{"type": kind, "code": code, "description": error.message}]
+        )
         return told if error.segment is None else [*told, *self._segment_answered(at_pause=False)]
 
 
 def _timed(words: Sequence[Word]) -> list[Message]:
-    return [{"word": each.word, "confidence": each.confidence, "start": each.start, "end": each.end} for each in words]
+    return [
+        {"word": each.word, "confidence": each.confidence, "start": each.start, "end": each.end}
+        for each in words
+    ]
 
 
 def _untimed(text: str) -> list[Message]:

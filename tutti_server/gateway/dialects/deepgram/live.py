@@ -163,7 +163,7 @@ class Live(Streaming):
             "speech_final": False,
             "from_finalize": False,
             "channel": {
-                "alternatives": [shapes.alternative(event.text, words, punctuate=self.query.punctuate)]
+                "alternatives": [shapes.alternative(event.text, words, punctuate=self.query.layout.punctuate)]
             },
             "metadata": self._metadata,
         }

@@ -5,24 +5,22 @@ import hashlib
 import shutil
 import struct
 import uuid
-from collections.abc import Sequence
 from pathlib import Path
 
 from fastapi import APIRouter, Request
 from starlette.responses import JSONResponse, Response
 
 from tutti.errors import AudioError
-from tutti.events import Final, Word
 from tutti_server.gateway.access.guard import grant_token
 from tutti_server.gateway.access.keys import MAX_TOKEN_S
-from tutti_server.gateway.dialects.deepgram import shapes
-from tutti_server.gateway.dialects.deepgram.query import Query, read_query
+from tutti_server.gateway.access.refusal import Refusal
+from tutti_server.gateway.dialects.deepgram import results, shapes
+from tutti_server.gateway.dialects.deepgram.query import Query, encoding_fault, is_on, read_query
 from tutti_server.gateway.dialects.reading import bad_option, parse_object
-from tutti_server.gateway.dialects.recording import Recording, text_of
+from tutti_server.gateway.dialects.recording import Recording
 from tutti_server.gateway.inputs.decoder import open_upload
 from tutti_server.gateway.inputs.uploads import storage_refusal, temporary_upload
 from tutti_server.gateway.service import Service
-from tutti_server.gateway.streams.websocket import Message
 from tutti_server.session.audio.pcm import PcmDecoder
 from tutti_server.session.options import Options
 
@@ -30,7 +28,6 @@ router = APIRouter()
 
 _WAV_TAGS = {"pcm_s16le": 1, "pcm_f32le": 3, "alaw": 6, "mulaw": 7}
 _UNKNOWN_SIZE = 0xFFFFFFFF
-_PARAGRAPH_PAUSE_S = 1.5
 _GRANT_S = 30
 
 
@@ -39,22 +36,34 @@ async def listen_prerecorded(request: Request) -> Response:
     """Deepgram's prerecorded transcription, of audio in the request's body."""
     service: Service = request.app.state.service
     service.check_ready()
-    query = read_query(request.query_params, service.model)
+    query = read_query(request.query_params, service.model, posted=True)
     if request.headers.get("content-type", "").lower().startswith("application/json"):
         raise bad_option("this server does not fetch a `url`; send the audio itself as the body")
+    try:
+        return await _transcribe(request, query)
+    except Refusal as refusal:
+        if refusal.code == "bad_audio" and (fault := encoding_fault(request.query_params)):
+            raise bad_option(f"{fault} ({refusal.message})", "encoding") from None
+        raise
+
+
+async def _transcribe(request: Request, query: Query) -> Response:
+    if is_on(request.query_params, "callback"):
+        raise bad_option("this server cannot call back; leave out `callback`", "callback")
     async with temporary_upload(request) as upload:
         sha256 = await asyncio.to_thread(_digest, upload.path)
         path = await asyncio.to_thread(_with_header, upload.path, query.options)
         recording = Recording(request, path, query.options)
         finals = [final async for final in recording.finals()]
         channels = await asyncio.to_thread(_channels, path) if query.options.split_channels else 1
-    metadata = shapes.metadata(str(uuid.uuid4()), service.model.name, sha256, recording.duration_s, channels)
+    model = request.app.state.service.model.name
+    metadata = shapes.metadata(str(uuid.uuid4()), model, sha256, recording.duration_s, channels)
 
-    def answer() -> Response:
-        body = {"metadata": metadata, "results": _results(finals, channels, query)}
+    def respond() -> Response:
+        body = results.answer(metadata, finals, recording.warnings, query.layout)
         return JSONResponse(body, headers=recording.headers)
 
-    return await asyncio.to_thread(answer)
+    return await asyncio.to_thread(respond)
 
 
 @router.post("/v1/auth/grant")
@@ -105,65 +114,3 @@ def _with_header(path: Path, options: Options) -> Path:
 def _channels(path: Path) -> int:
     with open_upload(path, split_channels=True) as file:
         return file.channels
-
-
-def _results(finals: list[Final], channels: int, query: Query) -> Message:
-    by_channel = [[final for final in finals if (final.channel or 0) == index] for index in range(channels)]
-    results: Message = {"channels": []}
-    for own in by_channel:
-        alternative = _alternative(own, query)
-        if query.paragraphs:
-            alternative["paragraphs"] = _paragraphs(own)
-        results["channels"].append({"alternatives": [alternative]})
-    if query.utterance_split_s is not None:
-        runs = [run for own in by_channel for run in _runs(own, query.utterance_split_s)]
-        results["utterances"] = [
-            {"id": str(uuid.uuid4()), "channel": run[0].channel or 0} | _span(run) | _alternative(run, query)
-            for run in sorted(runs, key=lambda run: _span(run)["start"])
-        ]
-    return results
-
-
-def _alternative(finals: Sequence[Final], query: Query) -> Message:
-    words = [word for final in finals for word in final.words]
-    return shapes.alternative(text_of(finals), words, punctuate=query.punctuate)
-
-
-def _paragraphs(finals: Sequence[Final]) -> Message:
-    runs = _runs(finals, _PARAGRAPH_PAUSE_S)
-    paragraphs = [
-        {"sentences": _sentences(run), "num_words": len(text_of(run).split())} | _span(run) for run in runs
-    ]
-    return {"transcript": "\n\n".join(map(text_of, runs)), "paragraphs": paragraphs}
-
-
-def _sentences(finals: Sequence[Final]) -> list[Message]:
-    sentences: list[list[Word]] = [[]]
-    for final in finals:
-        for word in _timed(final):
-            sentences[-1].append(word)
-            if word.word.endswith((".", "?", "!")):
-                sentences.append([])
-    return [
-        {"text": " ".join(word.word for word in words), "start": words[0].start, "end": words[-1].end}
-        for words in filter(None, sentences)
-    ]
-
-
-def _runs(finals: Sequence[Final], pause_s: float) -> list[list[Final]]:
-    """The finals, parted at each pause this long."""
-    runs: list[list[Final]] = []
-    for final in finals:
-        if not runs or _timed(final)[0].start - _span(runs[-1])["end"] >= pause_s:
-            runs.append([])
-        runs[-1].append(final)
-    return runs
-
-
-def _span(run: Sequence[Final]) -> Message:
-    return {"start": _timed(run[0])[0].start, "end": _timed(run[-1])[-1].end}
-
-
-def _timed(final: Final) -> Sequence[Word]:
-    """From a model without word times, the whole text stands as one word."""
-    return final.words or [Word(final.text, final.start, final.end, 0.0)]

@@ -36,16 +36,25 @@ _NUMBER = r"-?[0-9]{1,12}(\.[0-9]{1,20})?"
 
 
 @dataclass(frozen=True)
+class Layout:
+    """How results are written. A job with a callback stores it, so a new field needs a default."""
+
+    punctuate: bool = True
+    paragraphs: bool = False
+    #: The pause that parts utterances, where they are wanted.
+    utterance_split_s: float | None = None
+    #: They were asked for, and cannot be had in this language.
+    lacks_numerals: bool = False
+
+
+@dataclass(frozen=True)
 class Query:
     options: Options
-    punctuate: bool = True
+    layout: Layout = Layout()
     vad_events: bool = False
     #: False where the client has asked for no `speech_final`.
     endpointing: bool = True
     utterance_end_s: float | None = None
-    paragraphs: bool = False
-    #: The pause that parts utterances, where they are wanted.
-    utterance_split_s: float | None = None
     #: Flux's, as given.
     thresholds: dict[str, float] = field(default_factory=dict)
 
@@ -73,14 +82,18 @@ def read_query(params: QueryParams, model: ModelInfo, *, posted: bool = False) -
         **asked,
     )
     utterance_end_ms = _number(params, "utterance_end_ms")
-    return Query(
-        options=options,
+    layout = Layout(
         punctuate=is_on(params, "punctuate", "smart_format", "paragraphs"),
+        paragraphs=is_on(params, "paragraphs", "smart_format"),
+        utterance_split_s=(_number(params, "utt_split") or 0.8) if is_on(params, "utterances") else None,
+        lacks_numerals="numerals" in preferred and not options.numerals,
+    )
+    return Query(
+        options,
+        layout,
         vad_events=is_on(params, "vad_events"),
         endpointing=endpointing != "false",
         utterance_end_s=utterance_end_ms / 1000 if utterance_end_ms else None,
-        paragraphs=is_on(params, "paragraphs", "smart_format"),
-        utterance_split_s=(_number(params, "utt_split") or 0.8) if is_on(params, "utterances") else None,
     )
 
 
@@ -178,7 +191,9 @@ def _common(params: QueryParams, *, posted: bool) -> dict[str, Any]:
 
 
 def _redact(params: QueryParams) -> str | None:
-    kinds = [kind for value in params.getlist("redact") for kind in value.lower().split(",") if kind not in _OFF]
+    kinds = [
+        kind for value in params.getlist("redact") for kind in value.lower().split(",") if kind not in _OFF
+    ]
     for kind in kinds:
         if kind not in _ONLY_NUMBERS:
             way_out = "it hides every number and nothing else, with redact=numbers"

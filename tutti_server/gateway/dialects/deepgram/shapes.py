@@ -23,8 +23,8 @@ def alternative(text: str, words: Sequence[Word], *, punctuate: bool) -> Message
     }
 
 
-def speaker_of(word: Word) -> Message:
-    return {} if word.speaker is None else {"speaker": word.speaker}
+def labelled(speaker: int | None) -> Message:
+    return {} if speaker is None else {"speaker": speaker}
 
 
 def model_of(name: str) -> tuple[str, Message]:
@@ -53,7 +53,7 @@ def request_id_of(session: str) -> str:
 
 def _word(word: Word) -> Message:
     timed = {"start": word.start, "end": word.end, "confidence": word.confidence}
-    return {"word": _bare(word.word), **timed, "punctuated_word": word.word, **speaker_of(word)}
+    return {"word": _bare(word.word), **timed, "punctuated_word": word.word, **labelled(word.speaker)}
 
 
 def _bare(word: str) -> str:

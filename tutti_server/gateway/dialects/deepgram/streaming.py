@@ -14,7 +14,13 @@ from tutti_server.gateway.access.refusal import Refusal
 from tutti_server.gateway.dialects.deepgram import shapes
 from tutti_server.gateway.dialects.deepgram.query import Query, configured_params
 from tutti_server.gateway.dialects.errors import note_refusal
-from tutti_server.gateway.dialects.reading import bad_option, changes_between, parse_object, shown, write_audio
+from tutti_server.gateway.dialects.reading import (
+    bad_option,
+    changes_between,
+    parse_object,
+    shown,
+    write_audio,
+)
 from tutti_server.gateway.service import Service
 from tutti_server.gateway.streams.inbox import Control
 from tutti_server.gateway.streams.websocket import Dialect, Message
@@ -55,7 +61,9 @@ class Streaming(Dialect):
             if (kind := message.get("type")) not in ("KeepAlive", "Configure", *self.controls):
                 raise ValueError(f"unknown message type {shown(kind)}")
         except ValueError as error:
-            wanted = f"send {', '.join(self.controls)}, Configure or KeepAlive as JSON text, and audio as binary"
+            wanted = (
+                f"send {', '.join(self.controls)}, Configure or KeepAlive as JSON text, and audio as binary"
+            )
             self.stream.reject("bad_message", f"{error}; {wanted}")
             return []
         if kind == "KeepAlive":

@@ -106,7 +106,10 @@ class Config:
         elif Config(transcription=transcription).live and not self.live:
             turn_detection = None
         if update.type == "realtime" and turn_detection and turn_detection.create_response is not False:
-            raise bad_option('this server transcribes and never replies; set session.type to "transcription"', "session.type")
+            raise bad_option(
+                'this server transcribes and never replies; set session.type to "transcription"',
+                "session.type",
+            )
         logprobs = (
             _LOGPROBS in (update.include or ()) if "include" in update.model_fields_set else self.logprobs
         )

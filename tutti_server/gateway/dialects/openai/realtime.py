@@ -32,7 +32,11 @@ async def realtime(socket: WebSocket) -> None:
     service: Service = socket.app.state.service
     offered, header = socket.scope.get("subprotocols", ()), socket.headers.get("openai-beta", "")
     beta = "openai-beta.realtime-v1" in offered or "realtime=v1" in header
-    name = "transcription_session" if beta and socket.query_params.get("intent") == "transcription" else "session"
+    name = (
+        "transcription_session"
+        if beta and socket.query_params.get("intent") == "transcription"
+        else "session"
+    )
     stream = service.open(Config().options(service.model), socket.state.caller.owner)
     dialect = Realtime(stream, service.model, partial(note_refusal, socket), f"{name}.created", beta=beta)
     await converse(socket, service, dialect)

@@ -6,6 +6,7 @@ import zlib
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, aclosing
 from statistics import fmean
+from string import ascii_uppercase
 
 from fastapi import APIRouter, Request
 from starlette.datastructures import ImmutableMultiDict
@@ -19,7 +20,7 @@ from tutti_server.gateway.access.refusal import Refusal
 from tutti_server.gateway.dialects.errors import openai_error
 from tutti_server.gateway.dialects.openai import shapes
 from tutti_server.gateway.dialects.reading import bad_option, options_for, shown
-from tutti_server.gateway.dialects.recording import Recording, text_of
+from tutti_server.gateway.dialects.recording import Recording, by_speaker, text_of
 from tutti_server.gateway.inputs.uploads import temporary_upload
 from tutti_server.gateway.service import Service
 from tutti_server.gateway.streams.websocket import Message
@@ -29,7 +30,7 @@ router = APIRouter()
 
 Form = ImmutableMultiDict[str, str]
 
-_FORMATS = ("json", "text", "verbose_json", "srt", "vtt")
+_FORMATS = ("json", "text", "verbose_json", "diarized_json", "srt", "vtt")
 
 
 @router.get("/v1/models")
@@ -93,19 +94,23 @@ def _options(form: Form, model: ModelInfo) -> Options:
         languages=form.getlist("language") or form.getlist("languages"),
         hints=shapes.hints_of(form.getlist("keywords"), form.get("prompt", "")),
         endpoint_ms=float(silence_ms) if silence_ms.isdecimal() else None,
+        speakers=form.get("response_format") == "diarized_json",
     )
 
 
 def _check_format(form: Form, *, streams: bool) -> None:
     format = form.get("response_format", "json")
-    if format == "diarized_json" or "known_speaker_names" in form or "known_speaker_references" in form:
-        raise bad_option("this server cannot label speakers; use verbose_json, without known speakers")
+    if "known_speaker_names" in form or "known_speaker_references" in form:
+        way_out = "leave out known_speaker_names and known_speaker_references, and they are A, B and so on"
+        raise bad_option(f"this server cannot name speakers; {way_out}", "known_speaker_names")
     if format not in _FORMATS:
-        raise bad_option(f"response_format {shown(format)} is not one of {', '.join(_FORMATS)}")
-    if streams and format not in ("json", "text"):
-        raise bad_option(f"stream=true gives plain text; leave it out to get {format}")
+        raise bad_option(
+            f"response_format {shown(format)} is not one of {', '.join(_FORMATS)}", "response_format"
+        )
+    if streams and format not in ("json", "text", "diarized_json"):
+        raise bad_option(f"stream=true gives plain text; leave it out to get {format}", "stream")
     if "word" in form.getlist("timestamp_granularities") and format != "verbose_json":
-        raise bad_option("word timestamps need response_format=verbose_json")
+        raise bad_option("word timestamps need response_format=verbose_json", "timestamp_granularities")
 
 
 async def _deltas(
@@ -114,9 +119,15 @@ async def _deltas(
     finals: list[Final] = []
     try:
         while final:
-            delta = f" {final.text}" if finals else final.text
-            yield {"type": "transcript.text.delta", "delta": delta} | _logprobs([final], form)
-            finals.append(final)
+            for part in by_speaker(final):
+                delta = {"type": "transcript.text.delta", "delta": f" {part.text}" if finals else part.text}
+                if part.speaker is None:
+                    yield delta | _logprobs([part], form)
+                else:
+                    segment = _diarized_segment(len(finals), part)
+                    yield delta | {"segment_id": segment["id"]}
+                    yield segment
+                finals.append(part)
             final = await anext(rest, None)
     except Refusal as refusal:
         yield {
@@ -124,8 +135,11 @@ async def _deltas(
             "error": openai_error(refusal.code, refusal.message, ours=refusal.status >= 500),
         }
     else:
-        warning = {"warning": recording.warning} if recording.warning else {}
-        yield {"type": "transcript.text.done", "text": text_of(finals)} | _logprobs(finals, form) | warning
+        yield (
+            {"type": "transcript.text.done", "text": text_of(finals)}
+            | _logprobs(finals, form)
+            | _warning(recording)
+        )
 
 
 def _answer(finals: list[Final], recording: Recording, form: Form, options: Options) -> Response:
@@ -135,6 +149,11 @@ def _answer(finals: list[Final], recording: Recording, form: Form, options: Opti
     if format in ("srt", "vtt"):
         return PlainTextResponse("".join(render(finals, format)), headers=headers)
     body = {"text": text_of(finals), "usage": shapes.usage(recording.duration_s)} | _logprobs(finals, form)
+    body |= _warning(recording)
+    if format == "diarized_json":
+        parts = (part for final in finals for part in by_speaker(final))
+        segments = [_diarized_segment(number, part) for number, part in enumerate(parts)]
+        body |= {"task": "transcribe", "duration": recording.duration_s, "segments": segments}
     if format == "verbose_json":
         body |= {
             "task": "transcribe",
@@ -146,6 +165,21 @@ def _answer(finals: list[Final], recording: Recording, form: Form, options: Opti
             words = (word for final in finals for word in final.words)
             body["words"] = [{"word": word.word, "start": word.start, "end": word.end} for word in words]
     return JSONResponse(body, headers=headers)
+
+
+def _warning(recording: Recording) -> Message:
+    return {"warning": recording.warning} if recording.warnings else {}
+
+
+def _diarized_segment(number: int, final: Final) -> Message:
+    return {
+        "type": "transcript.text.segment",
+        "id": f"seg_{number}",
+        "start": final.start,
+        "end": final.end,
+        "speaker": ascii_uppercase[final.speaker or 0],
+        "text": final.text,
+    }
 
 
 def _logprobs(finals: list[Final], form: Form) -> Message:
