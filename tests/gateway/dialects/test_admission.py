@@ -6,8 +6,9 @@ import openai
 import pytest
 from websockets.exceptions import InvalidStatus
 
-from tests.gateway.dialects.tools import RAW, deepgram_client, dial, openai_client, tones, wav
+from tests.gateway.dialects.tools import RAW, deepgram_client, dial, openai_client, send, tones, update, wav
 from tests.servers import local_server, until
+from tests.wire import read_until
 from tutti_server.gateway.settings import Limits
 
 SOCKETS = ["/v1/listen", "/v2/listen", "/v1/realtime"]
@@ -67,6 +68,31 @@ async def test_each_way_to_send_a_key_admits_the_right_one_alone(path, offer):
             response = await refused(server, path, options)
             assert response.status_code == 401
             assert code_of(path, json.loads(response.body)) in ("unauthorized", "invalid_api_key")
+
+
+async def test_a_refusals_log_line_names_the_route_and_the_option_and_not_its_value(fake, caplog):
+    caplog.set_level("INFO", "tutti_server")
+    with pytest.raises(InvalidStatus):
+        await dial(fake, "/v1/listen", redact="secret", **RAW)
+    await fake.request("POST", "/v1/audio/transcriptions", files={"file": b"x"}, data={"language": "secret"})
+    for path, message, answer in [
+        ("/v1/realtime", update(transcription={"language": "secret"}), "error"),
+        ("/v2/listen", {"type": "Configure", "language_hints": ["secret"]}, "ConfigureFailure"),
+    ]:
+        async with dial(fake, path, **RAW) as socket:
+            await send(socket, message)
+            await read_until(socket, answer)
+    async with dial(fake, "/v1/stream", endpoint_ms="secret") as socket:
+        await read_until(socket)
+    lines = [record for record in caplog.records if record.message == "refused"]
+    assert [(line.route, line.option) for line in lines] == [
+        ("/v1/listen", "redact"),
+        ("/v1/audio/transcriptions", "language"),
+        ("/v1/realtime", "language"),
+        ("/v2/listen", "language"),
+        ("/v1/stream", "endpoint_ms"),
+    ]
+    assert "secret" not in str([vars(line) for line in lines])
 
 
 async def test_a_server_without_keys_grants_a_token_that_works(fake):

@@ -1,13 +1,24 @@
 import asyncio
+import io
 import json
 import tempfile
 
+import av
 import numpy as np
 import openai
 import pytest
 
 from tests.fakes import pcm, say
-from tests.gateway.dialects.tools import RAW, fail_on, openai_client, record_rows, tones, wav
+from tests.gateway.dialects.tools import (
+    RAW,
+    fail_on,
+    listen,
+    openai_client,
+    record_rows,
+    tones,
+    transcripts,
+    wav,
+)
 from tests.servers import until
 from tutti_server.gateway.dialects.openai.shapes import hints_of
 
@@ -106,6 +117,7 @@ def test_a_prompt_that_lists_terms_gives_them(prompt, hints):
     ("asked", "named"),
     [
         ({"response_format": "diarized_json"}, "speakers"),
+        ({"known_speaker_names": ["agent"]}, "known_speaker_names"),
         ({"response_format": "srt", "stream": True}, "srt"),
         ({"timestamp_granularities": ["word"]}, "verbose_json"),
         ({"language": "ja"}, "'ja'"),
@@ -137,10 +149,52 @@ async def test_a_transcript_with_a_hole_is_an_error(fake, create):
     assert (answer.status_code, answer.json()["err_code"]) == (500, "MODEL_ERROR")
 
 
-async def test_a_file_that_is_cut_short_gives_its_words_and_a_warning(fake):
-    answer = await fake.request("POST", "/v1/audio/transcriptions", files={"file": SPEECH[:32_000]})
-    assert answer.json()["text"] == "w1 w2"
-    assert "cut short" in answer.headers["tutti-warning"]
+def two_tracks():
+    file = io.BytesIO()
+    with av.open(file, "w", "matroska") as container:
+        tracks = [container.add_stream("flac", 16_000, layout="mono") for _ in range(2)]
+        for track in tracks:
+            track.metadata["language"] = "\u65e5\u672c\r\nX: y"
+            frame = av.AudioFrame.from_ndarray(np.frombuffer(tones(1, 2), "<i2")[None], "s16", "mono")
+            frame.sample_rate = 16_000
+            container.mux([*track.encode(frame), *track.encode()])
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "warnings"),
+    [
+        (SPEECH[:32_000], "w1 w2", {"damaged_audio": "cut short"}),
+        (two_tracks(), "w1 w2", {"other_tracks": "2 audio tracks"}),
+        (wav(tones(2.0)), "", {"no_speech": "no speech"}),
+        (wav(tones(2.0))[:32_000], "", {"damaged_audio": "cut short", "no_speech": "no speech"}),
+    ],
+    ids=["cut short", "two tracks", "silent", "silent and cut short"],
+)
+async def test_every_warning_about_a_file_reaches_the_caller(fake, create, file, text, warnings):
+    as_json, *_, done = [await create(file), *[event async for event in await create(file, stream=True)]]
+    as_srt = await fake.request(
+        "POST", "/v1/audio/transcriptions", files={"file": file}, data={"response_format": "srt"}
+    )
+    deepgram = await prerecorded(fake, file)
+    notes = deepgram.json()["metadata"]["warnings"]
+    assert as_json.text == done.text == text and [note["type"] for note in notes] == list(warnings)
+    headers = [answer.headers["tutti-warning"] for answer in (as_srt, deepgram)]
+    for told in (as_json.warning, done.warning, str(notes), *headers):
+        assert all(words in told for words in warnings.values())
+
+
+async def test_a_live_container_warns_of_its_other_tracks(fake):
+    messages = await listen(fake, two_tracks())
+    assert (messages[0]["type"], messages[0]["code"]) == ("Warning", "OTHER_TRACKS")
+    assert transcripts(messages) == ["w1 w2"]
+
+
+@pytest.mark.parametrize("path", ["/v1/listen", "/v1/audio/transcriptions"])
+async def test_a_posted_turn_is_live_work_and_a_long_file_is_not(fake, path):
+    for script, ranks in [([1, 2], {"final"}), ([1, 60.0], {"bulk"})]:
+        await fake.request("POST", path, files={"file": wav(tones(*script))})
+        assert {row["rank"] for row in (await fake.status())["batches"]["recent"][-1]["rows"]} == ranks
 
 
 @pytest.mark.parametrize("streams", [False, True])
@@ -165,8 +219,11 @@ async def test_deepgram_gets_utterances_and_paragraphs(fake):
     [[best]] = [channel["alternatives"] for channel in body["results"]["channels"]]
     assert (best["transcript"], len(best["words"]), body["metadata"]["duration"]) == ("w1 w2 w3 w4", 4, 4.12)
     assert [utterance["transcript"] for utterance in body["results"]["utterances"]] == ["w1 w2 w3", "w4"]
-    assert best["paragraphs"]["transcript"] == "w1 w2 w3\n\nw4"
-    assert best["paragraphs"]["paragraphs"][1]["sentences"] == [{"text": "w4", "start": 3.74, "end": 3.98}]
+    assert best["paragraphs"]["transcript"] == "w1 w2 w3 w4"
+    body = (await prerecorded(fake, wav(tones(1, 2, 6.0, 3)), paragraphs="true")).json()
+    paragraphs = body["results"]["channels"][0]["alternatives"][0]["paragraphs"]
+    assert paragraphs["transcript"] == "w1 w2\n\nw3"
+    assert paragraphs["paragraphs"][1]["sentences"] == [{"text": "w3", "start": 6.76, "end": 7.0}]
 
 
 async def test_deepgram_gets_every_channel_even_a_silent_one(fake):

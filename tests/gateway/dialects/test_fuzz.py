@@ -12,7 +12,7 @@ from tests.gateway.dialects import tools
 from tests.gateway.dialects.tools import RAW, append, dial, listen, send, tones, update, wav
 from tests.wire import of_type, read_until
 from tutti_server.gateway.access.refusal import Refusal
-from tutti_server.gateway.dialects.deepgram.query import read_query
+from tutti_server.gateway.dialects.deepgram.query import configured_params, read_flux_query, read_query
 from tutti_server.gateway.dialects.errors import refusal_response
 from tutti_server.gateway.dialects.reading import MOST_VALUES, parse_object, past_wav_header
 from tutti_server.session.options import Options
@@ -67,6 +67,23 @@ def test_deepgram_queries_are_read_or_refused():
             response = refusal_response("/v1/listen", refusal)
             assert response.status_code == 400 and response.headers["dg-error"].isprintable()
     assert 200 < read < 1800
+
+
+def test_a_flux_configure_is_read_or_refused():
+    rng, outcomes = random.Random(0), set()
+    thresholds = {"eot_threshold": 0.8, "eager_eot_threshold": 0.4, "eot_timeout_ms": 3000}
+    whole = {"keyterms": ["a"], "language_hints": ["en"], "numerals": False, "thresholds": thresholds}
+    for _ in range(1000):
+        try:
+            options = read_flux_query(
+                configured_params(QueryParams(RAW), mutated(rng, whole)), ToneModel.info
+            ).options
+            assert 300 <= options.endpoint_ms <= options.turn_max_ms <= 10_000
+            outcomes.add("read")
+        except Refusal as refusal:
+            assert refusal.message.isprintable()
+            outcomes.add("refused")
+    assert outcomes == {"read", "refused"}
 
 
 def test_a_damaged_wav_header_never_costs_audio():

@@ -5,7 +5,15 @@ import asyncio
 import pytest
 from deepgram.listen.v1.types import ListenV1Metadata, ListenV1Results
 
-from tests.gateway.dialects.tools import COMPLETED, DELTA, append, deepgram_client, g711, openai_client
+from tests.gateway.dialects.tools import (
+    COMPLETED,
+    DELTA,
+    append,
+    checked,
+    deepgram_client,
+    g711,
+    openai_client,
+)
 from tests.wire import chunks, exchange, of_type, text_of, wer
 from tutti.audio import AudioFile
 
@@ -15,11 +23,6 @@ async def native(server, clip, audio, **options):
     text = " ".join(turn["text"] for turn in of_type(events, "turn_end")) or text_of(events)
     assert wer(clip.text, text) < 20
     return text
-
-
-def checked(message):
-    """The SDKs build their objects without looking. This holds one to its declared type."""
-    return type(message).model_validate(message.model_dump(exclude_unset=True))
 
 
 async def test_deepgrams_sdk_live(server, clip):

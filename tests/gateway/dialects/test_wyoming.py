@@ -1,9 +1,9 @@
 import asyncio
-import json
 import random
 import socket
 from contextlib import asynccontextmanager
 
+import numpy as np
 import pytest
 from wyoming.asr import Transcribe, Transcript
 from wyoming.audio import AudioChunk, AudioStart, AudioStop
@@ -12,8 +12,9 @@ from wyoming.error import Error
 from wyoming.info import Describe, Info
 from wyoming.ping import Ping, Pong
 
-from tests.gateway.dialects.tools import RAW, dial, fail_on, record_rows, tones, wav
-from tests.servers import ServerProcess, local_server, until
+from tests.fakes import pcm, say
+from tests.gateway.dialects.tools import RAW, dial, fail_on, listen, record_rows, tones, transcripts, wav
+from tests.servers import local_server, until
 from tests.wire import chunks, exchange, text_of, wer
 from tutti_server.gateway.dialects.wyoming import server as wyoming_server
 from tutti_server.gateway.dialects.wyoming.frames import JSON_BYTES, read_frame
@@ -33,25 +34,23 @@ def serve(caplog):
     return start
 
 
-async def transcribe(client, pcm, *, rate=16_000, width=2, **request):
+async def transcribe(client, audio, *, rate=16_000, width=2, channels=1, **request):
     """As Home Assistant does it: all the audio, and only then the first answer."""
     await client.write_event(Transcribe(**request).event())
-    await client.write_event(AudioStart(rate, width, 1).event())
-    for chunk in chunks(pcm, 2048):
-        await client.write_event(AudioChunk(rate, width, 1, chunk).event())
+    await client.write_event(AudioStart(rate, width, channels).event())
+    for chunk in chunks(audio, 2048):
+        await client.write_event(AudioChunk(rate, width, channels, chunk).event())
     await client.write_event(AudioStop().event())
     event = await client.read_event()
     return (Error if Error.is_type(event.type) else Transcript).from_event(event)
 
 
-async def test_home_assistant_gets_the_native_words_from_a_real_server(clip):
-    with ServerProcess("--wyoming-port", "0", "--max-sessions", "4") as server:
-        [line] = [line for line in server.log().splitlines() if "Wyoming has no keys" in line]
-        async with AsyncTcpClient("127.0.0.1", json.loads(line)["port"]) as client:
-            await client.write_event(Describe().event())
-            [program] = Info.from_event(await client.read_event()).asr
-            transcript = await transcribe(client, clip.pcm, language="en")
-        assert transcript.text == text_of(await exchange(server, [clip.pcm], language="en"))
+async def test_home_assistant_gets_the_native_words_from_the_real_model(serve, model, clip):
+    async with serve(model=model, vad="silero") as server, server.connect() as client:
+        await client.write_event(Describe().event())
+        [program] = Info.from_event(await client.read_event()).asr
+        transcript = await transcribe(client, clip.pcm, language="en")
+        assert transcript.text == text_of(await exchange(server, [clip.pcm], language="en", partial_ms=0))
     assert wer(clip.text, transcript.text) < 20
     assert program.installed and program.models[0].installed and "en" in program.models[0].languages
 
@@ -81,6 +80,18 @@ async def test_the_first_transcript_holds_the_whole_utterance(serve):
         await client.write_event(Ping("there?").event())
         assert Pong.from_event(await client.read_event()).text == "there?"
         assert not server.service.holding_slots()
+
+
+async def test_channels_in_opposite_phase_are_heard_in_every_dialect(serve):
+    stereo = pcm(np.stack([say([1, 2]), -say([1, 2])], axis=1))
+    async with serve() as server, server.connect() as client:
+        assert (await transcribe(client, stereo, channels=2)).text == "w1 w2"
+        assert transcripts(await listen(server, stereo, channels=2, **RAW)) == ["w1 w2"]
+        for path in ("/v1/listen", "/v1/audio/transcriptions"):
+            assert (
+                '"w1 w2"'
+                in (await server.request("POST", path, files={"file": wav(stereo, channels=2)})).text
+            )
 
 
 async def test_part_of_a_command_is_never_passed_off_as_the_whole(serve):

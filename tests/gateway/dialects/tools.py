@@ -38,6 +38,11 @@ def openai_client(server, key="any"):
     return client
 
 
+def checked(message):
+    """The SDKs build their objects without looking. This holds one to its declared type."""
+    return type(message).model_validate(message.model_dump(exclude_unset=True))
+
+
 def dial(server, path, socket_options=None, **query):
     url = f"{server.url}{path}?{urlencode(query, doseq=True)}"
     return connect(url, proxy=None, open_timeout=60, max_queue=None, **(socket_options or {}))

@@ -1,4 +1,4 @@
-"""LiveKit's Deepgram plugins: live, prerecorded and Flux. As a program: URL KEY TURN.pcm..., printing JSON."""
+"""LiveKit's Deepgram plugins. As a program: URL KEY TURN.pcm..., printing JSON."""
 
 import asyncio
 import json
