@@ -89,7 +89,7 @@ def test_utterances_and_paragraphs_part_where_the_voice_changes_inside_a_segment
     final = Final(
         segment=0, text="Ready, Dr. Lee? Yes. Go.", start=0, end=5, words=words, reason="end", speaker=0
     )
-    answer = results.answer({"channels": 1}, [final], {}, Layout(paragraphs=True, utterance_split_s=0.8))[
+    answer = results.answer({"channels": 1}, [final], [], Layout(paragraphs=True, utterance_split_s=0.8))[
         "results"
     ]
     assert [(each["speaker"], each["transcript"], each["end"]) for each in answer["utterances"]] == [

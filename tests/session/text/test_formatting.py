@@ -338,9 +338,7 @@ def test_formatting_twice_changes_nothing(options):
         assert written(written(text, options), options) == written(text, options), text
 
 
-@pytest.mark.parametrize(
-    "word", ["one", "1,", "Oh,", "double", "um", "hundred", "to", "1990,", "un"]
-)
+@pytest.mark.parametrize("word", ["one", "1,", "Oh,", "double", "um", "hundred", "to", "1990,", "un"])
 def test_the_work_is_linear_in_the_number_of_words(monkeypatch, word):
     looks, look = [], Reader.__getitem__
     monkeypatch.setattr(Reader, "__getitem__", lambda self, at: looks.append(at) or look(self, at))

@@ -99,7 +99,7 @@ def options_for(
     try:
         options = parse_options(query, model)
     except OptionError as error:
-        raise bad_option(str(error)) from None
+        raise bad_option(str(error), error.option) from None
     for name, value in (preferred or {}).items():
         with suppress(OptionError):
             options = parse_options([*query, (name, str(value))], model)

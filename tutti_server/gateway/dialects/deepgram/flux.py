@@ -8,7 +8,18 @@ from typing import ClassVar
 from fastapi import APIRouter, WebSocket
 from starlette.datastructures import QueryParams
 
-from tutti.events import Configured, Error, Event, Final, Finalized, Partial, SpeechStart, TurnEnd, Word
+from tutti.events import (
+    Configured,
+    Error,
+    Event,
+    Final,
+    Finalized,
+    Partial,
+    SpeechEnd,
+    SpeechStart,
+    TurnEnd,
+    Word,
+)
 from tutti_server.batcher.records import ModelInfo
 from tutti_server.gateway.dialects.deepgram.query import Query, read_flux_query
 from tutti_server.gateway.dialects.deepgram.streaming import Streaming
@@ -36,6 +47,9 @@ class Flux(Streaming):
         super().__init__(socket)
         self._sequence_ids = itertools.count()
         self._segments_started = self._segments_answered = 0
+        #: Where speech ended in each segment that waits for its final, and in the last one with words.
+        self._speech_ends_s: deque[float] = deque()
+        self._pause_start_s = 0.0
         #: Where in the audio each control came that has no answer yet.
         self._controls_s: deque[float] = deque()
         self._index = 0
@@ -72,12 +86,12 @@ class Flux(Streaming):
         match event:
             case SpeechStart():
                 self._segments_started += 1
+            case SpeechEnd():
+                self._speech_ends_s.append(event.time)
             case Partial() if event.segment == self._segments_answered:
                 return self._heard(event.start, event.end, event.text)
             case Final():
-                self._finals += [event] if event.text else []
-                heard = self._heard(event.start, event.end) if event.text else []
-                return heard + self._segment_answered(at_pause=event.reason == "pause")
+                return self._final(event)
             case TurnEnd():
                 return self._turn_end(event)
             case Finalized():
@@ -87,6 +101,14 @@ class Flux(Streaming):
             case Error():
                 return self._error(event)
         return []
+
+    def _final(self, final: Final) -> list[Message]:
+        messages = []
+        if final.text:
+            self._finals.append(final)
+            self._pause_start_s = self._speech_ends_s[0]
+            messages = self._heard(final.start, final.end)
+        return messages + self._segment_answered(at_pause=final.reason == "pause")
 
     def _heard(self, start_s: float, end_s: float, partial: str = "") -> list[Message]:
         """A turn starts with its first words, so that a cough interrupts no one."""
@@ -98,6 +120,7 @@ class Flux(Streaming):
 
     def _segment_answered(self, *, at_pause: bool) -> list[Message]:
         self._segments_answered += 1
+        self._speech_ends_s.popleft()
         if self._start_s is None or self._segments_started > self._segments_answered:
             return []
         if not self._finals:
@@ -116,10 +139,10 @@ class Flux(Streaming):
             messages.append(self._turn_info("TurnResumed", turn.text, _timed(turn.words)))
         if self._controls_s and ended_at(turn, self._controls_s[0]):
             trigger = "manual"
+        elif ended_at(turn, self._pause_start_s + self.query.options.turn_max_ms / 1000):
+            trigger = "timeout"
         else:
-            trigger = (
-                "timeout" if ended_at(turn, turn.end + self.query.options.turn_max_ms / 1000) else "model"
-            )
+            trigger = "model"
         self._end_s = turn.time
         return [*messages, self._end_of_turn(turn.text, turn.words, trigger)]
 

@@ -60,7 +60,7 @@ async def _transcribe(request: Request, query: Query) -> Response:
     metadata = shapes.metadata(str(uuid.uuid4()), model, sha256, recording.duration_s, channels)
 
     def respond() -> Response:
-        body = results.answer(metadata, finals, recording.warnings, query.layout)
+        body = results.answer(metadata, finals, recording.warnings.items(), query.layout)
         return JSONResponse(body, headers=recording.headers)
 
     return await asyncio.to_thread(respond)

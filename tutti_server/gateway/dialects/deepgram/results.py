@@ -1,7 +1,7 @@
 """Deepgram's answer about a whole file."""
 
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 
 from tutti import phrases
@@ -14,10 +14,10 @@ from tutti_server.gateway.streams.websocket import Message
 
 
 def answer(
-    metadata: Message, finals: Sequence[Final], warnings: Mapping[str, str], layout: Layout
+    metadata: Message, finals: Sequence[Final], warnings: Iterable[tuple[str, str]], layout: Layout
 ) -> Message:
-    """`warnings` are by code."""
-    notes = [{"parameter": "audio", "type": code, "message": message} for code, message in warnings.items()]
+    """Each warning is a code and a message."""
+    notes = [{"parameter": "audio", "type": code, "message": message} for code, message in warnings]
     if layout.lacks_numerals:
         message = (
             "numerals are not written for this language and model, so numbers are as the model wrote them"

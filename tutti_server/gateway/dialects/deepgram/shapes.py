@@ -46,9 +46,9 @@ def metadata(request_id: str, model: str, sha256: str, duration_s: float, channe
     }
 
 
-def request_id_of(session: str) -> str:
-    """A UUID, which typed SDKs insist on, that ends in the name under which the session is logged."""
-    return str(uuid.UUID(session.rjust(32, "0")))
+def request_id_of(name: str) -> str:
+    """A UUID, which typed SDKs insist on, that ends in the name of its session or job."""
+    return str(uuid.UUID(name.rjust(32, "0")))
 
 
 def _word(word: Word) -> Message:

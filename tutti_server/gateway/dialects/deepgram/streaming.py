@@ -108,6 +108,6 @@ class Streaming(Dialect):
         try:
             reconfigured(self._latest.options, changes, self.model)
         except OptionError as error:
-            raise bad_option(str(error)) from None
+            raise bad_option(str(error), error.option) from None
         self._params, self._latest = params, query
         return changes
