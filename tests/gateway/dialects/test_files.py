@@ -153,10 +153,10 @@ def two_tracks():
     file = io.BytesIO()
     with av.open(file, "w", "matroska") as container:
         tracks = [container.add_stream("flac", 16_000, layout="mono") for _ in range(2)]
+        tracks[1].metadata["language"] = "\u65e5\u672c\r\nX: y"
         for track in tracks:
-            track.metadata["language"] = "\u65e5\u672c\r\nX: y"
             frame = av.AudioFrame.from_ndarray(np.frombuffer(tones(1, 2), "<i2")[None], "s16", "mono")
-            frame.sample_rate = 16_000
+            frame.sample_rate, frame.pts = 16_000, 0
             container.mux([*track.encode(frame), *track.encode()])
     return file.getvalue()
 

@@ -23,8 +23,8 @@ from tutti_server.batcher.records import Transcript
 from tutti_server.gateway.dialects.deepgram import results
 from tutti_server.gateway.dialects.deepgram.query import Layout
 
-SENTENCE = "My PIN is um four two nine one."
-SPOKEN = tones(*range(len(SENTENCE.split())))
+WORDS = ["My", "PIN", "is", "um", "four", "two", "nine", "one."]
+SPOKEN = tones(*range(len(WORDS)))
 
 
 class SentenceModel(ToneModel):
@@ -34,7 +34,7 @@ class SentenceModel(ToneModel):
 
     def _hear(self, audio):
         words = [
-            replace(each, word=SENTENCE.split()[int(each.word[1:])]) for each in super()._hear(audio).words
+            replace(each, word=WORDS[int(each.word[1:]) % len(WORDS)]) for each in super()._hear(audio).words
         ]
         return Transcript(" ".join(each.word for each in words), tuple(words))
 

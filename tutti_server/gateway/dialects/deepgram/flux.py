@@ -96,6 +96,7 @@ class Flux(Streaming):
                 return self._turn_end(event)
             case Finalized():
                 self._controls_s.popleft()
+                return [] if self._start_s is None else [self._end_of_turn("", (), "manual")]
             case Configured():
                 return [self._configure_answer()]
             case Error():
