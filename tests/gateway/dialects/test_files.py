@@ -41,9 +41,11 @@ async def test_openai_gets_each_format(create):
     plain = await create()
     assert (plain.text, plain.usage.seconds) == ("w1 w2 w3 w4", 4.12)
     assert await create(response_format="text") == "w1 w2 w3 w4\n"
-    assert (await create(response_format="srt")).startswith("1\n00:00:00,000 --> 00:00:01,000\nw1 w2\n\n2\n")
+    assert (await create(response_format="srt")).startswith(
+        "1\n00:00:00,000 --> 00:00:01,600\nw1 w2 w3\n\n2\n"
+    )
     assert (await create(response_format="vtt")).startswith(
-        "WEBVTT\n\n00:00:00.000 --> 00:00:01.000\nw1 w2\n"
+        "WEBVTT\n\n00:00:00.000 --> 00:00:01.600\nw1 w2 w3\n"
     )
     verbose = await create(response_format="verbose_json", timestamp_granularities=["word"], language="fr")
     type(verbose).model_validate(verbose.to_dict())
