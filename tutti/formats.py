@@ -20,6 +20,8 @@ from tutti.phrases import Token, text_of
 MAX_NAME_CHARS = 24
 #: No cue spans a pause of this length: after a sentence, and inside one.
 _SENTENCE_PAUSE_S, _PHRASE_PAUSE_S = 1.5, 2.0
+#: In a pause of this length, another channel may have answered.
+_REPLY_PAUSE_S = 0.6
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]+")
 #: SRT has no escapes, and players obey <tags> and {\codes}; look-alikes keep the text as text.
 _SRT_TEXT = str.maketrans("<>{}", "\u2039\u203a()")
@@ -46,7 +48,8 @@ class _Speech:
 
     def may_go_on(self, time: float) -> bool:
         last = self.tokens[-1]
-        return time - last.end < (_SENTENCE_PAUSE_S if last.ends_sentence else _PHRASE_PAUSE_S)
+        after_sentence_s = _SENTENCE_PAUSE_S if self.channel is None else _REPLY_PAUSE_S
+        return time - last.end < (after_sentence_s if last.ends_sentence else _PHRASE_PAUSE_S)
 
 
 class Formatter:

@@ -109,7 +109,7 @@ def lines(cue: Sequence[Token], indent: int) -> list[str]:
     def cost(at: int) -> tuple[bool, float]:
         upper, lower = indent + len(text_of(cue[:at])), len(text_of(cue[at:]))
         parting = _break_cost(cue[at - 1], cue[at]) if at else math.inf
-        return max(upper, lower) > LINE_CHARS, abs(upper - lower) + 6 * parting
+        return max(upper, lower) > LINE_CHARS, abs(upper - lower) + 4 * parting
 
     at = min(range(len(cue)), key=cost)
     return [text_of(cue[:at]), text_of(cue[at:])]
@@ -125,9 +125,9 @@ def _break_cost(before: Token, after: Token) -> float:
     if _CLAUSE_END.search(before.text):
         return 1
     if any(words.fullmatch(before.text) for words in (_BOUND, _OPENERS, _TITLE)):
-        cost = 8
+        cost = 11
     else:
-        cost = 3 if _OPENERS.fullmatch(after.text) else 5
+        cost = 3 if _OPENERS.fullmatch(after.text) else 7
     return cost - 3 * min(max(after.start - before.end, 0), 0.6)
 
 

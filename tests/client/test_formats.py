@@ -1,5 +1,6 @@
 import json
 import re
+from dataclasses import replace
 from itertools import pairwise
 from random import Random
 
@@ -7,7 +8,7 @@ import av
 import pytest
 
 from tutti import Final, Word
-from tutti.formats import LINE_CHARS, LONGEST_CUE_S, render
+from tutti.formats import LINE_CHARS, LONGEST_CUE_S, Formatter, render
 
 
 def final(text, start=0.0, step_s=0.4, channel=None):
@@ -87,3 +88,121 @@ def test_a_script_without_spaces_gains_none_and_a_model_without_word_times_gets_
     span = {"segment": 0, "start": 0, "end": 3, "reason": "end"}
     assert "\n今日は晴れ\n" in document("srt", Final(text="今日は晴れ", words=words, **span))
     assert "00:00:03,000\nno times\n" in document("srt", Final(text="no times", words=(), **span))
+
+
+def spoken_by(speakers, said):
+    return replace(
+        said, words=tuple(replace(w, speaker=s) for w, s in zip(said.words, speakers, strict=True))
+    )
+
+
+def cues_of(srt):
+    """Each cue's start, end and lines."""
+    for block in srt.strip().split("\n\n"):
+        _, times, *lines = block.split("\n")
+        start, end = (
+            int(time[3:5]) * 60 + float(time[6:].replace(",", ".")) for time in times.split(" --> ")
+        )
+        yield start, end, lines
+
+
+def test_both_sides_of_a_call_make_one_dialogue_with_whole_sentences():
+    finals = [
+        final("Mm-hm.", 1.0, channel=1),
+        final("Hello. How can I", 0, channel=0),
+        final("I lost my card.", 4, channel=1),
+        final("help you?", 2.2, channel=0),
+        final("It is blue.", 6.2, channel=1),
+        final("I see.", 8, channel=0),
+    ]
+    assert "".join(render(finals, "paragraphs", ["Agent"])) == (
+        "[Agent] Hello. How can I help you?\n\n"
+        "[channel 1] Mm-hm.\n\n"
+        "[channel 1] I lost my card. It is blue.\n\n"
+        "[Agent] I see.\n"
+    )
+
+
+def test_a_paragraph_ends_at_a_long_pause_or_at_a_sentence_once_it_is_long():
+    finals = final("We met and"), final("talked.", 4), final("Then we ate.", 5), final("Next day.", 9)
+    assert document("paragraphs", *finals) == "We met and talked. Then we ate.\n\nNext day.\n"
+    paragraphs = document("paragraphs", final(" ".join(["It goes on."] * 300))).split("\n\n")
+    assert len(paragraphs) == 4 and all(each.strip().endswith("on.") for each in paragraphs)
+
+
+def test_a_speaker_who_takes_over_inside_a_final_gets_a_label():
+    said = spoken_by([0, 0, 1, 1], final("Any questions? Yes, one."))
+    assert document("text", said) == "[speaker 0] Any questions?\n[speaker 1] Yes, one.\n"
+    assert document("paragraphs", said) == "[speaker 0] Any questions?\n\n[speaker 1] Yes, one.\n"
+    assert "\n[speaker 1] Yes, one.\n" in document("srt", said)
+    assert "\n<v channel 1, speaker 1>Yes, one.\n" in document("vtt", replace(said, channel=1))
+    assert document("text", replace(final("Hi."), words=(), speaker=2)) == "[speaker 2] Hi.\n"
+
+
+def test_a_channel_name_stays_text_and_a_long_one_is_refused():
+    said, names = [final("Hi.", channel=0)], ["<b>\n\n-->{&\x1b"]
+    assert "<v &lt;b&gt; --&gt;{&amp;>Hi." in "".join(render(said, "vtt", names))
+    assert "".join(render(said, "srt", names)).endswith("\n[\u2039b\u203a --\u203a(&] Hi.\n\n")
+    with pytest.raises(ValueError, match="over 24 characters"):
+        Formatter("srt", ["x" * 25])
+
+
+def test_a_sentence_that_was_cut_is_one_cue_and_a_cue_stays_up_into_a_pause():
+    finals = final("I think you all", step_s=0.2), final("know.", 1.4), final("Yes.", 9), final("No.", 20)
+    assert list(cues_of(document("srt", *finals))) == [
+        (0, 1.8, ["I think you all know."]),
+        (9, 10, ["Yes."]),
+        (20, 21, ["No."]),
+    ]
+
+
+def test_cues_and_their_lines_part_at_phrases():
+    text = (
+        "When the train finally arrived at the station, the people on the platform picked up their bags "
+        "and walked to the doors of the nearest carriage."
+    )
+    assert [lines for *_, lines in cues_of(document("srt", final(text, step_s=0.3)))] == [
+        ["When the train finally arrived", "at the station,"],
+        ["the people on the platform", "picked up their bags"],
+        ["and walked to the doors", "of the nearest carriage."],
+    ]
+
+
+def conversation(random, count, channels=(None,)):
+    time = 0.0
+    for _ in range(count):
+        words = ["x" * random.randint(1, 11) + random.choice("     ,.") for _ in range(random.randint(7, 30))]
+        said = final(" ".join(map(str.strip, words)), time, 0.3, random.choice(channels))
+        yield spoken_by([random.choice([0, 0, 15])] * len(words), said)
+        time = said.end + random.choice([0, 0.3, 0.6, 3])
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_labelled_cues_fit_their_lines_leave_no_scraps_and_can_be_read(seed):
+    finals = list(conversation(Random(seed), 40, [0, 1]))
+    cues = list(cues_of("".join(render(finals, "srt", ["Agent"]))))
+    texts = [" ".join(lines).split("] ")[1] for *_, lines in cues]
+    assert " ".join(texts) == " ".join(each.text for each in finals)
+    assert all(len(lines) <= 2 and max(map(len, lines)) <= LINE_CHARS for *_, lines in cues)
+    assert all(" " in text for text in texts)
+    for ((start, end, _), (following, *_)), text in zip(pairwise(cues), texts, strict=False):
+        assert min(start + max(len(text) / 15, 1), following) - 0.002 <= end <= following
+
+
+@pytest.mark.parametrize("format", ["text", "paragraphs", "srt"])
+@pytest.mark.parametrize("channels", [[None], [0, 1]])
+def test_a_document_streams_and_is_the_same_whenever_it_is_flushed(format, channels):
+    finals = list(conversation(Random(1), 150, channels))
+    formatter, whole, written, added = Formatter(format), document(format, *finals), "", 0
+    for each in finals:
+        written += formatter.flush(each.start) + formatter.add(each)
+        added += each.text.count("x")
+        assert added - written.count("x") < 1500
+    assert written + formatter.flush() == whole
+
+
+@pytest.mark.parametrize("format", ["paragraphs", "srt"])
+def test_speech_with_no_stop_or_pause_is_not_held_without_end(format):
+    formatter = Formatter(format)
+    written = "".join(formatter.add(final(" ".join(["word"] * 25), 10 * n)) for n in range(80))
+    assert written.count("word") > 1300

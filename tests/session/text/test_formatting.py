@@ -66,6 +66,8 @@ FORMS = table("""
     $2,500 | two thousand five hundred dollars | twenty-five hundred dollars | $2500
     $2,500 | $2,500.00 | $2.5 thousand
     $2.5 million | two point five million dollars | 2.5 million dollars
+    $5.05 | five dollars oh five | five dollars and five cents
+    June 9th | June oh nine | June 09
     $1 | one dollar | 1 dollar
     50 cents | fifty cents | $0.50 | 50¢
     £20 or €99 | twenty pounds or ninety nine Euros | 20 pounds or 99 euros
@@ -139,6 +141,7 @@ def test_a_merged_word_has_the_times_of_its_parts_and_never_joins_two_speakers()
 def test_with_no_language_english_gets_numerals_and_other_languages_keep_their_words():
     options = Options(numerals=True, fillers=False)
     assert written("Um, it is ten dollars.", options) == "It is $10."
+    assert written("My email is ann at gmail.com", options) == "My email is ann@gmail.com"
     assert [written(text, options) for text in ("Ten.", "Six, one.", "Um, seven.")] == ["10.", "61.", "7."]
     for [text] in table("""
         Ten pan ma 2,500 złotych, a one nie.
@@ -196,7 +199,7 @@ def test_a_redacted_partial_does_not_show_the_start_of_a_number():
         en | Well, um, yes. Uh, no, uh? | Well, yes. No?
         en | "Um, fine," he said. Uh. Good. | "Fine," he said. Good.
         en | Um. |
-        en | Uh-huh, uh oh, the ER has an umbrella. | Uh-huh, uh oh, the ER has an umbrella.
+        en | Uh-huh, uh huh, the ER has an umbrella. | Uh-huh, uh huh, the ER has an umbrella.
         de | Äh, er kommt um acht. | Er kommt um acht.
         pt | Um carro. | Um carro.
         fr | Euh, oui. | Oui.
@@ -287,9 +290,9 @@ def test_every_cardinal_keeps_its_value():
             assert written(f"{spelled(number)} dollars") == f"${number:,}"
 
 
-VOCABULARY = """one two five nine zero oh oh double twelve twenty forty-two hundred thousand million a and point
-    first second fifth dollars cents percent June may of the at PM a.m. dot gmail.com is um uh 7 42 555-1234
-    $5 2.5 1985 minus nineties vingt et un cent zebra zebra"""
+VOCABULARY = """one two five nine zero oh oh double twelve twenty forty-two hundred thousand million a
+    and point first second fifth dollars cents percent June may of the at PM a.m. dot gmail.com is um uh
+    7 42 555-1234 $5 2.5 1985 minus nineties vingt et un cent zebra zebra"""
 
 
 def babble(random):
@@ -335,7 +338,8 @@ def test_formatting_twice_changes_nothing(options):
     random = Random(5)
     for _ in range(300):
         text = ". Then ".join(random.choice(random.choice(FORMS)).rstrip(".?") for _ in range(3))
-        assert written(written(text, options), options) == written(text, options), text
+        for each in (text, babble(random)):
+            assert written(written(each, options), options) == written(each, options), each
 
 
 @pytest.mark.parametrize("word", ["one", "1,", "Oh,", "double", "um", "hundred", "to", "1990,", "un"])
@@ -343,7 +347,7 @@ def test_the_work_is_linear_in_the_number_of_words(monkeypatch, word):
     looks, look = [], Reader.__getitem__
     monkeypatch.setattr(Reader, "__getitem__", lambda self, at: looks.append(at) or look(self, at))
     counts = []
-    for length in (150, 300):
+    for length in (120, 240):
         looks.clear()
         for options in EVERY[3:]:
             format_words(said(f"{word} " * length), options)

@@ -97,10 +97,11 @@ def _with_scale(reader: Reader, number: _Number) -> _Number:
     name = reader.joined(number.end)
     if number.scale or number.unit not in ("", *_CURRENCIES.values()):
         return number
-    if name == "thousand" and len(number.fraction) <= 3 and (number.fraction or number.unit):
-        whole = (number.whole + number.fraction.ljust(3, "0")).lstrip("0") or "0"
-        return number._replace(end=number.end + 1, whole=whole, fraction="")
-    return number._replace(end=number.end + 1, scale=f" {name}") if name in _LARGE else number
+    if SCALES.get(name, 0) < 1000:
+        return number
+    if name == "thousand" and not number.fraction:
+        return number._replace(end=number.end + 1, whole=f"{number.whole}000")
+    return number._replace(end=number.end + 1, scale=f" {name}")
 
 
 def _with_unit(reader: Reader, at: int, number: _Number) -> _Number:
@@ -115,11 +116,16 @@ def _with_unit(reader: Reader, at: int, number: _Number) -> _Number:
         is_key = name == "pound" and (nearby & _KEYPAD or len(number.whole) > 3)
         if nearby & _WEIGHT or is_key or reader.joined(end) == "of":
             return number
-    return number._replace(end=end, unit=unit) if unit and number.unit in ("", unit) else number
+    if not unit or number.unit not in ("", unit) or reader.joined(end) in (name, "thousand", *_LARGE):
+        return number
+    return number._replace(end=end, unit=unit)
 
 
 def _money(reader: Reader, number: _Number) -> Amount:
     end, whole, cents = number.end, number.whole, number.fraction
+    if number.scale == " thousand" and len(cents) <= 3:
+        whole, cents = (whole + cents.ljust(3, "0")).lstrip("0") or "0", ""
+        number = number._replace(scale="")
     if not cents and not number.scale:
         end, cents = _cents(reader, end) or (end, "")
     if not number.scale:
@@ -136,10 +142,12 @@ def _cents(reader: Reader, at: int) -> tuple[int, str] | None:
     if reader[at - 1].closing not in ("", ","):
         return None
     start = at + (reader[at].key == "and" and not reader[at].closing)
-    found = group(reader, start)
-    if found is None or len(found.digits) > 2:
+    found = groups(reader, start)
+    digits = "".join(each.digits for each in found)
+    if not 1 <= len(digits) <= 2:
         return None
-    if reader.joined(found.end) in _CENTS:
-        return found.end + 1, found.digits.zfill(2)
-    is_bare = start == at and reader.joined(at) and len(found.digits) == 2 and not reader.joined(found.end)
-    return (found.end, found.digits) if is_bare else None
+    end = found[-1].end
+    if reader.joined(end) in _CENTS:
+        return end + 1, digits.zfill(2)
+    is_bare = start == at and reader.joined(at) and len(digits) == 2 and not reader.joined(end)
+    return (end, digits) if is_bare and reader[at].key.isalpha() else None

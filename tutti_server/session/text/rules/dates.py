@@ -3,7 +3,7 @@
 import re
 
 from tutti_server.session.text.rules.amounts import amount
-from tutti_server.session.text.rules.cardinals import YEAR, Cardinal, Group, group, nth, ordinal
+from tutti_server.session.text.rules.cardinals import YEAR, Cardinal, Group, group, groups, nth, ordinal
 from tutti_server.session.text.rules.lexicon import MONTHS, WEEKDAYS, words
 from tutti_server.session.text.rules.reader import EDGE, Reader, Rewrite
 
@@ -64,8 +64,10 @@ def _month_first(reader: Reader, at: int) -> Rewrite | None:
 
 def _day(reader: Reader, at: int) -> Cardinal | None:
     day = ordinal(reader, at)
-    if day is None and (found := group(reader, at)) and len(found.digits) <= 2:
-        day = Cardinal(found.end, int(found.digits))
+    if day is None and (found := group(reader, at)):
+        if len(found.digits) == 1 and not _year(reader, found.end):
+            found = _digits(reader, at) or found
+        day = Cardinal(found.end, int(found.digits)) if len(found.digits) <= 2 else None
     return day if day and 1 <= day.value <= 31 else None
 
 
@@ -76,10 +78,13 @@ def _goes_on(reader: Reader, start: int, end: int) -> bool:
 
 
 def _year(reader: Reader, at: int) -> Group | None:
-    if reader[at - 1].closing not in ("", ",") or reader[at].opening:
-        return None
+    found = _digits(reader, at) if reader[at - 1].closing in ("", ",") and not reader[at].opening else None
+    return found if found and YEAR.fullmatch(found.digits) else None
+
+
+def _digits(reader: Reader, at: int) -> Group | None:
     found = amount(reader, at)
-    return Group(found.end, found.text) if found and YEAR.fullmatch(found.text) else None
+    return Group(*found) if found and found.is_digits else None
 
 
 def _with_year(reader: Reader, date: Rewrite, year: Group | None) -> Rewrite:
@@ -121,10 +126,11 @@ def _said(reader: Reader, at: int) -> Group | None:
     hour = group(reader, at)
     if hour is None:
         return Group(at + 1, reader[at].key)
-    minute = group(reader, hour.end) if reader.joined(hour.end) else None
-    if minute and minute.digits == "0" and reader.joined(minute.end) and (unit := group(reader, minute.end)):
-        minute = Group(unit.end, f"0{unit.digits}")
-    return Group(minute.end, f"{hour.digits}:{minute.digits}") if minute else hour
+    whole = _digits(reader, at) or hour
+    minute = whole.digits[len(hour.digits) :]
+    # "Three thirty" and "three oh five" are said as times; "three five five" is not.
+    is_clock = len(minute) == 2 and (minute[0] == "0" or len(groups(reader, hour.end)) == 1)
+    return Group(whole.end, f"{hour.digits}:{minute}") if is_clock and len(hour.digits) <= 2 else whole
 
 
 def _half_of_day(reader: Reader, at: int) -> tuple[int, str]:

@@ -31,8 +31,8 @@ def email(reader: Reader, at: int) -> Rewrite | None:
         return reader.merge(at, domain[0], f"{name}@{domain[1]}") if domain else None
     if key in _NOT_NAMES or key in _SIGNS or not _ATOM.fullmatch(key):
         return None
-    has_cue = any(reader[near].key in _CUES for near in range(at - 5, at))
-    end, name = _name(reader, at, is_announced=has_cue and reader.previous(at) == "is")
+    previous = reader.previous(at)
+    end, name = _name(reader, at, is_announced=previous == "is" and _has_cue(reader, at))
     if reader[end - 1].closing not in ("", ",") or reader[end].key not in ("at", "@"):
         return None
     host = reader.joined(end + 1)
@@ -40,9 +40,18 @@ def email(reader: Reader, at: int) -> Rewrite | None:
     if domain is None:
         return None
     is_likely = not name.isalpha() or end > at + 1 or name in _MAILBOXES or not reader[at - 1].key
-    if has_cue or is_likely or domain[1].split(".")[0] in _PROVIDERS or reader.previous(at) in ("is", "it's"):
+    if (
+        is_likely
+        or previous in ("is", "it's")
+        or domain[1].split(".")[0] in _PROVIDERS
+        or _has_cue(reader, at)
+    ):
         return reader.merge(at, domain[0], f"{name}@{domain[1]}")
     return None
+
+
+def _has_cue(reader: Reader, at: int) -> bool:
+    return any(reader[near].key in _CUES for near in range(at - 5, at))
 
 
 def _name(reader: Reader, at: int, is_announced: bool) -> tuple[int, str]:

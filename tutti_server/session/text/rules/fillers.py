@@ -53,8 +53,8 @@ def _is_filler(language: str | None, reader: Reader, at: int) -> bool:
     token = reader[at]
     key = token.key.rstrip("-\u2014")
     if key in _ANYWHERE:
-        # "Uh huh" and "uh oh" say something.
-        return key != "uh" or reader.joined(at + 1) not in ("huh", "oh")
+        # "Uh huh" says yes.
+        return key != "uh" or reader.joined(at + 1) != "huh"
     if key not in _ENGLISH or token.body == "ER" or language not in ("en", None):
         return False
     if language == "en" or reader.is_english():

@@ -30,20 +30,23 @@ WEEKDAYS = words("monday tuesday wednesday thursday friday saturday sunday")
 #: Common in English, and no word of the other languages that the default model writes.
 ENGLISH_ONLY = (
     words("""
-    the and you your you're it it's its that that's this these those with have had they they're their there
-    there's she his him our what what's which when where who why how would could should can can't don't
-    didn't isn't i'm i'll i've i'd we're we'll let's were been does did not from about into than then because
-    just only some any much many very really maybe please thanks thank yes yeah sure sorry hello right well
-    know think like need get got going make take give said say see call send pay paid cost costs costing meet
-    wait buy bought lost born live lives number amount account card phone address street room price money
-    people time times today tomorrow yesterday morning afternoon evening night o'clock percent pounds
-    seconds hour hours day days week weeks month months year years old ago next each every other another
-    after before between around until something nothing out dot savings checking payment
-    january february march june july october
+    the and you your you're it it's its that that's this these those with they they're their there there's
+    she his him our what what's which when where who why how would could should can can't don't didn't isn't
+    i'm i'll i've i'd we're we'll let's were been does did not from about into than then because only some
+    any much many very really maybe please thanks thank yes sure right well know think like need get got
+    going make said say see call pay paid cost costs costing meet wait buy bought lost born lives number
+    amount card phone address room price money people today tomorrow yesterday morning afternoon evening
+    night o'clock percent pounds seconds hour hours day days weeks month months year years ago next each
+    every other another after before between around until something nothing out savings checking payment
+    january february march june july october zip twice want wants own
     """)
     | WEEKDAYS
     | {*CARDINALS, *ORDINALS, *DECADES}
 ) - words("zero one six ten million billion trillion second")
+#: Each of these words is also another language's, but not the two together.
+ENGLISH_PAIRS = frozenset(
+    [("i", verb) for verb in words("have had am was live just")] + [("my", "is"), ("dot", "com")]
+)
 
 _WRITTEN_NUMBER = re.compile(r"[-+$\u20ac\u00a3]?[0-9]+([-.,:][0-9]+)*%?")
 

@@ -11,8 +11,10 @@ from tutti_server.session.text.rules.lexicon import (
     CARDINALS,
     DECADES,
     DIGITS,
+    MONTHS,
     OH,
     ORDINALS,
+    REPEATS,
     SCALES,
     TEENS,
     TENS,
@@ -21,6 +23,7 @@ from tutti_server.session.text.rules.lexicon import (
 )
 from tutti_server.session.text.rules.reader import EDGE, Reader, Rewrite
 
+_STARTS = {*CARDINALS, *ORDINALS, *DECADES, *REPEATS} | OH | MONTHS | words("a point minus negative")
 #: After these, "one" is a pronoun.
 _DETERMINERS = words("which no this that the any every each another other some last next only new old")
 #: After these, it is a digit.
@@ -56,6 +59,8 @@ def unhyphenated(reader: Reader, at: int) -> Rewrite | None:
 
 def numeral(reader: Reader, at: int) -> Rewrite | None:
     key = reader[at].key
+    if key.isalpha() and key not in _STARTS:
+        return None
     if key in DECADES:
         return reader.merge(at, at + 1, f"{DECADES[key]}s")
     if compound := _COMPOUND.fullmatch(key):
@@ -71,7 +76,7 @@ def _negative(reader: Reader, at: int) -> Rewrite | None:
     if not reader.joined(at + 1) or previous in ("or", "tested") or is_number(previous):
         return None
     found = amount(reader, at + 1)
-    if found is None or reader[at + 1].key in OH or not found.text[0].isdigit():
+    if found is None or _is_oh(reader, at + 1, found.end) or not found.text[0].isdigit():
         return None
     return reader.merge(at, found.end, f"-{found.text}")
 
@@ -84,7 +89,8 @@ def _ordinal(reader: Reader, at: int) -> Rewrite | None:
         previous, following = reader.previous(at), reader.joined(found.end)
         is_day = (reader.previous(at - 1), previous, following) == ("on", "the", "")
         # "A second", "at first" and "one third" rank nothing.
-        if (found.value <= 2 or previous in ("a", "one")) and following not in _RANKED and not is_day:
+        is_share = previous in ("a", "one") and not is_number(reader.previous(at - 1))
+        if (found.value <= 2 or is_share) and following not in _RANKED and not is_day:
             return None
     return reader.merge(at, found.end, nth(found.value))
 

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from tutti.events import Word
-from tutti_server.session.text.rules.lexicon import ENGLISH_ONLY, is_number
+from tutti_server.session.text.rules.lexicon import ENGLISH_ONLY, ENGLISH_PAIRS, is_number
 
 _OPENING = "\"'([\u201c\u2018\u201e\u00ab\u00bf\u00a1"
 _CLOSING = "\"')].,;:!?\u2026\u201d\u2019\u00bb"
@@ -70,8 +70,11 @@ class Reader:
 
     @cached_property
     def _first_english(self) -> int:
-        found = (at for at, token in enumerate(self._tokens) if token.key.split("-")[0] in ENGLISH_ONLY)
-        return next(found, len(self._tokens))
+        for at, token in enumerate(self._tokens):
+            pairs = ((earlier.key, token.key) for earlier in self._tokens[max(at - 2, 0) : at])
+            if token.key.split("-")[0] in ENGLISH_ONLY or not ENGLISH_PAIRS.isdisjoint(pairs):
+                return at
+        return len(self._tokens)
 
     @cached_property
     def _all_numbers(self) -> bool:
