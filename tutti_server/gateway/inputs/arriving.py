@@ -2,11 +2,18 @@
 
 import struct
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import IO, cast
 
+import numpy as np
+
 from tutti.audio import AudioFile
-from tutti.endings import UNKNOWN_WAV_BYTES
+from tutti.audio.file import on_first_channel
+from tutti.audio.mixer import Mixer
+from tutti.audio.parts import NEXT_WAV, UNKNOWN_WAV_BYTES
+from tutti.audio.source import MOST_PIPED_PACKET_BYTES
 from tutti.errors import AudioError
+from tutti_server.session.audio.pcm import g711_table
 from tutti_server.session.options import Encoding
 
 _NAME = "the stream"
@@ -48,38 +55,83 @@ class Pipe:
             raise AudioError(f"{_NAME}: its container has ended or is broken, and more follows; {way_out}")
 
 
-class PlainWav:
-    """Samples that a session takes as they are. FFmpeg would hold the first 64 KiB to look for S/PDIF."""
+@dataclass(frozen=True)
+class _WavHeader:
+    #: The encoding, the sample rate and the channels.
+    form: tuple[Encoding, int, int]
+    size: int
+    audio_bytes: int
+    tag_bytes: int
 
-    def __init__(self, pipe: Pipe, encoding: Encoding, sample_rate: int, channels: int, head: bytes) -> None:
-        self.encoding, self.sample_rate, self.channels = encoding, sample_rate, channels
+
+class PlainWav:
+    """Samples that need no decoder. FFmpeg would hold the first 64 KiB to look for S/PDIF."""
+
+    def __init__(self, pipe: Pipe, header: _WavHeader) -> None:
+        self._written, self.sample_rate, self.channels = header.form
+        self.encoding: Encoding = "pcm_f32le" if self._written == "pcm_f32le" else "pcm_s16le"
         self.warning: str | None = None
         self.notice: str | None = None
         self.duration_s: float | None = None
         self._pipe = pipe
-        self._audio_bytes = int.from_bytes(head[-4:], "little")
-        self._tag_bytes = 8 + int.from_bytes(head[4:8], "little") - len(head) - self._audio_bytes
+        self._first = header
 
     def pieces(self) -> Iterator[bytes]:
-        if not 0 < self._audio_bytes < UNKNOWN_WAV_BYTES:
+        """The audio of this WAV, and of any that are joined to it."""
+        header: _WavHeader | None = self._first
+        while header and header.form == self._first.form:
+            self._pipe.read(header.size)
+            yield from map(self._linear, self._samples(header))
+            if not (joined := NEXT_WAV.match(self._pipe.peek(13))):
+                return
+            self._pipe.read(joined.end())
+            header = _wav_header(self._pipe)
+        yield from self._converted_rest()
+
+    def _linear(self, data: bytes) -> bytes:
+        if self._written == self.encoding:
+            return data
+        return (g711_table(self._written)[np.frombuffer(data, np.uint8)] * 32768).astype("<i2").tobytes()
+
+    def _samples(self, header: _WavHeader) -> Iterator[bytes]:
+        left, tag_bytes = header.audio_bytes, header.tag_bytes
+        if not 0 < left < UNKNOWN_WAV_BYTES:
             yield from iter(lambda: self._pipe.read(2**16), b"")
             return
-        while self._audio_bytes and (data := self._pipe.read(self._audio_bytes)):
-            self._audio_bytes -= len(data)
+        while left and (data := self._pipe.read(left)):
+            left -= len(data)
             yield data
-        if self._audio_bytes:
-            self.warning = f"{_NAME} is cut short by {self._audio_bytes} bytes; using the audio that it holds"
-        while self._tag_bytes > 0 and (data := self._pipe.read(self._tag_bytes)):
-            self._tag_bytes -= len(data)
+        if left:
+            self.warning = f"{_NAME} is cut short by {left} bytes; using the audio that it holds"
+        # Past the limit they are left in the pipe, where `expect_end` finds them.
+        tag_bytes = min(tag_bytes, MOST_PIPED_PACKET_BYTES)
+        while tag_bytes > 0 and (data := self._pipe.read(tag_bytes)):
+            tag_bytes -= len(data)
+
+    def _converted_rest(self) -> Iterator[bytes]:
+        """A session keeps the form of its first WAV."""
+        rest = AudioFile(
+            cast(IO[bytes], self._pipe), sample_rate=self.sample_rate, split_channels=True, name=_NAME
+        )
+        mixer = Mixer(rest.channels, self.sample_rate)
+        for data in rest.pieces():
+            if rest.channels != self.channels:
+                samples = np.frombuffer(data, "<i2").reshape(-1, rest.channels) / np.float32(32768)
+                data = on_first_channel(mixer.mix(samples), self.channels)
+            as_float = self.encoding == "pcm_f32le"
+            yield (np.frombuffer(data, "<i2") / 32768).astype("<f4").tobytes() if as_float else data
+        self.warning = rest.warning
 
 
 def open_arriving(pipe: Pipe, split_channels: bool, track: int | None = None) -> PlainWav | AudioFile:
     """Waits for the container's header. Raises AudioError."""
-    plain = None if track else _plain_wav(pipe)
-    return plain or AudioFile(cast(IO[bytes], pipe), split_channels=split_channels, track=track, name=_NAME)
+    if not track and (header := _wav_header(pipe)):
+        return PlainWav(pipe, header)
+    return AudioFile(cast(IO[bytes], pipe), split_channels=split_channels, track=track, name=_NAME)
 
 
-def _plain_wav(pipe: Pipe) -> PlainWav | None:
+def _wav_header(pipe: Pipe) -> _WavHeader | None:
+    """Of a WAV that needs no decoder. It stays in the pipe."""
     head = pipe.peek(12)
     if head[:4] + head[8:] != b"RIFFWAVE":
         return None
@@ -93,6 +145,7 @@ def _plain_wav(pipe: Pipe) -> PlainWav | None:
         elif name == b"data":
             if not (encoding and 8000 <= rate <= 192_000 and 1 <= channels <= 8):
                 break
-            return PlainWav(pipe, encoding, rate, channels, pipe.read(at))
+            tag_bytes = 8 + int.from_bytes(head[4:8], "little") - at - size
+            return _WavHeader((encoding, rate, channels), at, size, tag_bytes)
         at += size + size % 2
     return None

@@ -46,7 +46,7 @@ class PcmDecoder:
             case "pcm_f32le":
                 return np.frombuffer(data, "<f4")
             case law:
-                return _g711_table(law)[np.frombuffer(data, np.uint8)]
+                return g711_table(law)[np.frombuffer(data, np.uint8)]
 
     def _refuse_container(self) -> None:
         for name, signature in _CONTAINERS.items():
@@ -58,7 +58,7 @@ class PcmDecoder:
 
 
 @cache
-def _g711_table(law: str) -> Audio:
+def g711_table(law: str) -> Audio:
     codec = av.CodecContext.create(f"pcm_{law}", "r")
     assert isinstance(codec, av.AudioCodecContext)
     codec.sample_rate, codec.layout = 8000, "mono"

@@ -1,0 +1,214 @@
+"""A file's audio as PCM at one rate, on the file's clock."""
+
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import chain, groupby
+from typing import IO, Self
+
+import av
+import numpy as np
+from numpy.typing import NDArray
+
+from tutti.audio.mixer import Mixer
+from tutti.audio.parts import Part
+from tutti.audio.recording import Frame, Recording
+from tutti.audio.source import Source
+from tutti.audio.timeline import Timeline, describe
+from tutti.errors import AudioError
+
+AudioSource = str | os.PathLike[str] | IO[bytes]
+
+_MODEL_RATE = 16_000
+_LOWEST_RATE = 8_000
+_MOST_CHANNELS = 8
+_CHUNK_S = 0.1
+
+
+class AudioFile:
+    """Iterate once, for chunks of `pcm_s16le` at `sample_rate` with `channels` interleaved.
+
+    Channels are mixed unless `split_channels`. By default, audio under 16 kHz keeps its rate, because the
+    server has its own way to raise it. `track` counts audio tracks from 0. Raises AudioError. A damaged file
+    gives what it holds, and then sets `warning`. Messages call it `name`, or else by its path.
+    """
+
+    def __init__(
+        self,
+        source: AudioSource,
+        *,
+        sample_rate: int | None = None,
+        split_channels: bool = False,
+        track: int | None = None,
+        name: str | None = None,
+    ) -> None:
+        is_path = isinstance(source, str | os.PathLike)
+        self.name = name or str(source if is_path else getattr(source, "name", "the stream"))
+        self.warning: str | None = None
+        self._track = track
+        self._timeline = Timeline()
+        self._cut_short = False
+        with ExitStack() as stack, self._reading():
+            file = (
+                stack.enter_context(self._open(source)) if isinstance(source, str | os.PathLike) else source
+            )
+            self._source = Source(file)
+            ogg_s = _ogg_duration_s(self._source)
+            self._recording = Recording(self._source, track, self.name)
+            stack.callback(lambda: self._recording.close())
+            #: Says that there are other tracks, unless `track` chose one.
+            self.notice = self._recording.notice
+            #: The length that the file states, if it states one.
+            self.duration_s = ogg_s or self._recording.duration_s
+            frames = self._recording.frames()
+            if not (first := next(frames, None)):
+                raise self._recording.why_empty()
+            self._frames = chain([first], frames)
+            self.channels = first.audio.layout.nb_channels if split_channels else 1
+            if self.channels > _MOST_CHANNELS:
+                raise AudioError(
+                    f"{self.name}: more than {_MOST_CHANNELS} channels cannot be split; mix them"
+                )
+            self._resources = stack.pop_all()
+        self.sample_rate = sample_rate or min(max(first.audio.sample_rate, _LOWEST_RATE), _MODEL_RATE)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Close the file. A stream that the caller opened stays open."""
+        self._resources.close()
+
+    def __iter__(self) -> Iterator[bytes]:
+        size = 2 * self.channels * round(self.sample_rate * _CHUNK_S)
+        rest = b""
+        with self:
+            for pcm in self.pieces():
+                rest += pcm
+                whole = len(rest) - len(rest) % size
+                yield from (rest[at : at + size] for at in range(0, whole, size))
+                rest = rest[whole:]
+        if rest:
+            yield rest
+
+    def pieces(self) -> Iterator[bytes]:
+        """In place of iterating: the same audio as it is decoded, with none held back to fill a chunk."""
+        with self, self._reading():
+            # Joined recordings change their rate or layout on the way, and a resampler takes only one.
+            for _, run in groupby(self._placed(), lambda each: _shape(each[1])):
+                yield from self._converted(run)
+        held_s, faults = self._timeline.end_s, []
+        if self._timeline.damage:
+            faults.append(f"is damaged {describe(self._timeline.damage)}")
+        if self._cut_short:
+            faults.append(f"is cut short or damaged after {held_s:.1f} s")
+        if faults:
+            self.warning = f"{self.name} {', and '.join(faults)}; using the audio that it holds"
+
+    def _open(self, path: str | os.PathLike[str]) -> IO[bytes]:
+        try:
+            return open(path, "rb")
+        except IsADirectoryError:
+            raise AudioError(f"{self.name}: it is a folder; name the files in it") from None
+        except OSError as error:
+            raise AudioError(f"{self.name}: {error.strerror}; check the path") from None
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except av.FFmpegError as error:
+            raise AudioError(f"{self.name}: its audio cannot be converted: {error.strerror}") from None
+        except OSError as error:
+            raise AudioError(f"{self.name}: reading failed: {error}") from None
+
+    def _placed(self) -> Iterator[tuple[float, av.AudioFrame]]:
+        """Each frame of each recording in the file, after the seconds of silence that go before it."""
+        timeline = self._timeline
+        frames: Iterator[Frame] | None = self._frames
+        while frames:
+            recording = self._recording
+            for number, frame in enumerate(frames):
+                if not number:
+                    timeline.start_clock(min(recording.start_s, frame.time_s or 0))
+                gap_s = timeline.place(
+                    frame.time_s,
+                    frame.length_s,
+                    damaged=frame.after_damage or self._cut_short,
+                    longest_gap_s=recording.longest_gap_s(frame),
+                )
+                self._cut_short = False
+                yield gap_s, frame.audio
+            self._judge_end(recording)
+            frames = self._next_recording()
+
+    def _judge_end(self, recording: Recording) -> None:
+        timeline, reached = self._timeline, recording.reached_stated_end()
+        lacks_bytes = recording.part.missing_bytes() > 0
+        if reached and lacks_bytes:
+            # The end is there, so what is missing was in the middle.
+            timeline.damage = timeline.damage or timeline.gaps
+            self._cut_short = not timeline.damage
+        elif not reached:
+            self._cut_short |= reached is False or lacks_bytes or recording.ends_in_damage()
+
+    def _next_recording(self) -> Iterator[Frame] | None:
+        if not self._recording.part.go_to_next():
+            return None
+        self._recording.close()
+        try:
+            self._recording = Recording(self._source, self._track, self.name)
+        except AudioError:
+            self._cut_short = True
+            return None
+        return self._recording.frames()
+
+    def _converted(self, run: Iterator[tuple[float, av.AudioFrame]]) -> Iterator[bytes]:
+        first = next(run)
+        channels = first[1].layout.nb_channels
+        mixer = None if channels == self.channels else Mixer(channels, self.sample_rate)
+        resampler = av.AudioResampler("flt" if mixer else "s16", first[1].layout, self.sample_rate, threads=1)
+        for gap_s, frame in chain([first], run, [(0, None)]):
+            gap = round(gap_s * self.sample_rate)
+            for at in range(0, gap, self.sample_rate):
+                yield bytes(2 * self.channels * min(self.sample_rate, gap - at))
+            for each in resampler.resample(frame):
+                data = bytes(each.planes[0])[: each.samples * channels * each.format.bytes]
+                if mixer:
+                    mixed = mixer.mix(np.frombuffer(data, np.float32).reshape(-1, channels))
+                    data = on_first_channel(mixed, self.channels)
+                yield data
+
+
+def on_first_channel(samples: NDArray[np.float32], channels: int) -> bytes:
+    """[sample, 1] as `pcm_s16le`. On every channel of a split source, its words would be repeated."""
+    wide = np.zeros((len(samples), channels), "<i2")
+    wide[:, :1] = (samples * 32768).round().clip(-32768, 32767)
+    return wide.tobytes()
+
+
+def read_audio(source: AudioSource) -> NDArray[np.int16]:
+    """A whole file as mono samples at 16 kHz. Raises AudioError, and warns of a damaged file."""
+    audio = AudioFile(source, sample_rate=_MODEL_RATE)
+    samples = np.frombuffer(bytearray().join(audio), np.int16)
+    if audio.warning:
+        warnings.warn(audio.warning, stacklevel=2)
+    return samples
+
+
+def _shape(frame: av.AudioFrame) -> tuple[str, str, int]:
+    return frame.format.name, frame.layout.name, frame.sample_rate
+
+
+def _ogg_duration_s(source: Source) -> float | None:
+    """It is told by the last page, and an Ogg file is otherwise read only forwards."""
+    duration = None
+    if source.seekable and source.peek(4) == b"OggS":
+        with suppress(av.FFmpegError), av.open(Part(source), "r", "ogg", metadata_errors="replace") as whole:
+            duration = whole.duration
+        source.seek(0)
+    return duration / av.time_base if duration else None

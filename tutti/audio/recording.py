@@ -1,0 +1,273 @@
+"""Decodes one track of one container to frames, each with its time and with whether damage precedes it."""
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import av
+
+from tutti.audio.parts import OggPart, Part, open_part
+from tutti.audio.source import Source
+from tutti.audio.tracks import choose_track, other_tracks
+from tutti.errors import AudioError
+
+#: Stated and decoded times differ by less than this in a sound file.
+_SLACK_S = 0.25
+#: A frame is resampled whole, so a few bytes that claim a rate of 1 Hz could fill the memory.
+_LONGEST_FRAME_S = 60
+#: A longer jump is a new clock in a broadcast, and past a file's stated end.
+_LONGEST_DOUBTFUL_GAP_S = 60
+#: With no protocol allowed, a playlist cannot make FFmpeg open another file or a URL.
+_FILE_OPTIONS = {"protocol_whitelist": "none"}
+#: By default FFmpeg studies seconds of a stream before it gives the first sample.
+_PIPE_OPTIONS = _FILE_OPTIONS | {
+    "probesize": "32",
+    "analyzeduration": "1",
+    "max_probe_packets": "1",
+    "formatprobesize": str(2**16),
+}
+_INDEX_LAST = (
+    "this MP4 is cut short, or its index comes last; "
+    "stream a fragmented MP4, or give the whole file, by its path or to /v1/jobs"
+)
+#: Bare frames, with no clock but their count.
+_UNTIMED = ("mp3", "aac")
+#: The sample rate, and the first frame type that holds comfort noise or nothing (3GPP TS 26.101 and 26.201).
+_AMR = {"amrnb": (8000, 8), "amrwb": (16_000, 9)}
+#: What may stand between or after bare frames: tags, or a little padding.
+_TAGS = re.compile(rb"\0*(?:TAG.{125})?(?:ID3...(?P<size>....)|APETAGEX|LYRICS|TAG)|\0{1,4096}\Z", re.DOTALL)
+
+
+@dataclass
+class Frame:
+    audio: av.AudioFrame
+    time_s: float | None
+    after_damage: bool
+    #: Where its packet is in the file.
+    position: int
+
+    @property
+    def length_s(self) -> float:
+        return self.audio.samples / self.audio.sample_rate
+
+
+class Recording:
+    """The container that starts where `source` stands. Raises AudioError, which calls it `name`."""
+
+    def __init__(self, source: Source, track: int | None, name: str) -> None:
+        self._name = name
+        self.part = open_part(source)
+        self._container = self._open(self.part)
+        try:
+            tracks = self._container.streams.audio
+            used = choose_track(tracks, track, name)
+            self._stream = tracks[used]
+            self._decoder = self._choose_decoder()
+        except AudioError:
+            self.close()
+            raise
+        self.notice = other_tracks(tracks, used, name) if track is None else None
+        self._format = self._container.format.name
+        self.duration_s = self._stated_s()
+        #: The time of the first picture, if that comes before the sound.
+        self.start_s = math.inf
+        self._end_s = self._others_end_s = self._held_s = 0.0
+        self._damaged = False
+        self._tag_end = 0
+
+    def close(self) -> None:
+        self._container.close()
+
+    def frames(self) -> Iterator[Frame]:
+        frames = self._decode()
+        if self._format in _UNTIMED:
+            frames = _timed_by_bytes(frames, self.part)
+        elif self._format == "flac":
+            frames = _gaps_as_damage(frames)
+        elif isinstance(self.part, OggPart):
+            frames = _backdated(frames)
+        for frame in frames:
+            self._held_s += frame.length_s
+            self._end_s = frame.length_s + (self._end_s if frame.time_s is None else frame.time_s)
+            yield frame
+        if self.part.source.refusal:
+            raise self._error(self.part.source.refusal)
+
+    def longest_gap_s(self, before: Frame) -> float:
+        past_end = self._format != "ogg" and (before.time_s or 0) > (self.duration_s or math.inf) + _SLACK_S
+        broadcast = self._format in ("mpegts", "mpeg")
+        first = self._held_s == before.length_s
+        return _LONGEST_DOUBTFUL_GAP_S if (past_end or broadcast) and not first else math.inf
+
+    def why_empty(self) -> AudioError:
+        return self._error(
+            _INDEX_LAST
+            if self._is_piped_mp4()
+            else "it holds no audio that can be decoded; it may be cut short"
+        )
+
+    def reached_stated_end(self) -> bool | None:
+        """After the last frame. None if the file states no length that can be trusted."""
+        head = self.part.head
+        # FFmpeg guesses these from the bit rate. A WAV's size tells more than its count of samples.
+        guessed = self._format in ("aac", "amr", "wav") or (
+            self._format == "mp3" and b"Xing" not in head and b"Info" not in head
+        )
+        if guessed or not self.duration_s:
+            return None
+        # Where a track states no length, FFmpeg gives it the whole file's.
+        shared = abs(self.duration_s - (self._container.duration or 0) / av.time_base) < 0.001
+        if max(self._end_s, self._held_s, shared * self._others_end_s) < self.duration_s - _SLACK_S:
+            return False
+        # A fragmented MP4's length is that of the fragments that FFmpeg has found.
+        return None if b"mvex" in head else True
+
+    def ends_in_damage(self) -> bool:
+        return self._damaged or bool(self.part.breaks)
+
+    def _error(self, cause: str) -> AudioError:
+        return AudioError(f"{self._name}: {cause}")
+
+    def _open(self, part: Part) -> av.container.InputContainer:
+        try:
+            options = _FILE_OPTIONS if part.source.seekable else _PIPE_OPTIONS
+            return av.open(part, "r", options=options, metadata_errors="replace")
+        except (av.FFmpegError, OSError):
+            raise self._error(part.source.refusal or self._why_unreadable()) from None
+
+    def _is_piped_mp4(self) -> bool:
+        return self.part.head[4:8] == b"ftyp" and not self.part.seekable()
+
+    def _why_unreadable(self) -> str:
+        if not self.part.source.position and not self.part.head:
+            return "it is empty"
+        if self._is_piped_mp4():
+            return _INDEX_LAST
+        if self.part.head[4:8] == b"ftyp":
+            return "this MP4 has no index, so it is cut short; copy or export it again"
+        return "it is not audio or video in a known format, such as WAV, FLAC, MP3, Ogg, MP4 or WebM"
+
+    def _choose_decoder(self) -> av.AudioCodecContext:
+        """FFmpeg's own choice, but for two kinds of WAV that it would turn into noise."""
+        chosen = self._stream.codec_context
+        if chosen is None:
+            raise self._error("there is no decoder for its audio; convert it to WAV or FLAC")
+        if chosen.name == "pcm_f24le":
+            raise self._error(
+                "it holds 24-bit samples in 4 bytes, which programs lay out in different ways; "
+                "save it as 16-bit WAV or FLAC"
+            )
+        if not (self.part.head.startswith(b"RIFX") and chosen.name.endswith("le")):
+            return chosen
+        decoder = av.CodecContext.create(chosen.name.removesuffix("le") + "be", "r")
+        assert isinstance(decoder, av.AudioCodecContext)
+        decoder.sample_rate, decoder.layout = chosen.sample_rate, chosen.layout
+        return decoder
+
+    def _stated_s(self) -> float | None:
+        if self._stream.duration and self._stream.time_base:
+            return float(self._stream.duration * self._stream.time_base)
+        if self._container.duration and len(self._container.streams) == 1:
+            return self._container.duration / av.time_base
+        return None
+
+    def _decode(self) -> Iterator[Frame]:
+        breaks, position = self.part.breaks, 0
+        for packet in self._packets():
+            position = packet.pos or position
+            while breaks and breaks[0] <= position:
+                breaks.popleft()
+                self._damaged = True
+            try:
+                decoded = self._comfort_noise(packet) or self._decoder.decode(packet)
+            except av.FFmpegError:
+                self._damaged |= not self._is_tag(packet, position)
+                continue
+            for audio in decoded:
+                if audio.samples > _LONGEST_FRAME_S * audio.sample_rate:
+                    raise self._error(f"{audio.sample_rate} Hz is too low for speech; check its header")
+                self.part.source.note_packet(is_audio=True)
+                damaged, self._damaged = self._damaged, False
+                yield Frame(audio, audio.time, damaged, position)
+
+    def _packets(self) -> Iterator[av.Packet]:
+        """The track's packets. The other streams tell when the file starts and ends."""
+        try:
+            for packet in self._container.demux(list(self._container.streams)):
+                self.part.source.note_packet(is_audio=False)
+                if packet.stream is self._stream:
+                    yield packet
+                elif packet.pts is not None and packet.time_base:
+                    time_s = float(packet.pts * packet.time_base)
+                    self.start_s = min(self.start_s, time_s)
+                    end_s = time_s + float((packet.duration or 0) * packet.time_base)
+                    self._others_end_s = max(self._others_end_s, end_s)
+        except av.FFmpegError:
+            self._damaged = True
+
+    def _comfort_noise(self, packet: av.Packet) -> list[av.AudioFrame]:
+        """Silence for the frames that a telephone sends in pauses, which FFmpeg's decoder rejects."""
+        rate, first_type = _AMR.get(self._decoder.name, (0, 0))
+        if not rate or not packet.size or bytes(packet)[0] >> 3 & 15 < first_type:
+            return []
+        audio = av.AudioFrame("fltp", "mono", rate // 50)
+        audio.planes[0].update(bytes(audio.planes[0].buffer_size))
+        audio.sample_rate = rate
+        return [audio]
+
+    def _is_tag(self, packet: av.Packet, position: int) -> bool:
+        """Joined MP3s have tags between them, and a picture in a tag can pass for many broken frames."""
+        if self._format in _UNTIMED and (tag := _TAGS.match(bytes(packet))):
+            size = sum(byte << 7 * place for place, byte in enumerate(reversed(tag["size"] or b"")))
+            self._tag_end = position + tag.end() + size + 1
+        return position < self._tag_end
+
+
+def _timed_by_bytes(frames: Iterator[Frame], part: Part) -> Iterator[Frame]:
+    """Reckons the length of a damaged stretch from its bytes, and from those that the file lacks."""
+    time_s = sound_s = 0.0
+    sound_bytes, missing_bytes = 0, part.missing_bytes() if part.seekable() else 0
+    last = None
+    for frame in frames:
+        if last and not frame.after_damage:
+            sound_s, sound_bytes = sound_s + last.length_s, sound_bytes + frame.position - last.position
+        elif last and sound_bytes:
+            span_bytes, missing_bytes = frame.position - last.position + missing_bytes, 0
+            time_s += max(0, span_bytes * sound_s / sound_bytes - last.length_s)
+        frame.time_s, last = time_s, frame
+        time_s += frame.length_s
+        yield frame
+
+
+def _gaps_as_damage(frames: Iterator[Frame]) -> Iterator[Frame]:
+    """FLAC numbers its samples without gaps, so a gap is what its parser threw away."""
+    due_s = math.inf
+    for frame in frames:
+        if frame.time_s is not None:
+            frame.after_damage |= frame.time_s > due_s + frame.length_s / 2
+            due_s = frame.time_s
+        due_s += frame.length_s
+        yield frame
+
+
+def _backdated(frames: Iterator[Frame]) -> Iterator[Frame]:
+    """An Ogg page states when it ends, so FFmpeg gives the first one after a hole the time of the hole."""
+    page: list[Frame] = []
+    for frame in frames:
+        if page and (frame.position != page[0].position or _jumps(page[-1], frame)):
+            if frame.time_s is not None:
+                time_s = frame.time_s
+                for held in reversed(page):
+                    held.time_s = time_s = time_s - held.length_s
+            yield from page
+            page = []
+        if page or frame.after_damage:
+            page.append(frame)
+        else:
+            yield frame
+    yield from page
+
+
+def _jumps(earlier: Frame, later: Frame) -> bool:
+    return (later.time_s or 0) - (earlier.time_s or 0) > earlier.length_s + 0.05
