@@ -3,7 +3,7 @@ import pytest
 
 from tutti_server.batcher.cost import Cost
 from tutti_server.batcher.queue import Rank
-from tutti_server.batcher.records import SAMPLE_RATE, Failure, Kind, Request, Row, Transcript
+from tutti_server.batcher.records import SAMPLE_RATE, Failure, Kind, Request, Row, Transcript, Unfinished
 from tutti_server.batcher.scheduler import BULK_SHARE, Policy, Scheduler
 
 #: A second of audio costs a tenth of a second, and a batch may take one.
@@ -17,9 +17,9 @@ def scheduler_of(sources, **policy):
     return scheduler
 
 
-def request(source, segment=0, kind=Kind.FINAL, seconds=1, bulk=False, row=None):
+def request(source, segment=0, kind=Kind.FINAL, seconds=1, bulk=False, row=None, urgent=True):
     row = row or Row(np.zeros(seconds * SAMPLE_RATE, np.float32))
-    return Request(source, segment, kind, row, bulk=bulk)
+    return Request(source, segment, kind, row, bulk=bulk, urgent=urgent)
 
 
 def submit(scheduler, *requests, now=0.0):
@@ -54,10 +54,10 @@ def test_a_batch_is_limited_by_cost_but_a_long_row_still_runs():
     submit(
         scheduler, request("a", seconds=4), request("b", seconds=4), request("c", seconds=25), request("d")
     )
-    assert [names(scheduler.next_batch(0)) for _ in range(3)] == [["a0", "b0"], ["c0"], ["d0"]]
+    assert [names(scheduler.next_batch(0)) for _ in range(2)] == [["d0", "a0", "b0"], ["c0"]]
 
 
-def test_l1_a_newer_partial_takes_the_older_ones_place_and_a_final_cancels_it():
+def test_a_newer_partial_takes_the_older_ones_place_and_a_final_cancels_it():
     scheduler = scheduler_of("abc")
     newer = request("a", kind=Kind.PARTIAL, seconds=2)
     submit(scheduler, *(request(source, kind=Kind.PARTIAL) for source in "abc"), newer, request("c"))
@@ -77,10 +77,10 @@ def test_past_capacity_partials_thin_out_evenly():
 
 
 def test_bulk_gets_its_share_and_no_more_under_endless_live_work():
-    scheduler, now, bulk_s = scheduler_of("ab"), 0.0, 0.0
+    scheduler, now, bulk_s = scheduler_of("bcdefghijk"), 0.0, 0.0
     submit(scheduler, *(request("b", number, seconds=5, bulk=True) for number in range(100)))
     for number in range(200):
-        submit(scheduler, request("a", number, seconds=10), now=now)
+        submit(scheduler, request("cdefghijk"[number % 9], number, seconds=10), now=now)
         batch = scheduler.next_batch(now)
         bulk_s += 0.5 * sum(entry.rank is Rank.BULK for entry in batch.entries)
         now += batch.cost_s
@@ -121,15 +121,17 @@ def test_a_final_with_other_audio_does_not_take_the_speculations_text():
     assert names(scheduler.next_batch(0)) == ["a0"]
 
 
-def test_m4_a_later_segment_waits_for_its_own_source_and_holds_up_no_other():
+def test_a_later_segment_waits_for_its_own_source_and_holds_up_no_other():
     scheduler = scheduler_of("ab")
-    submit(scheduler, request("a", 0, seconds=20), request("a", 1), request("b"))
-    slow, quick = scheduler.next_batch(0), scheduler.next_batch(0)
+    submit(scheduler, request("a", 0, seconds=20))
+    slow = scheduler.next_batch(0)
+    submit(scheduler, request("a", 1), request("b"))
+    quick = scheduler.next_batch(0)
     assert finish(scheduler, quick) == ["b0"]
     assert finish(scheduler, slow) == ["a0", "a1"]
 
 
-def test_m5_a_source_that_leaves_loses_its_queued_work_and_its_late_result():
+def test_a_source_that_leaves_loses_its_queued_work_and_its_late_result():
     scheduler = scheduler_of("ab", max_rows=2)
     submit(scheduler, request("a", 0), request("b"), request("a", 1))
     running = scheduler.next_batch(0)
@@ -137,7 +139,7 @@ def test_m5_a_source_that_leaves_loses_its_queued_work_and_its_late_result():
     assert (finish(scheduler, running), scheduler.next_batch(0)) == (["b0"], None)
 
 
-def test_m3_halving_finds_the_one_bad_row_among_many_in_few_batches():
+def test_halving_finds_the_one_bad_row_among_many_in_few_batches():
     sources = [f"s{number}-" for number in range(64)]
     scheduler, outcomes, batches = scheduler_of(sources, budget_s=100), {}, 0
     submit(scheduler, *map(request, sources))
@@ -174,3 +176,63 @@ def test_a_row_with_nan_shares_no_batch_and_an_empty_one_needs_no_model():
     submit(scheduler, *(request(name, kind=Kind.PARTIAL, row=row) for name, row in rows.items()))
     assert [result.outcome for result in submit(scheduler, request("d", seconds=0))] == [Transcript("")]
     assert [names(scheduler.next_batch(0.0)) for _ in rows] == [["a0"], ["b0"], ["c0"]]
+
+
+def test_a_short_final_passes_a_long_one_but_not_for_ever():
+    scheduler = scheduler_of("abc", max_rows=1)
+    submit(scheduler, request("a", seconds=12))
+    submit(scheduler, request("b"), now=0.5)
+    submit(scheduler, request("c"), now=1.2)
+    assert [names(scheduler.next_batch(1.2)) for _ in "abc"] == [["b0"], ["a0"], ["c0"]]
+
+
+def test_a_final_cut_from_running_speech_waits_until_its_speaker_stops():
+    scheduler = scheduler_of("abc", max_rows=1)
+    submit(scheduler, request("a", urgent=False), request("b", urgent=False))
+    submit(scheduler, request("b", 1), request("c", seconds=5), now=0.1)
+    assert [name for _ in range(4) for name in names(scheduler.next_batch(0.1))] == ["b0", "b1", "c0", "a0"]
+
+
+def test_a_repair_is_queued_at_its_own_cost_and_holds_up_no_other_row():
+    scheduler = scheduler_of("ab")
+    submit(scheduler, request("a", seconds=4), request("b", seconds=4))
+    first_pass = Unfinished((Transcript("so far"),), seconds=2)
+    results = scheduler.finish(
+        scheduler.next_batch(0), [Transcript("", unfinished=first_pass), Transcript("b0")]
+    )
+    assert [result.outcome.text for result in results] == ["b0"]
+    repair = scheduler.next_batch(0)
+    assert (repair.cost_s, repair.entries[0].row.decoded) == (pytest.approx(0.2), first_pass.decoded)
+    assert finish(scheduler, repair) == ["a0"]
+
+
+def test_a_session_that_finalizes_eight_channels_ten_times_a_second_delays_only_itself():
+    greedy = [f"greedy/{channel}" for channel in range(8)]
+    scheduler = Scheduler(Cost(0.01, 0, 0.04), Policy())
+    for source in [*greedy, "caller", "viewer"]:
+        scheduler.open(source)
+    free_at, waits = 0.0, {"caller": [], "viewer": []}
+    for tick in range(3000):
+        now = tick / 100
+        if tick % 10 == 0 and sum(1 for _ in scheduler.queues[Rank.BULK]) < 600:
+            submit(scheduler, *(request(source, tick, seconds=2) for source in greedy), now=now)
+        if tick % 200 == 50:
+            submit(
+                scheduler, request("caller", tick, seconds=2), request("viewer", kind=Kind.PARTIAL), now=now
+            )
+        if now >= free_at and (batch := scheduler.next_batch(now)):
+            free_at = now + batch.cost_s
+            for entry in batch.entries:
+                waits.get(entry.request.source, []).append(free_at - entry.queued_at)
+            finish(scheduler, batch)
+    assert len(waits["caller"]) == 15 and max(waits["caller"]) < 3 * scheduler.cost.budget_s + 0.05
+    assert max(waits["viewer"][2:]) < 1.0
+
+
+def test_a_sessions_channels_share_one_turn_for_partials():
+    sources = [*(f"many/{channel}" for channel in range(8)), "one"]
+    scheduler, served = scheduler_of(sources, max_rows=1), []
+    for now in range(32):
+        submit(scheduler, *(request(source, kind=Kind.PARTIAL) for source in sources), now=now)
+        served += names(scheduler.next_batch(now))
+    assert served.count("one0") == 16 and len(set(served)) == 9

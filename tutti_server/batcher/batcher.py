@@ -1,15 +1,16 @@
 """Runs the scheduler's batches on workers, and hands each result to the source that asked."""
 
 import asyncio
+import itertools
 import logging
 import math
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
-from tutti_server.batcher.records import Failure, Kind, Request, Result
+from tutti_server.batcher.records import Failure, Kind, Request, Result, Row, Transcript
 from tutti_server.batcher.scheduler import Batch, Scheduler
-from tutti_server.batcher.workers import RemoteWorker, Worker, WorkerLost
+from tutti_server.batcher.workers import PROBE, RemoteWorker, Worker, WorkerLost
 
 log = logging.getLogger(__name__)
 
@@ -17,6 +18,8 @@ log = logging.getLogger(__name__)
 SPECULATE_BELOW = 0.5
 _UTILIZATION_HORIZON_S = 5.0
 _SLOWDOWN_HORIZON_S = 60.0
+#: A worker that fails a batch, and then this many probes, has failed. Probes go on, at the longer interval.
+_PROBES, _PROBE_AGAIN_S, _PROBE_FAILED_S = 3, 0.1, 2.0
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,7 @@ class BatchReport:
     worker: int
     started_at: float
     compute_s: float
+    transcripts: Sequence[Transcript] = ()
 
 
 class Batcher:
@@ -40,6 +44,8 @@ class Batcher:
         self.scheduler = scheduler
         self.workers = list(workers)
         self.hung: set[Worker] = set()
+        #: Those that fail even on sound audio, with their last failure. They take no batches.
+        self.failed: dict[Worker, Failure] = {}
         #: Measured time over foreseen time, lately.
         self.slowdown = 1.0
         self._free = deque(workers)
@@ -47,6 +53,7 @@ class Batcher:
         self._running: dict[Worker, float] = {}
         self._report = report
         self._hang_s = hang_s
+        self._hang = Failure(f"a worker has not answered for {hang_s:g} s; restart the server", "worker_hung")
         self._loop = asyncio.get_running_loop()
         self._receivers: dict[str, Callable[[Result], None]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
@@ -56,7 +63,12 @@ class Batcher:
 
     @property
     def busy(self) -> int:
-        return len(self.workers) - len(self._free)
+        return len(self.workers) - len(self._free) - len(self.failed)
+
+    @property
+    def healthy(self) -> bool:
+        """False while a worker hangs, or once every worker has failed."""
+        return not self.hung and len(self.failed) < len(self.workers)
 
     def utilization(self) -> float:
         """The share of the workers' time in use over the last few seconds."""
@@ -73,6 +85,7 @@ class Batcher:
         self.utilization()
         self.workers = list(workers)
         self.hung &= set(workers)
+        self.failed = {worker: failure for worker, failure in self.failed.items() if worker in workers}
         self._free = deque(worker for worker in workers if worker not in self._running)
         self._dispatch()
 
@@ -109,8 +122,9 @@ class Batcher:
         if self._wake:
             self._wake.cancel()
         self._wake = None
-        if len(self.hung) == len(self.workers):
-            self._give_up(self.scheduler.take_all())
+        if len(self.hung) + len(self.failed) == len(self.workers):
+            failure = next(iter(self.failed.values()), self._hang)
+            self._deliver(self.scheduler.fail(self.scheduler.take_all(), failure, retry=False))
         while self._free and (batch := self.scheduler.next_batch(self._loop.time())):
             self.utilization()
             worker = self._free.popleft()
@@ -122,45 +136,85 @@ class Batcher:
             self._wake = self._loop.call_at(closes_at + 0.001, self._dispatch)
 
     async def _run(self, worker: Worker, index: int, batch: Batch) -> None:
-        started_at = self._loop.time()
-        call = asyncio.ensure_future(worker.run([entry.request.row for entry in batch.entries]))
         try:
-            await asyncio.wait([call], timeout=self._hang_s + batch.cost_s)
-            if not call.done():
-                await self._wait_out_hang(worker, index, batch, call)
-            elif error := call.exception():
-                sources = [entry.request.source for entry in batch.entries]
-                log.warning("batch failed", exc_info=error, extra={"sources": sources})
-                failure = Failure(f"{type(error).__name__}: {error}")
-                self._deliver(self.scheduler.fail(batch, failure, lost=isinstance(error, WorkerLost)))
-            else:
-                self._deliver(self.scheduler.finish(batch, call.result()))
-                started_at += worker.waited_s if isinstance(worker, RemoteWorker) else 0.0
-                self._measure(BatchReport(batch, index, started_at, self._loop.time() - started_at))
-        finally:
-            call.cancel()
+            await self._run_batch(worker, index, batch)
+        except Exception:
+            log.exception("batcher failed", extra={"worker": index})
         self.utilization()
         del self._running[worker]
         if worker in self.workers:
             self._free.append(worker)
         self._dispatch()
 
+    async def _run_batch(self, worker: Worker, index: int, batch: Batch) -> None:
+        started_at = self._loop.time()
+        outcome = await self._call(worker, index, [entry.row for entry in batch.entries], batch)
+        if isinstance(outcome, list):
+            # Before `finish`, after which an entry that waits for a repair stands for that.
+            started_at += worker.waited_s if isinstance(worker, RemoteWorker) else 0.0
+            try:
+                self._measure(BatchReport(batch, index, started_at, self._loop.time() - started_at, outcome))
+            finally:
+                self._deliver(self.scheduler.finish(batch, outcome))
+        elif outcome:
+            sources = [entry.request.source for entry in batch.entries]
+            log.warning("batch failed", exc_info=outcome, extra={"sources": sources})
+            await self._recover(worker, index, batch, outcome)
+
+    async def _call(
+        self, worker: Worker, index: int, rows: list[Row], batch: Batch
+    ) -> list[Transcript] | BaseException | None:
+        """None if the worker hung, and has come back. `batch` has then been given up."""
+        call = asyncio.ensure_future(worker.run(rows))
+        try:
+            await asyncio.wait([call], timeout=self._hang_s + batch.cost_s)
+            if not call.done():
+                await self._wait_out_hang(worker, index, batch, call)
+                return None
+            return (
+                RuntimeError("the call was cancelled")
+                if call.cancelled()
+                else call.exception() or call.result()
+            )
+        finally:
+            call.cancel()
+
+    async def _recover(self, worker: Worker, index: int, batch: Batch, error: BaseException) -> None:
+        """A probe tells a bad row from a bad worker, so no client can take a sound worker out of use."""
+        failure = Failure(f"{type(error).__name__}: {error}")
+        lost = isinstance(error, WorkerLost)
+        if lost or not all(entry.request.row.is_finite for entry in batch.entries):
+            self._deliver(self.scheduler.fail(batch, failure, lost=lost))
+            return
+        if (probed := await self._call(worker, index, [PROBE], batch)) is None:
+            return
+        self._deliver(self.scheduler.fail(batch, failure, lost=not isinstance(probed, list)))
+        self._running[worker] = 0.0
+        for probes in itertools.count(1):
+            if not isinstance(probed, BaseException) or worker not in self.workers:
+                break
+            if probes == _PROBES:
+                log.error("worker failed", exc_info=probed, extra={"worker": index})
+                message = f"the model fails on any audio ({failure.message}); restart the server"
+                self.failed[worker] = Failure(message, "worker_failed")
+            self._dispatch()
+            await asyncio.sleep(_PROBE_AGAIN_S if probes < _PROBES else _PROBE_FAILED_S)
+            probed = await self._call(worker, index, [PROBE], Batch([], 0.0))
+        if self.failed.pop(worker, None):
+            log.warning("worker came back", extra={"worker": index})
+
     async def _wait_out_hang(self, worker: Worker, index: int, batch: Batch, call: Awaitable[object]) -> None:
         log.error("worker hung", extra={"worker": index})
+        self.failed.pop(worker, None)
         if worker in self.workers:
             self.hung.add(worker)
         # Another machine may well answer; another thread over the same model would hang too.
-        self._give_up(batch, retry=isinstance(worker, RemoteWorker) and len(self.hung) < len(self.workers))
+        retry = isinstance(worker, RemoteWorker) and len(self.hung) < len(self.workers)
+        self._deliver(self.scheduler.fail(batch, self._hang, retry=retry, lost=True))
         self._dispatch()
         await asyncio.gather(call, return_exceptions=True)
         self.hung.discard(worker)
         log.warning("worker came back", extra={"worker": index})
-
-    def _give_up(self, batch: Batch, *, retry: bool = False) -> None:
-        failure = Failure(
-            f"a worker has not answered for {self._hang_s:g} s; restart the server", "worker_hung"
-        )
-        self._deliver(self.scheduler.fail(batch, failure, retry=retry, lost=True))
 
     def _measure(self, report: BatchReport) -> None:
         # Weighted by foreseen time, so that one stalled batch cannot swing it.

@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-from tutti_server.batcher.records import Row
-
 _TYPICAL_SEGMENT_S = 5.0
 _LONGEST_BUDGET_S = 0.3
 
@@ -23,8 +21,12 @@ class Cost:
         per_audio_s = max(0.0, (long_s - short_s - (rows - 1) * per_row_s) / (5 * rows - 1))
         return cls(max(0.0, short_s - per_row_s - per_audio_s), per_row_s, per_audio_s)
 
-    def of_row(self, row: Row) -> float:
-        return self.per_row_s + self.per_audio_s * row.seconds
+    def of_row(self, audio_s: float) -> float:
+        return self.per_row_s + self.per_audio_s * audio_s
+
+    def in_rows(self, audio_s: float) -> float:
+        """A row's cost, counted in rows of one second."""
+        return self.of_row(audio_s) / self.of_row(1) if self.of_row(1) else audio_s
 
     @property
     def budget_s(self) -> float:

@@ -1,11 +1,10 @@
-"""Waiting work of one rank, in which sources take turns."""
+"""Waiting work of one rank."""
 
-from collections import OrderedDict, deque
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
-from tutti_server.batcher.records import Kind, Request, Transcript
+from tutti_server.batcher.records import Kind, Request, Row, Transcript, Unfinished
 
 
 class Rank(StrEnum):
@@ -20,24 +19,35 @@ class Entry:
 
     request: Request
     queued_at: float
+    rank: Rank = Rank.PARTIAL
+    #: Orders live finals.
+    deadline: float = 0.0
     #: After a failure, the most rows that its next batch may hold.
     max_rows: int | None = None
     failures_alone: int = 0
     #: A finished speculation's result, kept for its final.
     transcript: Transcript | None = None
-    #: It was bulk, until its source turned out to be live.
-    hurried: bool = False
+    #: Set while it waits for a repair.
+    unfinished: Unfinished | None = None
 
     @property
-    def rank(self) -> Rank:
+    def seconds(self) -> float:
+        """The audio that its next batch decodes."""
+        return self.unfinished.seconds if self.unfinished else self.request.row.seconds
+
+    @property
+    def row(self) -> Row:
+        """What a worker is given."""
         if self.request.kind is not Kind.FINAL:
-            return Rank.PARTIAL
-        return Rank.BULK if self.request.bulk and not self.hurried else Rank.FINAL
+            return self.request.row
+        return replace(self.request.row, decoded=self.unfinished.decoded if self.unfinished else ())
 
 
-class TurnQueue:
+class Queue:
+    """Entries by source, each source's in the order of their arrival."""
+
     def __init__(self) -> None:
-        self._lines: OrderedDict[str, deque[Entry]] = OrderedDict()
+        self._lines: dict[str, list[Entry]] = {}
 
     def __bool__(self) -> bool:
         return bool(self._lines)
@@ -45,36 +55,31 @@ class TurnQueue:
     def __iter__(self) -> Iterator[Entry]:
         return (entry for line in self._lines.values() for entry in line)
 
+    def of(self, source: str) -> list[Entry]:
+        return self._lines.get(source, [])
+
     def push(self, entry: Entry) -> None:
-        self._lines.setdefault(entry.request.source, deque()).append(entry)
+        self._lines.setdefault(entry.request.source, []).append(entry)
 
     def push_front(self, entry: Entry) -> None:
-        self._lines.setdefault(entry.request.source, deque()).appendleft(entry)
-        self._lines.move_to_end(entry.request.source, last=False)
+        self._lines.setdefault(entry.request.source, []).insert(0, entry)
 
     def replace(self, entry: Entry) -> int:
-        """Make this its source's only entry, keeping the source's turn. Returns how many it displaced."""
-        displaced = self._lines.get(entry.request.source, ())
+        """Make this its source's only entry. Returns how many it displaced."""
+        displaced = self.of(entry.request.source)
         if displaced:
             entry.queued_at = displaced[0].queued_at
-        self._lines[entry.request.source] = deque([entry])
+        self._lines[entry.request.source] = [entry]
         return len(displaced)
 
-    def sort(self, key: Callable[[str], float]) -> None:
-        self._lines = OrderedDict((source, self._lines[source]) for source in sorted(self._lines, key=key))
-
-    def holds(self, entry: Entry) -> bool:
-        return entry in self._lines.get(entry.request.source, ())
-
-    def peek(self) -> Entry:
-        return next(iter(self._lines.values()))[0]
-
-    def pop(self) -> Entry:
-        source, line = self._lines.popitem(last=False)
-        entry = line.popleft()
-        if line:
-            self._lines[source] = line
-        return entry
+    def remove(self, entry: Entry) -> None:
+        line = self._lines[entry.request.source]
+        line.remove(entry)
+        if not line:
+            del self._lines[entry.request.source]
 
     def drop(self, source: str) -> list[Entry]:
-        return list(self._lines.pop(source, ()))
+        return self._lines.pop(source, [])
+
+
+TurnQueue = Queue

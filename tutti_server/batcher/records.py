@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,6 +32,9 @@ class Row:
     expect: str | None = None
     #: Its words should carry their speaker embeddings.
     speakers: bool = False
+    #: If not None, the model may stop after one more decoding and return `Transcript.unfinished`. These are
+    #: the decodings that it has made of the row before.
+    decoded: tuple["Transcript", ...] | None = None
 
     @property
     def seconds(self) -> float:
@@ -58,12 +61,21 @@ class TimedWord:
     embedding: Floats | None = field(default=None, compare=False, repr=False)
 
 
+class Unfinished(NamedTuple):
+    """A row needs a repair. The scheduler queues that, so that it holds up no other row."""
+
+    decoded: tuple["Transcript", ...]
+    #: The audio that the next decoding takes.
+    seconds: float
+
+
 @dataclass(frozen=True)
 class Transcript:
     text: str
     words: tuple[TimedWord, ...] = ()
     #: The names of the model's repairs that changed these words.
     repairs: tuple[str, ...] = field(default=(), compare=False)
+    unfinished: Unfinished | None = None
 
     @classmethod
     def of(cls, words: Sequence[TimedWord]) -> "Transcript":
@@ -129,6 +141,7 @@ class Request:
     A final that carries the very `Row` of its source's last speculative request shares its work.
     """
 
+    #: The session's name, and after any slash its channel's.
     source: str
     segment: int
     kind: Kind
@@ -138,6 +151,8 @@ class Request:
     start_sample: int = 0
     #: No one is waiting live: the source is a file, or runs ahead of real time.
     bulk: bool = False
+    #: The speaker has stopped and waits for this final, unlike one that was cut from running speech.
+    urgent: bool = True
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,22 @@
 """The batching policy: which waiting requests run next, and which results go out. No I/O and no clock."""
 
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 
 from tutti_server.batcher.cost import Cost
 from tutti_server.batcher.order import Reorder
-from tutti_server.batcher.queue import Entry, Rank, TurnQueue
+from tutti_server.batcher.queue import Entry, Queue, Rank
 from tutti_server.batcher.records import Failure, Kind, Request, Result, Transcript
+from tutti_server.batcher.share import Share
 
 #: The share of one worker's time that bulk work gets however much live work waits.
 BULK_SHARE = 0.1
 #: With no live work for this long, batches may be this many times their usual cost.
 _QUIET_S, _QUIET_BUDGETS = 5.0, 3
+#: How much later a final is due if it was cut from running speech.
+_RELAXED_S = 1.5
 _TRIES_ALONE = 2
 #: A machine that fails takes several workers with it; a row that kills workers must still be stopped.
 _TRIES_LOST = 4
@@ -33,12 +39,13 @@ class Batch:
     @property
     def live_share(self) -> float:
         """Of its audio."""
-        live_s = sum(entry.request.row.seconds for entry in self.entries if entry.rank is not Rank.BULK)
-        return live_s / (sum(entry.request.row.seconds for entry in self.entries) or 1)
+        live_s = sum(entry.seconds for entry in self.entries if entry.rank is not Rank.BULK)
+        return live_s / (sum(entry.seconds for entry in self.entries) or 1)
 
 
 @dataclass
 class _Source:
+    share: Share
     order: Reorder = field(default_factory=Reorder)
     speculation: Entry | None = None
     #: When its work last went into a batch.
@@ -49,32 +56,39 @@ class Scheduler:
     def __init__(self, cost: Cost, policy: Policy) -> None:
         self.cost = cost
         self.policy = policy
-        self.queues = {rank: TurnQueue() for rank in Rank}
+        self.queues = {rank: Queue() for rank in Rank}
         self.skipped_partials = 0
         #: How many schedulers feed the same workers. A final may wait behind a batch of each.
         self.sharers = 1
         self._sources: dict[str, _Source] = {}
+        self._shares: dict[str, Share] = {}
         self._bulk_due_at = self._live_at = float("-inf")
+        self._now = 0.0
 
     def open(self, source: str) -> None:
         """Source names must never be used twice, or a late result could reach the wrong one."""
-        self._sources[source] = _Source()
+        share = self._shares.setdefault(_session_of(source), Share())
+        share.sources += 1
+        self._sources[source] = _Source(share)
 
     def close(self, source: str) -> None:
         """Drop the source's waiting work. The results of its running work will reach no one."""
-        del self._sources[source]
+        share = self._sources.pop(source).share
+        share.sources -= 1
+        if not share.sources:
+            del self._shares[_session_of(source)]
         for queue in self.queues.values():
             queue.drop(source)
 
     def submit(self, request: Request, now: float) -> list[Result]:
         """Queue a request. A final whose speculation has finished comes straight back."""
-        source = self._sources[request.source]
+        source, self._now = self._sources[request.source], now
         # A row that is sure to fail must not take its neighbours' partials with it.
         entry = Entry(request, now, max_rows=None if request.row.is_finite else 1)
         if not request.bulk:
             self._live_at = now
         if request.kind is not Kind.FINAL:
-            if source.speculation and self.queues[Rank.PARTIAL].holds(source.speculation):
+            if source.speculation in self.queues[Rank.PARTIAL].of(request.source):
                 source.speculation = None
             if request.kind is Kind.SPECULATIVE:
                 source.speculation = entry
@@ -85,41 +99,41 @@ class Scheduler:
         speculation, source.speculation = source.speculation, None
         self.skipped_partials += sum(each is not speculation for each in cancelled)
         if speculation and speculation.request.row is request.row and speculation not in cancelled:
-            speculation.request = request
+            speculation.request, speculation.rank = request, Rank.BULK if request.bulk else Rank.FINAL
             return self._release(speculation, speculation.transcript) if speculation.transcript else []
         if not len(request.row.audio):
             return self._release(entry, Transcript(""))
-        self.queues[entry.rank].push(entry)
+        self._queue_final(entry, now, live=not request.bulk)
         return []
 
     def hurry(self, source: str) -> None:
-        """Rank the source's waiting bulk finals as live ones."""
+        """Rank the source's waiting bulk finals as live ones, as far as its session's share goes."""
         for entry in self.queues[Rank.BULK].drop(source):
-            entry.hurried = True
-            self.queues[Rank.FINAL].push(entry)
+            self._queue_final(entry, self._now, live=True)
 
     def next_batch(self, now: float) -> Batch | None:
         """The batch for a free worker; None if nothing waits, or the window is still open."""
+        self._now = now
         batch, full = self._fill(now)
         if not batch.entries:
             return None
         if not full and now < min(entry.queued_at for entry in batch.entries) + self.policy.window_s:
-            for entry in reversed(batch.entries):
-                self.queues[entry.rank].push_front(entry)
             return None
         for entry in batch.entries:
-            self._sources[entry.request.source].served_at = now
+            self.queues[entry.rank].remove(entry)
+            source = self._sources[entry.request.source]
+            source.served_at = source.share.served_at = now
         if bulk := [entry for entry in batch.entries if entry.rank is Rank.BULK]:
-            bulk_s = self.cost.per_batch_s + sum(self.cost.of_row(entry.request.row) for entry in bulk)
+            bulk_s = self.cost.per_batch_s + sum(self.cost.of_row(entry.seconds) for entry in bulk)
             self._bulk_due_at = now + bulk_s / BULK_SHARE
         return batch
 
     def take_all(self) -> Batch:
         """Everything that waits, for when no worker is left to run it."""
-        entries = []
-        while rank := self._best_rank():
-            entries.append(self.queues[rank].pop())
-        return Batch(entries, 0.0)
+        return Batch(
+            [each for queue in self.queues.values() for name in self._sources for each in queue.drop(name)],
+            0.0,
+        )
 
     def window_closes_at(self) -> float | None:
         waiting = [entry.queued_at for queue in self.queues.values() for entry in queue]
@@ -128,8 +142,16 @@ class Scheduler:
     def finish(self, batch: Batch, transcripts: list[Transcript]) -> list[Result]:
         results = []
         for entry, transcript in zip(batch.entries, transcripts, strict=True):
-            entry.transcript = transcript
-            results += self._release(entry, transcript)
+            if not transcript.unfinished:
+                entry.transcript = transcript
+                results += self._release(entry, transcript)
+            elif source := self._sources.get(entry.request.source):
+                entry.unfinished = transcript.unfinished
+                if entry.rank is Rank.FINAL and not source.share.charge(
+                    self.cost.in_rows(entry.seconds), self._now
+                ):
+                    entry.rank = Rank.BULK
+                self.queues[entry.rank].push_front(entry)
         return results
 
     def fail(self, batch: Batch, failure: Failure, *, retry: bool = True, lost: bool = False) -> list[Result]:
@@ -147,6 +169,7 @@ class Scheduler:
             entry.max_rows = max(1, len(batch.entries) // 2)
             entry.failures_alone += len(batch.entries) == 1
             if retry and entry.failures_alone < (_TRIES_LOST if lost else _TRIES_ALONE):
+                entry.deadline = float("-inf")
                 self.queues[entry.rank].push_front(entry)
             else:
                 results += self._release(entry, failure)
@@ -157,26 +180,64 @@ class Scheduler:
         budget_s = self.policy.budget_s or self.cost.budget_s
         if now - self._live_at > _QUIET_S and self.sharers == 1:
             budget_s *= _QUIET_BUDGETS
-        # Whoever has gone longest without text is next, so someone who starts to speak is not last in line.
-        self.queues[Rank.PARTIAL].sort(lambda source: self._sources[source].served_at)
         entries: list[Entry] = []
         cost_s, max_rows = self.cost.per_batch_s, self.policy.max_rows
         share_s = budget_s - (budget_s - cost_s) * (1 - 1 / self.sharers)
-        overdue = self.queues[Rank.BULK] and now >= self._bulk_due_at
-        while rank := Rank.BULK if overdue and not entries else self._best_rank():
-            entry = self.queues[rank].peek()
-            row_s = self.cost.of_row(entry.request.row)
+        for entry in self._in_order(now):
+            row_s = self.cost.of_row(entry.seconds)
             max_rows = min(max_rows, entry.max_rows or max_rows)
-            most_s = budget_s if rank is Rank.FINAL else share_s
+            most_s = budget_s if entry.rank is Rank.FINAL else share_s
             if entries and (cost_s + row_s > most_s or len(entries) >= max_rows):
                 return Batch(entries, cost_s), True
-            entries.append(self.queues[rank].pop())
+            entries.append(entry)
             cost_s += row_s
         return Batch(entries, cost_s), len(entries) >= max_rows
 
-    def _best_rank(self) -> Rank | None:
-        return next((rank for rank in Rank if self.queues[rank]), None)
+    def _in_order(self, now: float) -> Iterator[Entry]:
+        bulk = self._in_turns(Rank.BULK)
+        if now >= self._bulk_due_at:
+            yield from islice(bulk, 1)
+        yield from sorted(self.queues[Rank.FINAL], key=lambda entry: entry.deadline)
+        yield from self._in_turns(Rank.PARTIAL)
+        yield from bulk
+
+    def _in_turns(self, rank: Rank) -> Iterator[Entry]:
+        """Sessions take turns, from the one that has waited longest, and so do a session's channels."""
+        taken: Counter[Share] = Counter()
+        turns = []
+        for entry in sorted(
+            self.queues[rank], key=lambda entry: self._sources[entry.request.source].served_at
+        ):
+            share = self._sources[entry.request.source].share
+            turns.append(
+                (
+                    entry.max_rows is None or rank is Rank.PARTIAL,
+                    taken[share],
+                    share.served_at,
+                    len(turns),
+                    entry,
+                )
+            )
+            taken[share] += 1
+        yield from (turn[-1] for turn in sorted(turns))
+
+    def _queue_final(self, entry: Entry, now: float, *, live: bool) -> None:
+        request = entry.request
+        share = self._sources[request.source].share
+        entry.rank = Rank.FINAL if live and share.charge(self.cost.in_rows(entry.seconds), now) else Rank.BULK
+        if entry.rank is Rank.FINAL:
+            entry.deadline = share.deadline(self.cost.of_row(entry.seconds), now) + _RELAXED_S * (
+                not request.urgent
+            )
+            # It cannot go out before them.
+            for earlier in self.queues[Rank.FINAL].of(request.source):
+                earlier.deadline = min(earlier.deadline, entry.deadline)
+        self.queues[entry.rank].push(entry)
 
     def _release(self, entry: Entry, outcome: Transcript | Failure) -> list[Result]:
         source = self._sources.get(entry.request.source)
         return source.order.release(Result(entry.request, outcome)) if source else []
+
+
+def _session_of(source: str) -> str:
+    return source.partition("/")[0]

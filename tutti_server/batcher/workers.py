@@ -13,11 +13,13 @@ from tutti_server.batcher.records import SAMPLE_RATE, Audio, Model, Row, Transcr
 
 #: A model this slow is timed once.
 _SLOW_ROUND_S = 10
+#: Audio that any working model takes.
+PROBE = Row(np.random.RandomState(0).normal(0, 0.003, SAMPLE_RATE // 2).astype(np.float32), draft=True)
 
 
 class Worker(Protocol):
     async def run(self, rows: Sequence[Row]) -> list[Transcript]:
-        """One transcript per row. Any exception fails the whole batch, and the worker stays in use."""
+        """One transcript per row. Any exception fails the whole batch."""
         ...
 
     def close(self) -> None: ...
@@ -65,7 +67,7 @@ async def warm_up(workers: Sequence[Worker], speech: Audio, rows: int) -> Cost:
     `rows` rows of 5 s should be enough to keep the device busy.
     """
     speech = np.resize(speech, 5 * SAMPLE_RATE)
-    # Each begins where the speech does, since a row that begins inside it may be heard twice.
+    # Each begins where the speech does, since a row that begins inside it may be decoded twice.
     seconds = [Row(speech[:SAMPLE_RATE]) for _ in range(5 * rows)]
     shapes = [seconds[:1], [Row(speech) for _ in range(rows)], seconds]
     best = [float("inf")] * len(shapes)

@@ -141,7 +141,10 @@ class Source:
                 audio = with_images(audio)
             row = self._row(audio, own_samples)
         origin_sample = end_sample - len(row.audio)
-        return Request(self.name, span.segment, kind, row, origin_sample, span.start_sample, self.bulk)
+        urgent = not isinstance(span, Closed) or span.reason != "length"
+        return Request(
+            self.name, span.segment, kind, row, origin_sample, span.start_sample, self.bulk, urgent
+        )
 
     def _row(self, audio: Audio, own_samples: int, *, draft: bool = False) -> Row:
         options, context_s = self._options, seconds(len(audio) - own_samples)

@@ -11,7 +11,7 @@ from tutti_server.batcher.models.parakeet.repairs.context import check_context
 from tutti_server.batcher.models.parakeet.repairs.ending import drop_guessed_ending
 from tutti_server.batcher.models.parakeet.repairs.framing import Decoding, decode_framed, retry_empty
 from tutti_server.batcher.models.parakeet.repairs.skips import recover_skips
-from tutti_server.batcher.records import Row, Transcript
+from tutti_server.batcher.records import Row, Transcript, Unfinished
 
 Repair = Callable[[Row, Transcript], Decoding]
 
@@ -23,17 +23,26 @@ def transcribe_and_repair(
 ) -> list[Transcript]:
     """Whatever the rows want decoded next shares one call of `recognise`."""
     work = [_repaired(row) for row in rows]
-    done: dict[int, Transcript] = {}
-    answers: dict[int, Transcript | None] = dict.fromkeys(range(len(rows)))
-    while answers:
-        asked: dict[int, Row] = {}
-        for index, answer in answers.items():
-            try:
-                asked[index] = next(work[index]) if answer is None else work[index].send(answer)
-            except StopIteration as stop:
-                done[index] = stop.value
-        answers = dict(zip(asked, recognise(list(asked.values())), strict=True)) if asked else {}
-    return [done[index] for index in range(len(rows))]
+    decoded = [list(row.decoded or ()) for row in rows]
+    steps = [_advance(each, [None, *known]) for each, known in zip(work, decoded, strict=True)]
+    while asked := {index: step for index, step in enumerate(steps) if isinstance(step, Row)}:
+        for index, answer in zip(asked, recognise(list(asked.values())), strict=True):
+            decoded[index].append(answer)
+            step = steps[index] = _advance(work[index], [answer])
+            if isinstance(step, Row) and rows[index].decoded is not None:
+                steps[index] = Transcript("", unfinished=Unfinished(tuple(decoded[index]), step.seconds))
+    return [step for step in steps if isinstance(step, Transcript)]
+
+
+def _advance(work: Decoding, answers: Sequence[Transcript | None]) -> Row | Transcript:
+    """What `work` asks for after these answers, or else its result. None starts it."""
+    try:
+        for answer in answers:
+            asked = next(work) if answer is None else work.send(answer)
+    except StopIteration as stop:
+        result: Transcript = stop.value
+        return result
+    return asked
 
 
 def _repaired(row: Row) -> Decoding:

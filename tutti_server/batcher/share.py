@@ -1,0 +1,30 @@
+"""A session's share of the workers: what it has been charged, and when its next final is due."""
+
+#: In rows of one second, for each second that passes. A speaker who gives nothing but short answers, each
+#: behind its context, stays under it. Each channel after the first adds one.
+RATE = 3
+#: What a session may save up, so that a caller who catches up after an outage is still live.
+BURST = 60
+
+
+class Share:
+    def __init__(self) -> None:
+        self.sources = 0
+        #: When its work last went into a batch.
+        self.served_at = float("-inf")
+        self._credit = float(BURST)
+        self._charged_at = self._deadline = float("-inf")
+
+    def charge(self, rows: float, now: float) -> bool:
+        """A token bucket. Work that it cannot pay for is not charged, and is no longer live."""
+        earned = (now - self._charged_at) * (RATE + self.sources - 1)
+        self._credit, self._charged_at = min(BURST, self._credit + earned), now
+        if rows > self._credit:
+            return False
+        self._credit -= rows
+        return True
+
+    def deadline(self, cost_s: float, now: float) -> float:
+        """A virtual clock: when this final would be done if the session had a worker to itself."""
+        self._deadline = max(self._deadline, now) + cost_s
+        return self._deadline
