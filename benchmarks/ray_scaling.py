@@ -21,7 +21,7 @@ from tests.scaling.tones import Tones, Vad, phrases
 from tests.servers import Address, ServerProcess
 from tests.wire import END, FINALIZE, chunks, dial, exchange, read_until, text_of
 from tutti_server.gateway.cluster.launch import deployed
-from tutti_server.gateway.cluster.plan import Bounds, Plan
+from tutti_server.gateway.server.plan import Bounds, Plan
 from tutti_server.gateway.settings import Settings
 
 #: With a fixed time for a batch and no cap on its rows, one replica could carry any number of streams.

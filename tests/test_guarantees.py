@@ -121,7 +121,7 @@ async def test_they_hold_over_real_sockets_and_threads(seed):
 
 
 async def test_they_hold_for_real_speech_and_the_real_model(server, samples):
-    """B6, too: 10 ms, odd-byte and 10 s messages."""
+    """In 10 ms, odd-byte and 10 s messages."""
     clips = samples[:4]
     alone = [of_type(await exchange(server, [clip.pcm], partial_ms=0), "final") for clip in clips]
     before = (await server.status())["batches"]["multi_session"]

@@ -168,7 +168,7 @@ async def test_what_the_decoder_holds_gets_its_final_when_the_server_drains():
 
 
 @pytest.mark.parametrize("kind", KINDS)
-async def test_a3_a_container_declared_as_pcm_is_told_the_way_out(kind):
+async def test_a_container_declared_as_pcm_is_told_the_way_out(kind):
     async with local_server() as server:
         events = await exchange(server, [encode(say([1]), kind)])
     assert codes(events) == ["bad_audio"]
@@ -180,11 +180,11 @@ async def test_a3_a_container_declared_as_pcm_is_told_the_way_out(kind):
     [
         (b"a shopping list\n" * 20, "not audio"),
         (bytes(100_000), "not audio"),
-        (2 * (wav_header(3200) + bytes(3200)), "one container"),
+        (wav_header(3200) + bytes(3200) + b"more" * 100, "one container"),
         (encode(say(SCRIPT * 4), "m4a"), "fragmented MP4"),
         (flac_at_one_hertz(), "1 Hz is too low"),
     ],
-    ids=["text", "pcm", "two WAVs", "MP4 with its index last", "1 Hz"],
+    ids=["text", "pcm", "more after its end", "MP4 with its index last", "1 Hz"],
 )
 async def test_what_cannot_be_streamed_is_refused_by_name(data, cause):
     async with local_server() as server:
@@ -248,9 +248,9 @@ async def test_every_real_variant_decodes_to_its_stated_length_or_is_refused_by_
                 assert streamed_s == pytest.approx(float(clip.row["seconds"]), abs=0.02), clip.path.name
 
 
-async def test_a_file_runs_at_bulk_rank_in_no_session_slot_and_is_counted(tmp_path):
+async def test_a_long_file_runs_at_bulk_rank_in_no_session_slot_and_is_counted(tmp_path):
     (tmp_path / "a").write_bytes(encode(say(SCRIPT), "m4a"))
-    async with local_server(max_sessions=1) as server, dial(server):
+    async with local_server(max_sessions=1, limits=Limits(live_file_s=2)) as server, dial(server):
         events = await run_file(server, tmp_path / "a")
         status = await server.status()
     assert " ".join(event.text for event in events if isinstance(event, Final)) == TEXT

@@ -29,7 +29,7 @@ async def in_one_batch(server, *calls):
     return await calls
 
 
-async def test_m3_a_row_that_makes_the_model_raise_fails_alone_with_the_whole_message():
+async def test_a_row_that_makes_the_model_raise_fails_alone_with_the_whole_message():
     cause, sizes = "cannot take this row: " + "a long story " * 200, []
 
     def refuse_french(rows):
@@ -47,7 +47,7 @@ async def test_m3_a_row_that_makes_the_model_raise_fails_alone_with_the_whole_me
     assert error["message"].endswith(cause) and results[1][-1]["type"] == "done" and max(sizes) >= 4
 
 
-async def test_m3_nan_fails_its_own_segment_and_neither_the_next_nor_a_neighbours():
+async def test_nan_fails_its_own_segment_and_neither_the_next_nor_a_neighbours():
     audio = say([1, 2, 1.0, 3, 1.0])
     audio[1000] = np.nan
     async with local_server(batch_ms=10_000) as server:
@@ -85,7 +85,7 @@ async def test_a_worker_that_hangs_turns_health_red_and_fails_its_segments_by_na
         assert (await server.get("/healthz")).status_code == 200
 
 
-async def test_m5_the_work_of_a_client_that_left_is_dropped():
+async def test_the_work_of_a_client_that_left_is_dropped():
     async with local_server(batch_rows=1) as server:
         server.model.gate.clear()
         async with dial(server, partial_ms=0) as socket:

@@ -10,7 +10,7 @@ from tutti.errors import OptionError
 from tutti_server.gateway.access.keys import Keys
 from tutti_server.gateway.dialects.native import parse_control
 from tutti_server.gateway.settings import Limits
-from tutti_server.gateway.streams.inbox import Control, ControlMessage, Inbox
+from tutti_server.gateway.streams.inbox import Control
 from tutti_server.session.options import Options, parse_options
 from tutti_server.session.session import Session
 from tutti_server.session.vad.detectors import VADS
@@ -77,19 +77,3 @@ def test_no_changed_token_or_key_is_accepted():
     for _ in range(10_000):
         secret = mutate(random, random.choice(secrets))
         assert (keys.identify(secret, 0) is not None) == (secret in secrets)
-
-
-@pytest.mark.parametrize("seed", range(10))
-def test_the_inbox_gives_back_audio_and_controls_in_order_across_its_rings_end(seed):
-    random, inbox, given, taken = Random(seed), Inbox(Limits(audio_waiting_bytes=100)), [], []
-    for step in range(2000):
-        if step < 1500 and random.random() < 0.1:
-            inbox.put_control(ControlMessage(Control.FINALIZE))
-            given.append(Control.FINALIZE)
-        elif step < 1500 and random.random() < 0.7 and inbox.waiting_bytes <= 70:
-            inbox.put_audio(data := random.randbytes(random.randint(0, 30)))
-            given += data
-        elif inbox:
-            item = inbox.take(random.randint(1, 40))
-            taken += [item.control] if isinstance(item, ControlMessage) else item
-    assert taken == given

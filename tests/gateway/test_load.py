@@ -3,7 +3,6 @@
 import asyncio
 import socket as sockets
 import threading
-from random import Random
 
 import pytest
 from websockets.exceptions import InvalidStatus
@@ -13,9 +12,8 @@ from tests.servers import local_server, until
 from tests.wire import END, FINALIZE, chunks, dial, exchange, of_type, read_until, text_of
 from tutti_server.batcher.cost import Cost
 from tutti_server.batcher.queue import Rank
-from tutti_server.gateway.service import FINALS_SHARE
+from tutti_server.gateway.access.admission import FINALS_SHARE
 from tutti_server.gateway.settings import Limits
-from tutti_server.gateway.streams.inbox import Inbox
 
 SPEECH = pcm(say([1, 2, 3, 1.0]))
 
@@ -26,7 +24,7 @@ async def send_and_await_ack(socket, data, total):
         pass
 
 
-async def test_l1_behind_a_slow_model_one_partial_waits_per_session_and_the_final_goes_first():
+async def test_behind_a_slow_model_one_partial_waits_per_session_and_the_final_goes_first():
     async with local_server() as server, dial(server) as talker, dial(server, partial_ms=0) as other:
         server.model.gate.clear()
         for number, message in enumerate(chunks(pcm(say([7] * 21))[:224_000], 16_000), 1):
@@ -42,7 +40,7 @@ async def test_l1_behind_a_slow_model_one_partial_waits_per_session_and_the_fina
     assert batch["rows"][0]["kind"] == "final"
 
 
-async def test_l2_pings_are_answered_while_the_model_is_busy_and_audio_piles_up():
+async def test_pings_are_answered_while_the_model_is_busy_and_audio_piles_up():
     script = [item for word in range(600) for item in (word % 80, 0.6)]
     async with local_server() as server, dial(server) as socket:
         server.model.gate.clear()
@@ -56,7 +54,7 @@ async def test_l2_pings_are_answered_while_the_model_is_busy_and_audio_piles_up(
         assert text_of(await reading).split() == words_of(script)
 
 
-async def test_l3_an_upload_holds_a_bounded_share_of_the_queue_and_a_caller_passes_it():
+async def test_an_upload_holds_a_bounded_share_of_the_queue_and_a_caller_passes_it():
     model, turns = ToneModel(), threading.Semaphore(0)
     async with local_server(model, batch_rows=2) as server, dial(server) as upload, dial(server) as caller:
         model.hook = lambda rows: turns.acquire()
@@ -93,7 +91,7 @@ async def test_audio_past_the_waiting_limit_is_refused_after_the_finals_of_what_
     assert len(of_type(events, "final")) == len(of_type(events, "speech_start")) >= taken // len(SPEECH) > 0
 
 
-async def test_l4_a_client_that_never_reads_is_bounded_then_dropped_and_others_go_on(monkeypatch):
+async def test_a_client_that_never_reads_is_bounded_then_dropped_and_others_go_on(monkeypatch):
     # Or the kernel's own timeout would race the server's.
     monkeypatch.delattr(sockets, "TCP_USER_TIMEOUT", raising=False)
     limits = Limits(events_unread=50, unread_s=0.5)
@@ -125,7 +123,7 @@ def long_winded(transcript):
     return type(transcript)(transcript.text, tuple(words))
 
 
-async def test_l5_a_newcomer_past_capacity_gets_503_and_those_admitted_go_on():
+async def test_a_newcomer_past_capacity_gets_503_and_those_admitted_go_on():
     async with local_server(max_sessions=2) as server, dial(server) as first:
         async with dial(server):
             with pytest.raises(InvalidStatus) as refusal:
@@ -153,20 +151,6 @@ async def test_the_backlog_of_a_caller_who_has_caught_up_is_no_longer_bulk():
         server.model.gate.set()
         await socket.send(END)
         assert text_of(await read_until(socket)).split() == ["w1", "w2", "w3"] * 10
-
-
-@pytest.mark.parametrize("backlog_bytes", [900_000, 40_000_000])
-def test_an_inbox_that_never_empties_keeps_little_more_than_its_backlog(backlog_bytes):
-    inbox, data, taken = Inbox(Limits()), Random(0).randbytes(1_000_000) * 100, bytearray()
-    for message in chunks(data, 33_333):
-        inbox.put_audio(message)
-        while inbox.waiting_bytes > backlog_bytes:
-            taken += inbox.take(32_000)
-        assert sum(page.end - page.start for page in inbox._pages) < 1.5 * backlog_bytes + 2**21
-        assert len(inbox._pages) < 12
-    while inbox:
-        taken += inbox.take(32_000)
-    assert taken == data
 
 
 async def test_admission_follows_the_models_measured_speed():

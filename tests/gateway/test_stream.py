@@ -31,14 +31,14 @@ async def test_a_session_runs_from_ready_to_done_and_a_normal_close():
     assert (of_type(events, "ack")[-1]["bytes"], socket.close_code) == (len(SPEECH), 1000)
 
 
-async def test_e2_a_muted_microphone_gets_its_final_after_the_stall():
+async def test_a_muted_microphone_gets_its_final_after_the_stall():
     async with local_server() as server, dial(server) as socket:
         await socket.send(pcm(say([5])))
         final = (await read_until(socket, "final"))[-1]
     assert (final["text"], final["reason"]) == ("w5", "stall")
 
 
-async def test_e3_finalize_takes_effect_in_order_with_the_audio():
+async def test_finalize_takes_effect_in_order_with_the_audio():
     messages = [FINALIZE, pcm(say([1] * 20)), FINALIZE, FINALIZE, pcm(say([2])), FINALIZE]
     async with local_server() as server:
         events = await exchange(server, messages)
@@ -46,7 +46,7 @@ async def test_e3_finalize_takes_effect_in_order_with_the_audio():
     assert answers == ["ok", "w1", "ok", "ok", "w2", "ok"]
 
 
-async def test_e5_a_file_at_full_speed_gets_every_final_before_the_close():
+async def test_a_file_at_full_speed_gets_every_final_before_the_close():
     script = [item for word in range(300) for item in (word % 80, 0.6)]
     async with local_server(workers=3) as server:
         events = await exchange(server, chunks(pcm(say(script)), 2**20))
@@ -85,7 +85,7 @@ async def test_audio_after_end_is_answered_once_and_costs_no_word():
     assert (text_of(events), events[-1]["type"]) == ("w1 w2 w3", "done")
 
 
-async def test_a3_a_file_sent_as_pcm_ends_that_session_alone(hello):
+async def test_a_file_sent_as_pcm_ends_that_session_alone(hello):
     async with local_server() as server, dial(server) as good, dial(server) as bad:
         await good.send(SPEECH[:9000])
         await bad.send(hello.path.read_bytes())
@@ -170,7 +170,7 @@ async def test_a_dropped_session_holds_its_slot_for_the_grace_period_and_no_long
 
 
 @pytest.mark.parametrize("resumable", [False, True])
-async def test_e2_a_muted_client_gets_its_stall_final_even_if_it_sends_empty_messages(resumable):
+async def test_a_muted_client_gets_its_stall_final_even_if_it_sends_empty_messages(resumable):
     async with local_server() as server, dial(server, resumable=resumable) as socket:
         await socket.send(pcm(say([1])))
         reading = asyncio.create_task(read_until(socket, "final"))

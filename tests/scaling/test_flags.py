@@ -11,8 +11,8 @@ from ray.serve.schema import ServeDeploySchema
 
 from tests.servers import ROOT, TUTTI
 from tutti_server.gateway.cluster.config import build
-from tutti_server.gateway.cluster.plan import Bounds
 from tutti_server.gateway.server.flags import read_flags
+from tutti_server.gateway.server.plan import Bounds
 from tutti_server.gateway.settings import StartError
 
 

@@ -27,7 +27,7 @@ from tests.scaling.tones import DEADLY, FAULTY, Speaker, Tones, Vad, phrases
 from tests.servers import ROOT, Address, ServerProcess, until
 from tests.wire import END, dial, exchange, of_type, read_until, text_of
 from tutti_server.gateway.cluster.launch import deployed
-from tutti_server.gateway.cluster.plan import Bounds, Plan
+from tutti_server.gateway.server.plan import Bounds, Plan
 from tutti_server.gateway.settings import Settings
 
 KEYS = "first-secret-key", "second-secret-key"

@@ -6,7 +6,7 @@ import pytest
 
 from tutti_server.batcher.cost import Cost
 from tutti_server.batcher.records import ModelInfo
-from tutti_server.gateway.cluster.records import SILENT_S, Card, Figures, Report
+from tutti_server.gateway.cluster.records import SILENT_S, Figures, ReplicaInfo, Report
 from tutti_server.gateway.cluster.roster import LISTEN_FIRST_S, Roster
 from tutti_server.gateway.settings import Settings
 
@@ -16,17 +16,25 @@ COST = Cost(0, 0, 0.0625)
 
 def roster_of(replicas, **settings):
     roster = Roster(Settings(**settings), now=0)
-    roster.cards = [Card(str(index), ModelInfo("tones"), COST, workers=1) for index in range(replicas)]
+    roster.replicas = [
+        ReplicaInfo(str(index), ModelInfo("tones"), COST, workers=1) for index in range(replicas)
+    ]
     return roster
 
 
 def report(gateway, sessions=0, asks=0, queued_s=0, slowdown=1.0, cpu=0.0):
     queue = {"final": {"length": 0, "audio_s": 0}, "bulk": {"length": int(queued_s > 0), "audio_s": queued_s}}
     status = {"state": "ready", "uptime_s": 0, "queue": queue, "batches": {"recent": []}}
-    return Report(gateway, Counter(key=sessions), ["key"] * asks, Figures(status, {}, [], slowdown, cpu))
+    return Report(
+        gateway,
+        Counter(key=sessions),
+        Counter(key=sessions),
+        ["key"] * asks,
+        Figures(status, {}, [], slowdown, cpu),
+    )
 
 
-def seated(view):
+def granted(view):
     return view.verdicts.count(None)
 
 
@@ -35,23 +43,23 @@ def test_the_limit_follows_the_replicas_and_their_measured_speed():
     assert roster_of(4).take(report("a", slowdown=2), 0).limit == 17
 
 
-def test_a_seat_granted_at_one_gateway_is_gone_at_the_others_until_that_one_falls_silent():
+def test_a_slot_granted_at_one_gateway_is_gone_at_the_others_until_that_one_falls_silent():
     roster = roster_of(1)
-    assert seated(roster.take(report("a", sessions=2, asks=3), 0)) == 3
-    assert seated(roster.take(report("b", asks=9), 1)) == 3
-    assert seated(roster.take(report("b", sessions=3, asks=9), SILENT_S)) == 5
+    assert granted(roster.take(report("a", sessions=2, asks=3), 0)) == 3
+    assert granted(roster.take(report("b", asks=9), 1)) == 3
+    assert granted(roster.take(report("b", sessions=3, asks=9), SILENT_S)) == 5
 
 
 def test_a_full_gateway_sends_newcomers_to_one_with_room():
     roster = roster_of(100)
     roster.take(report("b"), 0)
-    assert seated(roster.take(report("a", sessions=499, asks=5), 0)) == 1
-    assert seated(roster.take(report("b", asks=5), 0)) == 5
+    assert granted(roster.take(report("a", sessions=499, asks=5), 0)) == 1
+    assert granted(roster.take(report("b", asks=5), 0)) == 5
 
 
 def test_a_new_roster_names_no_replica_until_the_gateways_have_had_time_to_report():
     roster = roster_of(1)
-    assert [len(roster.take(report("a"), now).cards) for now in (7, 7.1, 7 + LISTEN_FIRST_S)] == [0, 0, 1]
+    assert [len(roster.take(report("a"), now).replicas) for now in (7, 7.1, 7 + LISTEN_FIRST_S)] == [0, 0, 1]
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,8 @@
 from functools import wraps
 from typing import Any
 
-from tutti_server.gateway.cluster.plan import Plan
 from tutti_server.gateway.server.flags import read_flags
+from tutti_server.gateway.server.plan import Plan
 from tutti_server.gateway.settings import Settings, StartError
 
 

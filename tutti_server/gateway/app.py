@@ -14,6 +14,7 @@ from tutti_server.gateway.access.guard import Guard, grant_token
 from tutti_server.gateway.access.keys import MAX_TOKEN_S, Keys
 from tutti_server.gateway.access.refusal import Refusal
 from tutti_server.gateway.dialects import native, routes
+from tutti_server.gateway.dialects.errors import refusal_response
 from tutti_server.gateway.jobs import routes as jobs
 from tutti_server.gateway.metrics.status import StatusCollector, status_of
 from tutti_server.gateway.service import Service
@@ -26,6 +27,7 @@ def create_app(service: Service) -> FastAPI:
     # The interactive docs pages load their scripts from a CDN, so only the description itself is served.
     app = FastAPI(title="Tutti", version=version("tutti-asr"), docs_url=None, redoc_url=None)
     app.state.service, app.state.keys = service, Keys(service.settings.api_key)
+    app.state.admission = service.admission
     service.stats.registry.register(StatusCollector(service))
     prometheus.ProcessCollector(registry=service.stats.registry)
     for each in (router, web.router, jobs.router, native.router, routes.router):
@@ -33,7 +35,9 @@ def create_app(service: Service) -> FastAPI:
     app.add_exception_handler(RequestValidationError, _bad_request)
     app.add_exception_handler(HTTPException, _no_such_route)
     origins = service.settings.allow_origin
-    app.add_middleware(Guard, keys=app.state.keys, origins=origins, stats=service.stats)
+    app.add_middleware(
+        Guard, keys=app.state.keys, origins=origins, refusals=service.stats.refusals, respond=refusal_response
+    )
     if origins:
         app.add_middleware(CORSMiddleware, allow_origins=origins, allow_methods=["*"], allow_headers=["*"])
     return app
@@ -41,9 +45,8 @@ def create_app(service: Service) -> FastAPI:
 
 async def _bad_request(request: Request, error: Any) -> Response:
     first = error.errors()[0]
-    raise Refusal(
-        400, "bad_option", f"{first['loc'][-1]} is not valid: {first['msg'].replace('Input', 'it', 1)}"
-    )
+    option, cause = str(first["loc"][-1]), first["msg"].replace("Input", "it", 1)
+    raise Refusal(400, "bad_option", f"{option} is not valid: {cause}", option)
 
 
 async def _no_such_route(request: Request, error: Any) -> Response:
@@ -65,7 +68,7 @@ async def readiness(request: Request) -> Response:
     """200 once warm; 503 while warming, draining or unhealthy."""
     service: Service = request.app.state.service
     ready = service.state == "ready"
-    full = ready and len(service.holding_slots()) >= service.session_limit
+    full = ready and service.slots_taken >= service.session_limit
     return JSONResponse({"state": service.state, "full": full}, 200 if ready else 503)
 
 

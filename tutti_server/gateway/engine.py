@@ -15,7 +15,7 @@ from tutti_server.batcher.records import ModelError, ModelInfo
 from tutti_server.batcher.workers import ThreadWorker, Worker, warm_up
 from tutti_server.gateway.settings import Settings, StartError
 
-_ROWS_ON_A_CARD = 32
+_ROWS_ON_A_GPU = 32
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,6 @@ async def time_engine(engine: Engine) -> Cost:
     """Warms the workers up on a sample. Raises StartError."""
     speech = read_audio(str(files("tutti.samples") / "hello.wav")).astype(np.float32) / np.float32(32768)
     try:
-        return await warm_up(engine.workers, speech, 1 if engine.model.device == "cpu" else _ROWS_ON_A_CARD)
+        return await warm_up(engine.workers, speech, 1 if engine.model.device == "cpu" else _ROWS_ON_A_GPU)
     except Exception as error:
         raise StartError(f"{engine.model.name} failed on a sample: {type(error).__name__}: {error}") from None

@@ -3,33 +3,28 @@
 import asyncio
 import hmac
 import logging
-import secrets
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Literal
+from functools import partial
+from typing import Any, Literal, Protocol
 
+from tutti.errors import OptionError
 from tutti_server.batcher.batcher import Batcher
 from tutti_server.batcher.records import ModelInfo
 from tutti_server.batcher.scheduler import Policy, Scheduler
+from tutti_server.gateway.access.admission import SESSIONS_PER_PROCESS, Admission, streams_carried
 from tutti_server.gateway.access.refusal import Refusal
 from tutti_server.gateway.engine import StartEngine, start_local_engine, time_engine
+from tutti_server.gateway.inputs.decoder import ContainerInput
+from tutti_server.gateway.inputs.input import Input, PcmInput
 from tutti_server.gateway.metrics.stats import Stats
 from tutti_server.gateway.settings import Settings
-from tutti_server.gateway.streams.container import ContainerStream
-from tutti_server.gateway.streams.stream import Stream
+from tutti_server.gateway.streams.files import Known
+from tutti_server.gateway.streams.stream import Resources, Stream
 from tutti_server.session.options import Options
 from tutti_server.session.session import Session
 from tutti_server.session.vad.detectors import VADS
 
-if TYPE_CHECKING:
-    from tutti_server.gateway.jobs.queue import JobQueue
-
 log = logging.getLogger(__name__)
 
-#: The share of the workers' time that admitted streams may need for finals. Past it, queues build.
-FINALS_SHARE = 0.55
-#: What one event loop carries, however fast the model is.
-SESSIONS_PER_PROCESS = 500
 _TICK_S = 0.1
 #: Finished sessions kept for clients that may have missed their last events.
 _FINISHED_KEPT = 256
@@ -43,6 +38,19 @@ _NOT_READY = {
 }
 
 
+class Jobs(Protocol):
+    """What a server's life asks of its jobs."""
+
+    @property
+    def summary(self) -> dict[str, Any]: ...
+
+    def wake(self) -> None: ...
+
+    async def drain(self) -> None: ...
+
+    async def stop(self) -> None: ...
+
+
 class Service:
     """Made and used on one event loop."""
 
@@ -52,9 +60,8 @@ class Service:
         self.stats = Stats(self._loop.time())
         self.model = ModelInfo(settings.model, settings.device)
         self.batcher: Batcher | None = None
-        #: How many files are arriving, and how many are at work for callers who wait.
-        self.uploads = self.files = 0
-        self.jobs: JobQueue | None = None
+        self.admission = Admission(settings)
+        self.jobs: Jobs | None = None
         self._start_engine = start_engine
         self._make_vad = VADS[settings.vad]
         self._streams: dict[str, Stream] = {}
@@ -86,11 +93,32 @@ class Service:
         return "unhealthy" if self.batcher.hung else "ready"
 
     @property
+    def capacity(self) -> int:
+        """How many streams the workers carry, by their measured speed."""
+        if not (batcher := self.batcher):
+            return 0
+        carried = streams_carried(batcher.scheduler.cost, len(batcher.workers), batcher.slowdown)
+        return max(1, min(SESSIONS_PER_PROCESS, int(carried)))
+
+    @property
     def session_limit(self) -> int:
-        if self.settings.max_sessions or not self.batcher:
-            return self.settings.max_sessions or 0
-        stream_s = self.batcher.scheduler.cost.per_stream_s * self.batcher.slowdown
-        return max(1, min(SESSIONS_PER_PROCESS, int(FINALS_SHARE * len(self.batcher.workers) / stream_s)))
+        return self.settings.max_sessions or self.capacity
+
+    @property
+    def slots_taken(self) -> int:
+        return sum(stream.slots for stream in self.holding_slots())
+
+    @property
+    def free_capacity(self) -> int:
+        return self.capacity - self.slots_taken
+
+    @property
+    def files(self) -> int:
+        return self.admission.files.total
+
+    @property
+    def uploads(self) -> int:
+        return self.admission.uploads.total
 
     def holding_slots(self) -> list[Stream]:
         return [stream for stream in self._streams.values() if stream.attached or not stream.over]
@@ -100,53 +128,49 @@ class Service:
         if self.state != "ready":
             raise Refusal(503, self.state, _NOT_READY[self.state])
 
-    def open(self, options: Options, owner: str, *, bulk: bool = False) -> Stream:
-        """Admit a session, which the caller must attach to and later `leave`. Raises Refusal."""
+    def open(self, options: Options, owner: str) -> Stream:
+        """Admit a session, for the caller to attach to and later `leave`. Raises Refusal and OptionError."""
         self.check_ready()
-        streams, per_key = self.holding_slots(), self.settings.max_sessions_per_key
-        if len(streams) >= self.session_limit:
-            raise Refusal(
-                503, "overloaded", f"the server is full at {len(streams)} sessions; try again shortly"
+        if options.track is not None and options.encoding != "container":
+            raise OptionError(
+                "track picks one of a container's tracks; leave it out, or use encoding=container"
             )
-        if per_key and sum(stream.owner == owner for stream in streams) >= per_key:
-            raise Refusal(
-                503, "key_limit", f"this key has its {per_key} sessions open; end one, or try again later"
-            )
+        self._admit(owner, options.channels if options.split_channels else 1)
         self.stats.sessions += 1
-        return self._make_stream(options, owner, bulk=bulk)
+        return self._open_stream(options, owner)
 
     def succeed(self, old: Stream, options: Options) -> Stream:
         """Give the place of a stream that has just left to one with other options. Raises Refusal."""
         if self._draining:
             self.check_ready()
-        return self._make_stream(options, old.owner, bulk=False)
+        return self._open_stream(options, old.owner)
 
-    def _make_stream(self, options: Options, owner: str, *, bulk: bool) -> Stream:
-        assert self.batcher
-        make_session = self.session_maker(bulk=bulk)
-        rest = owner, self.batcher, self.stats, self.settings.limits
-        if options.encoding == "container":
-            stream: Stream = ContainerStream(make_session, options, *rest)
-        else:
-            stream = Stream(make_session(options), *rest)
-        self._streams[stream.name] = stream
-        log.info("session opened", extra={"session": stream.name, "encoding": options.encoding})
-        return stream
+    def open_file(self, input: Input, options: Options, owner: str, known: Known) -> Stream:
+        """A stream that takes no session's slot, and which the caller must close. Raises Refusal."""
+        self.check_ready()
 
-    def session_maker(self, *, bulk: bool) -> Callable[[Options], Session]:
-        name = secrets.token_hex(8)
-        return lambda options: Session(name, options, self.model, self._make_vad, bulk=bulk)
+        def make_session(name: str, options: Options) -> Session:
+            session = Session(name, options, self.model, self._make_vad, bulk=True)
+            session.skip(known)
+            return session
 
-    @contextmanager
-    def place_for_file(self) -> Iterator[None]:
-        """For a file whose caller waits. It takes no live session's slot. Raises Refusal."""
-        if self.files >= self.settings.limits.files_at_once:
-            raise Refusal(503, "overloaded", f"{self.files} files are at work; try again, or use /v1/jobs")
-        self.files += 1
-        try:
-            yield
-        finally:
-            self.files -= 1
+        return Stream(options, owner, input, make_session, self._resources())
+
+    def resume(self, resume_token: str, seq: int) -> Stream:
+        """The stream, with the events after `seq` unread again. Attach to it at once. Raises Refusal."""
+        stream = self.find(resume_token)
+        if stream and seq in stream.outbox.resumable_seqs:
+            stream.outbox.rewind(seq)
+            log.info("session resumed", extra={"session": stream.name})
+            return stream
+        if stream and seq >= stream.outbox.resumable_seqs.stop:
+            cause = "this session has ended" if stream.over else "give the seq of the last event seen"
+            raise Refusal(409, "resume_failed", f"no event follows seq {seq}; {cause}")
+        if stream:
+            # Its client must start again, and will need the slot.
+            self.leave(stream)
+        way_out = "open a new one from the end of the last final"
+        raise Refusal(404, "resume_failed", f"this session cannot be resumed; {way_out}")
 
     def find(self, resume_token: str) -> Stream | None:
         stream = self._streams.get(resume_token.partition(".")[0])
@@ -179,6 +203,21 @@ class Service:
             self._ticker.cancel()
         if self.batcher:
             self.batcher.shut_down()
+
+    def _admit(self, owner: str, slots: int) -> None:
+        self.admission.admit(owner, slots, self.holding_slots(), self.session_limit)
+
+    def _open_stream(self, options: Options, owner: str) -> Stream:
+        input: Input = ContainerInput(options) if options.encoding == "container" else PcmInput(options)
+        make_session = partial(Session, model=self.model, make_vad=self._make_vad)
+        stream = Stream(options, owner, input, make_session, self._resources())
+        self._streams[stream.name] = stream
+        log.info("session opened", extra={"session": stream.name, "encoding": options.encoding})
+        return stream
+
+    def _resources(self) -> Resources:
+        assert self.batcher
+        return Resources(self.model, self.batcher, self.stats, self.admission)
 
     async def _until_all_left(self, most_s: float) -> None:
         deadline = self._loop.time() + most_s

@@ -15,6 +15,9 @@ class StartError(TuttiError):
 class Limits:
     """docs/operations.md says what happens past each."""
 
+    request_head_bytes: int = 80 * 2**10
+    request_head_s: float = 10
+    connections_pending: int = 512
     message_bytes: int = 16 * 2**20
     #: The most hints fit, even with every character escaped.
     control_chars: int = 2**18
@@ -23,10 +26,13 @@ class Limits:
     controls_waiting: int = 1000
     configure_waiting_chars: int = 2**20
     audio_waiting_bytes: int = 2**30
+    audio_waiting_total_bytes: int = 2 * 2**30
     audio_queued_s: float = 60
     events_unread: int = 1000
     unread_s: float = 30
     idle_s: float = 300
+    no_audio_when_full_s: float = 5
+    idle_when_full_s: float = 30
     resume_s: float = 30
     resume_events: int = 512
     hang_s: float = 60
@@ -35,6 +41,7 @@ class Limits:
     uploads_at_once: int = 64
     disk_spare_bytes: int = 64 * 2**20
     file_s: float = 24 * 3600
+    live_file_s: float = 30
     files_at_once: int = 32
     jobs_at_once: int = 4
     jobs_queued: int = 1000
@@ -70,3 +77,8 @@ class Settings:
     #: The hosts that a job's webhook may name.
     webhook_host: tuple[str, ...] = ()
     limits: Limits = Limits()
+
+    @property
+    def several_keys(self) -> bool:
+        """Then no key may have all of a limit."""
+        return len(set(self.api_key)) > 1

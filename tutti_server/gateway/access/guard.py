@@ -1,20 +1,17 @@
 """Decides who may use a route. A route is guarded unless it is named here."""
 
 import ipaddress
-import logging
 import math
 import time
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
 
 from starlette.requests import HTTPConnection
+from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from tutti_server.gateway.access.keys import Caller, Keys
-from tutti_server.gateway.access.refusal import Refusal
-from tutti_server.gateway.dialects.errors import refusal_response
-from tutti_server.gateway.metrics.stats import Stats
-
-log = logging.getLogger(__name__)
+from tutti_server.gateway.access.refusal import Refusal, log_refusal
 
 #: No one on the internet can own a name that ends in one of these.
 _PRIVATE_SUFFIXES = (".localhost", ".local", ".internal", ".svc")
@@ -25,8 +22,16 @@ _OPENAI_KEY = "openai-insecure-api-key."
 class Guard:
     """Puts the `Caller` in the connection's state, and answers for any route that raises Refusal."""
 
-    def __init__(self, app: ASGIApp, keys: Keys, origins: tuple[str, ...], stats: Stats) -> None:
-        self._app, self._keys, self._stats = app, keys, stats
+    def __init__(
+        self,
+        app: ASGIApp,
+        keys: Keys,
+        origins: tuple[str, ...],
+        refusals: Counter[str],
+        respond: Callable[[str, Refusal], Response],
+    ) -> None:
+        """`respond` gives a refusal the shape that a path's clients read."""
+        self._app, self._keys, self._refusals, self._respond = app, keys, refusals, respond
         self._origins = {origin.lower().rstrip("/") for origin in origins}
         self._hosts = {_host_name(origin.partition("://")[2]) for origin in self._origins}
 
@@ -42,9 +47,9 @@ class Guard:
                 )
             await self._app(scope, receive, send)
         except Refusal as refusal:
-            self._stats.refusals[refusal.code] += 1
-            log.info("refused", extra={"code": refusal.code})
-            await refusal_response(_path_of(connection), refusal)(scope, receive, send)
+            self._refusals[refusal.code] += 1
+            log_refusal(connection, refusal.code, refusal.message, refusal.option)
+            await self._respond(_path_of(connection), refusal)(scope, receive, send)
 
     def _identify(self, connection: HTTPConnection) -> Caller:
         secret = next(_secrets(connection), None)

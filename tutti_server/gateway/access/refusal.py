@@ -1,14 +1,24 @@
 """A request that the server turns down before any work is done."""
 
+import logging
+import re
+
+from starlette.requests import HTTPConnection
 from starlette.responses import JSONResponse
+from starlette.routing import Match
+
+from tutti_server.session.options import Options
+
+log = logging.getLogger(__name__)
 
 RETRY_AFTER_S = 2
 
 
 class Refusal(Exception):
-    def __init__(self, status: int, code: str, message: str) -> None:
+    def __init__(self, status: int, code: str, message: str, option: str | None = None) -> None:
+        """`option` is the name of the option at fault. It is logged, and the message is not."""
         super().__init__(message)
-        self.status, self.code, self.message = status, code, message
+        self.status, self.code, self.message, self.option = status, code, message, option
 
     @property
     def headers(self) -> dict[str, str]:
@@ -17,3 +27,23 @@ class Refusal(Exception):
 
     def response(self) -> JSONResponse:
         return JSONResponse({"code": self.code, "message": self.message}, self.status, self.headers)
+
+
+def log_refusal(connection: HTTPConnection, code: str, message: str, option: str | None = None) -> None:
+    """Names the route and the option, and never a value. By default the option is the message's first."""
+    if not option and code == "bad_option":
+        names = {*connection.query_params, *Options.model_fields}
+        option = next((word for word in re.findall(r"\w+", message) if word in names), None)
+    name = option if option and re.fullmatch(r"[a-z][a-z_.\[\]]{0,59}", option) else None
+    log.info("refused", extra={"code": code, "route": _route_of(connection), "option": name})
+
+
+def _route_of(connection: HTTPConnection) -> str | None:
+    """As it is declared, since the path itself is the client's text."""
+    scope = dict(connection.scope)
+    for route in () if "route" in scope else connection.app.routes:
+        match, found = route.matches(scope)
+        if match is Match.FULL:
+            scope |= found
+            break
+    return getattr(scope.get("route"), "path", None)

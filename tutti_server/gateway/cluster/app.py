@@ -1,4 +1,4 @@
-"""The server's own app, with seats and figures that come from the roster."""
+"""The server's own app, with slots and figures that come from the roster."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -30,19 +30,19 @@ def create_cluster_app(service: ClusterService) -> FastAPI:
         Route("/metrics", _metrics),
     ]
     # Last, so inside the guard: a caller without a key never reaches the roster.
-    app.user_middleware.append(Middleware(_Seating, service))
+    app.user_middleware.append(Middleware(_Reserving, service))
     return app
 
 
 @dataclass
-class _Seating:
+class _Reserving:
     app: ASGIApp
     service: ClusterService
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        # A resume has no caller, and its session has a seat already.
+        # A resume has no caller, and its session has a slot already.
         if scope["type"] == "websocket" and (caller := scope["state"].get("caller")):
-            async with self.service.seat_for(caller.owner):
+            async with self.service.reserve(caller.owner):
                 await self.app(scope, receive, send)
         else:
             await self.app(scope, receive, send)

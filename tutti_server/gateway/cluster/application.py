@@ -12,9 +12,9 @@ from ray.serve.config import AutoscalingConfig, AutoscalingPolicy
 from tutti_server.gateway.cluster.gateway_replica import GatewayReplica
 from tutti_server.gateway.cluster.hooks import NamedReplicaRouter, follow_roster
 from tutti_server.gateway.cluster.model_replica import ModelReplica
-from tutti_server.gateway.cluster.plan import Bounds, Plan
 from tutti_server.gateway.cluster.roster_replica import RosterReplica
 from tutti_server.gateway.engine import StartEngine, start_local_engine
+from tutti_server.gateway.server.plan import Bounds, Plan
 from tutti_server.gateway.settings import Settings, StartError
 
 DEFAULT_REPLICA_CPUS = 2
@@ -37,7 +37,7 @@ def application(settings: Settings, plan: Plan, start_engine: StartEngine | None
     replicas = _deployment(
         ModelReplica,
         "model",
-        # A card's node can then declare no CPUs, which keeps gateways off it.
+        # A GPU's node can then declare no CPUs, which keeps gateways off it.
         {"num_cpus": 0 if gpus else cpus, "num_gpus": gpus},
         autoscaling_config=_scaling(plan.replicas, plan),
         request_router_config={"request_router_class": NamedReplicaRouter},

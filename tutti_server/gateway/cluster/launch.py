@@ -19,10 +19,10 @@ from ray.serve.handle import DeploymentHandle
 
 from tutti_server.batcher.models import default_threads
 from tutti_server.gateway.cluster.application import DEFAULT_REPLICA_CPUS, application, replica_gpus
-from tutti_server.gateway.cluster.plan import Plan
 from tutti_server.gateway.cluster.process import leave_cluster, private_cluster
 from tutti_server.gateway.engine import StartEngine
 from tutti_server.gateway.server.listener import bind
+from tutti_server.gateway.server.plan import Plan
 from tutti_server.gateway.settings import Settings, StartError
 
 log = logging.getLogger(__name__)
@@ -96,11 +96,11 @@ def _start_cluster(settings: Settings, plan: Plan) -> Plan:
             )
     except Exception as error:  # Ray raises nothing narrower.
         raise StartError(f"Ray did not start ({error}); if the machine is very busy, try again") from None
-    cards, each = ray.cluster_resources().get("GPU", 0), replica_gpus(settings, plan)
-    if each and plan.replicas.fewest > cards * math.floor(1 / each):
+    gpus_here, each = ray.cluster_resources().get("GPU", 0), replica_gpus(settings, plan)
+    if each and plan.replicas.fewest > gpus_here * math.floor(1 / each):
         leave_cluster()
         raise StartError(
-            f"{plan.replicas.fewest} model replica(s) of {each:g} GPU do not fit on the {cards:g} here; "
+            f"{plan.replicas.fewest} model replica(s) of {each:g} GPU do not fit on the {gpus_here:g} here; "
             "lower --replicas or --replica-gpus, or use --device cpu"
         )
     # Serve's controller would print a mistyped model's name as pages of traceback. Replicas still log.

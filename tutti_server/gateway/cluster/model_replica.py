@@ -16,7 +16,7 @@ from tutti_server.batcher.records import Row, Transcript
 from tutti_server.batcher.workers import RemoteWorker, Worker, WorkerLost
 from tutti_server.gateway.cluster.hooks import WANTED
 from tutti_server.gateway.cluster.process import set_up_replica
-from tutti_server.gateway.cluster.records import Card
+from tutti_server.gateway.cluster.records import ReplicaInfo
 from tutti_server.gateway.engine import StartEngine, time_engine
 from tutti_server.gateway.settings import Settings, StartError
 
@@ -46,7 +46,7 @@ class ModelReplica:
         name = set_up_replica()
         try:
             engine = await start_engine(settings)
-            self._card = Card(name, engine.model, await time_engine(engine), len(engine.workers))
+            self._info = ReplicaInfo(name, engine.model, await time_engine(engine), len(engine.workers))
         except StartError as error:
             log.error("a model replica cannot start", extra={"cause": str(error)})
             raise
@@ -74,15 +74,15 @@ class ModelReplica:
             self._free.put_nowait(worker)
         return Answer(outcome, started_at - arrived_at, time.monotonic() - started_at)
 
-    async def describe(self, wanted: float | None) -> Card:
+    async def describe(self, wanted: float | None) -> ReplicaInfo:
         if wanted is not None:
             self._wanted = {WANTED: wanted}
         now = time.monotonic()
         worked_s = self._worked_s + sum(now - since for since in self._busy_since.values())
         then, worked_then_s = self._marks[0]
         self._marks.append((now, worked_s))
-        utilization = (worked_s - worked_then_s) / (now - then) / self._card.workers
-        return replace(self._card, busy=len(self._busy_since), hung=self._hung(), utilization=utilization)
+        utilization = (worked_s - worked_then_s) / (now - then) / self._info.workers
+        return replace(self._info, busy=len(self._busy_since), hung=self._hung(), utilization=utilization)
 
     async def record_autoscaling_stats(self) -> dict[str, float]:
         return self._wanted

@@ -4,11 +4,10 @@ import ipaddress
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from unittest.mock import patch
 
 import ray
 from ray import serve
-from ray._private import auto_init_hook
+from ray._private import auto_init_hook, node, ray_constants
 from ray.serve._private import replica
 
 from tutti_server.gateway.server.logs import configure_logs
@@ -23,11 +22,21 @@ def private_cluster() -> Iterator[None]:
     # Ray's default of 15 lets any other program on the machine starve live streams.
     os.environ.setdefault("RAY_worker_niceness", "0")
     with (
-        patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
+        _replaced(ray_constants, "ENABLE_RAY_CLUSTER", False),
         # Even with the dashboard and usage statistics off, this asks three clouds' metadata addresses.
-        patch("ray._private.node.Node.start_api_server"),
+        _replaced(node.Node, "start_api_server", lambda *_, **__: None),
     ):
         yield
+
+
+@contextmanager
+def _replaced(owner: object, name: str, value: object) -> Iterator[None]:
+    original = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, original)
 
 
 def leave_cluster() -> None:
@@ -45,7 +54,5 @@ def set_up_replica() -> str:
         # After the constructor Serve opens a gRPC port on every interface, whatever the node's address.
         add_port: Callable[[object, str], int] = vars(replica)["add_port_to_grpc_server"]
         host = f"[{address}]" if ":" in address else address
-        patch.object(
-            replica, "add_port_to_grpc_server", lambda server, _: add_port(server, f"{host}:0")
-        ).start()
+        vars(replica)["add_port_to_grpc_server"] = lambda server, _: add_port(server, f"{host}:0")
     return serve.get_replica_context().replica_id.unique_id

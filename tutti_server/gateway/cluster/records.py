@@ -17,7 +17,7 @@ Counts = dict[tuple[Any, ...], float]
 
 
 @dataclass(frozen=True)
-class Card:
+class ReplicaInfo:
     """A model replica, as it describes itself."""
 
     name: str
@@ -45,12 +45,14 @@ class Figures:
 @dataclass(frozen=True)
 class Report:
     gateway: str
-    #: Sessions by owner, with those that were granted a seat and have yet to open.
-    seats: Counter[str]
-    #: The owners of the newcomers who wait for a seat.
+    #: By owner, with those that were granted a slot and have yet to open.
+    sessions: Counter[str]
+    slots: Counter[str]
+    #: The owners of the newcomers who wait for a slot.
     asks: list[str]
     figures: Figures
     wants_whole: bool = False
+    several_keys: bool = False
 
 
 @dataclass(frozen=True)
@@ -65,12 +67,13 @@ class Whole:
 class View:
     """The roster's answer to a report."""
 
-    cards: list[Card]
+    replicas: list[ReplicaInfo]
     limit: int
+    slots_taken: int
     full: bool
     gateways_wanted: float
     #: How many gateways have work for the model replicas.
     sharers: int
-    #: For each ask, None if it has a seat, or else the refusal's code and message.
+    #: For each ask, None if it has a slot, or else the refusal's code and message.
     verdicts: list[tuple[str, str] | None]
     whole: Whole | None

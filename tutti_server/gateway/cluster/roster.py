@@ -8,9 +8,9 @@ from collections import Counter
 from dataclasses import dataclass
 from statistics import fmean
 
-from tutti_server.gateway.cluster.records import BEAT_S, SILENT_S, Card, Figures, Report, View
+from tutti_server.gateway.access.admission import SESSIONS_PER_PROCESS, key_refusal, streams_carried
+from tutti_server.gateway.cluster.records import BEAT_S, SILENT_S, Figures, ReplicaInfo, Report, View
 from tutti_server.gateway.cluster.totals import Totals
-from tutti_server.gateway.service import FINALS_SHARE, SESSIONS_PER_PROCESS
 from tutti_server.gateway.settings import Settings
 
 #: More replicas are wanted from this share of what the present ones carry, since they take time to start.
@@ -23,14 +23,15 @@ LISTEN_FIRST_S = 3 * BEAT_S
 
 @dataclass
 class _Gateway:
-    seats: Counter[str]
+    sessions: Counter[str]
+    slots: Counter[str]
     figures: Figures
     heard_at: float
 
 
 class Roster:
     def __init__(self, settings: Settings, now: float) -> None:
-        self.cards: list[Card] = []
+        self.replicas: list[ReplicaInfo] = []
         self._settings = settings
         self._gateways: dict[str, _Gateway] = {}
         self._totals = Totals(now)
@@ -40,14 +41,25 @@ class Roster:
         self.forget_silent(now)
         self._opens_at = min(self._opens_at, now + LISTEN_FIRST_S)
         self._totals.add(report.gateway, report.figures, now)
-        gateway = self._gateways[report.gateway] = _Gateway(report.seats, report.figures, now)
-        verdicts = [self._seat(gateway, owner) for owner in report.asks]
+        gateway = self._gateways[report.gateway] = _Gateway(
+            report.sessions, report.slots, report.figures, now
+        )
+        verdicts = [self._grant(gateway, owner, report.several_keys) for owner in report.asks]
         limit, whole = self.limit(), None
         if report.wants_whole:
-            whole = self._totals.whole(self._figures(), self.cards, limit, now)
-        cards = self.cards if now >= self._opens_at else []
+            whole = self._totals.whole(self._figures(), self.replicas, limit, now)
+        replicas = self.replicas if now >= self._opens_at else []
         full = bool(self._full(gateway))
-        return View(cards, limit, full, self.gateways_wanted(), self._sharers(), verdicts, whole)
+        return View(
+            replicas,
+            limit,
+            self._slots().total(),
+            full,
+            self.gateways_wanted(),
+            self._sharers(),
+            verdicts,
+            whole,
+        )
 
     def forget_silent(self, now: float) -> None:
         self._gateways = {
@@ -55,10 +67,12 @@ class Roster:
         }
 
     def limit(self) -> int:
-        if self._settings.max_sessions or not self.cards:
+        if self._settings.max_sessions or not self.replicas:
             return self._settings.max_sessions or 0
         gateways = sum(each.status["state"] != "draining" for each in self._figures())
-        carried = sum(self._streams_of(card) * (1 - card.hung / card.workers) for card in self.cards)
+        carried = sum(
+            self._streams_of(replica) * (1 - replica.hung / replica.workers) for replica in self.replicas
+        )
         return max(1, min(SESSIONS_PER_PROCESS * gateways, int(carried)))
 
     def replicas_wanted(self) -> float:
@@ -66,47 +80,51 @@ class Roster:
 
         The queue alone would not do: it is empty whenever there are just enough replicas.
         """
-        if not self.cards:
+        if not self.replicas:
             return 0.0
-        card = self.cards[0]
+        replica = self.replicas[0]
         queues = [each.status["queue"][rank] for each in self._figures() for rank in ("final", "bulk")]
         queued_s = self._slowdown() * sum(
-            card.cost.per_row_s * queue["length"] + card.cost.per_audio_s * queue["audio_s"]
+            replica.cost.per_row_s * queue["length"] + replica.cost.per_audio_s * queue["audio_s"]
             for queue in queues
         )
         return (
-            self._seats().total() / self._streams_of(card) / TARGET_LOAD + queued_s / card.workers / CLEAR_S
+            self._slots().total() / self._streams_of(replica) / TARGET_LOAD
+            + queued_s / replica.workers / CLEAR_S
         )
 
     def gateways_wanted(self) -> float:
         cores = sum(each.cpu for each in self._figures())
-        return max(self._seats().total() / SESSIONS_PER_PROCESS, cores) / TARGET_LOAD
+        return max(self._slots().total() / SESSIONS_PER_PROCESS, cores) / TARGET_LOAD
 
-    def _seat(self, gateway: _Gateway, owner: str) -> tuple[str, str] | None:
-        per_key = self._settings.max_sessions_per_key
+    def _grant(self, gateway: _Gateway, owner: str, several_keys: bool) -> tuple[str, str] | None:
         if message := self._full(gateway):
             return "overloaded", message
-        if per_key and self._seats()[owner] >= per_key:
-            return "key_limit", f"this key has its {per_key} sessions open; end one, or try again later"
-        gateway.seats[owner] += 1
+        slots, per_key = self._slots(), self._settings.max_sessions_per_key
+        sessions = sum(each.sessions[owner] for each in self._gateways.values())
+        free = self.limit() - slots.total() - 1
+        if refusal := key_refusal(sessions, slots[owner] + 1, free, per_key, several_keys):
+            return refusal.code, refusal.message
+        gateway.sessions[owner] += 1
+        gateway.slots[owner] += 1
         return None
 
     def _full(self, gateway: _Gateway) -> str | None:
-        if (sessions := self._seats().total()) >= self.limit():
+        if (sessions := self._slots().total()) >= self.limit():
             return f"the deployment is full at {sessions} sessions; try again shortly"
-        if not self._settings.max_sessions and gateway.seats.total() >= SESSIONS_PER_PROCESS:
+        if not self._settings.max_sessions and gateway.slots.total() >= SESSIONS_PER_PROCESS:
             return f"this gateway is full at {SESSIONS_PER_PROCESS} sessions; try again for another"
         return None
 
     def _sharers(self) -> int:
         at_work = (
-            each.seats.total() or each.figures.status["queue"]["bulk"]["length"]
+            each.slots.total() or each.figures.status["queue"]["bulk"]["length"]
             for each in self._gateways.values()
         )
         return max(1, sum(map(bool, at_work)))
 
-    def _seats(self) -> Counter[str]:
-        return sum((each.seats for each in self._gateways.values()), Counter())
+    def _slots(self) -> Counter[str]:
+        return sum((each.slots for each in self._gateways.values()), Counter())
 
     def _figures(self) -> list[Figures]:
         return [each.figures for each in self._gateways.values()]
@@ -114,5 +132,5 @@ class Roster:
     def _slowdown(self) -> float:
         return fmean([each.slowdown for each in self._figures()] or [1.0])
 
-    def _streams_of(self, card: Card) -> float:
-        return FINALS_SHARE * card.workers / (card.cost.per_stream_s * self._slowdown())
+    def _streams_of(self, replica: ReplicaInfo) -> float:
+        return streams_carried(replica.cost, replica.workers, self._slowdown())

@@ -10,7 +10,7 @@ from ray.serve.handle import DeploymentHandle
 
 from tutti_server.gateway.cluster.model_replica import ModelReplica
 from tutti_server.gateway.cluster.process import set_up_replica
-from tutti_server.gateway.cluster.records import BEAT_S, SILENT_S, Card, Report, View
+from tutti_server.gateway.cluster.records import BEAT_S, SILENT_S, ReplicaInfo, Report, View
 from tutti_server.gateway.cluster.roster import Roster
 from tutti_server.gateway.settings import Settings
 
@@ -37,10 +37,10 @@ class RosterReplica:
             self._roster.forget_silent(time.monotonic())
             with suppress(TimeoutError, RayError):
                 answers = await self._ask_replicas()
-                cards = [each for each in answers if isinstance(each, Card)]
+                replicas = [each for each in answers if isinstance(each, ReplicaInfo)]
                 # A slow replica is passed over only while there is another.
-                if cards or not any(isinstance(each, TimeoutError) for each in answers):
-                    self._roster.cards = sorted(cards, key=lambda card: card.name)
+                if replicas or not any(isinstance(each, TimeoutError) for each in answers):
+                    self._roster.replicas = sorted(replicas, key=lambda replica: replica.name)
             await asyncio.sleep(BEAT_S)
 
     async def _ask_replicas(self) -> list[object]:

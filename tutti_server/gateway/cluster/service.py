@@ -1,4 +1,4 @@
-"""A gateway's service, whose workers, seats and figures are those of the whole deployment."""
+"""A gateway's service, whose workers, slots and figures are those of the whole deployment."""
 
 import asyncio
 import logging
@@ -11,8 +11,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tutti_server.batcher.workers import Worker
+from tutti_server.gateway.access.admission import slots_by_owner
 from tutti_server.gateway.access.refusal import Refusal
-from tutti_server.gateway.cluster.records import BEAT_S, SILENT_S, Card, Figures, Report, View, Whole
+from tutti_server.gateway.cluster.records import BEAT_S, SILENT_S, Figures, ReplicaInfo, Report, View, Whole
 from tutti_server.gateway.cluster.totals import counts_of
 from tutti_server.gateway.engine import Engine
 from tutti_server.gateway.metrics.stats import Stats
@@ -20,7 +21,6 @@ from tutti_server.gateway.metrics.status import status_of
 from tutti_server.gateway.service import Service, State
 from tutti_server.gateway.settings import Settings
 from tutti_server.gateway.streams.stream import Stream
-from tutti_server.session.options import Options
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ _NO_ROSTER = "warming", "the deployment's roster does not answer; try again shor
 
 
 @dataclass(eq=False)
-class _Seat:
+class _Reservation:
     owner: str
     refusal: tuple[str, str] | None = _NO_ROSTER
 
@@ -37,14 +37,14 @@ class _Seat:
 class _Round:
     """What waits for the next report."""
 
-    asks: list[_Seat] = field(default_factory=list)
+    asks: list[_Reservation] = field(default_factory=list)
     wants_whole: bool = False
     whole: Whole | None = None
     due: asyncio.Event = field(default_factory=asyncio.Event)
     over: asyncio.Event = field(default_factory=asyncio.Event)
 
 
-_seat: ContextVar[_Seat] = ContextVar("seat")
+_reservation: ContextVar[_Reservation] = ContextVar("reservation")
 
 
 class _Stats(Stats):
@@ -52,8 +52,8 @@ class _Stats(Stats):
         super().__init__(started_at)
         self.unreported_delays_s: list[float] = []
 
-    def count_final(self, delay_s: float, *, bulk: bool) -> None:
-        super().count_final(delay_s, bulk=bulk)
+    def count_final(self, delay_s: float, now: float, *, bulk: bool) -> None:
+        super().count_final(delay_s, now, bulk=bulk)
         if not bulk:
             self.unreported_delays_s.append(delay_s)
 
@@ -72,10 +72,10 @@ class ClusterService(Service):
     ) -> None:
         super().__init__(settings, self._find_replicas)
         self.stats = _Stats(self.stats.started_at)
-        self.view = View([], 0, False, 0.0, 1, [], None)
+        self.view = View([], 0, 0, False, 0.0, 1, [], None)
         self._name, self._tell_roster, self._worker_at = name, tell_roster, worker_at
         self._workers: dict[tuple[str, int], Worker] = {}
-        self._unopened: set[_Seat] = set()
+        self._unopened: set[_Reservation] = set()
         self._round = _Round()
         self._reported_batches = 0
         self._heard_at = self._loop.time()
@@ -87,34 +87,32 @@ class ClusterService(Service):
         own = super().state
         if own == "draining" or not self.batcher:
             return own
-        if not self.view.cards or self._loop.time() - self._heard_at > SILENT_S:
+        if not self.view.replicas or self._loop.time() - self._heard_at > SILENT_S:
             return "warming"
-        return "unhealthy" if all(card.hung == card.workers for card in self.view.cards) else "ready"
+        return (
+            "unhealthy" if all(replica.hung == replica.workers for replica in self.view.replicas) else "ready"
+        )
 
     @property
     def session_limit(self) -> int:
         return self.view.limit
 
+    @property
+    def free_capacity(self) -> int:
+        return (self.capacity - self.view.slots_taken) // self.view.sharers
+
     @asynccontextmanager
-    async def seat_for(self, owner: str) -> AsyncIterator[None]:
-        """Asks the roster for the seat that an `open` inside this block will take."""
-        seat = _Seat(owner)
-        self._round.asks.append(seat)
-        self._unopened.add(seat)
-        _seat.set(seat)
+    async def reserve(self, owner: str) -> AsyncIterator[None]:
+        """Asks the roster for the slot that an `open` inside this block will take."""
+        reservation = _Reservation(owner)
+        self._round.asks.append(reservation)
+        self._unopened.add(reservation)
+        _reservation.set(reservation)
         try:
             await self._next_round()
             yield
         finally:
-            self._unopened.discard(seat)
-
-    def open(self, options: Options, owner: str, *, bulk: bool = False) -> Stream:
-        self.check_ready()
-        seat = _seat.get()
-        self._unopened.discard(seat)
-        if seat.refusal:
-            raise Refusal(503, *seat.refusal)
-        return super().open(options, owner, bulk=bulk)
+            self._unopened.discard(reservation)
 
     def leave(self, stream: Stream, *, for_good: bool = True) -> None:
         super().leave(stream, for_good=for_good)
@@ -138,11 +136,24 @@ class ClusterService(Service):
             self._reporting.cancel()
         super().close()
 
+    def _admit(self, owner: str, slots: int) -> None:
+        """The roster grants one slot, before the options are read. The next report has the rest."""
+        reservation = _reservation.get()
+        self._unopened.discard(reservation)
+        if not reservation.refusal:
+            super()._admit(owner, slots)
+            return
+        refusal = Refusal(503, *reservation.refusal)
+        idle = self.admission.find_idle(owner, self.holding_slots(), refusal)
+        if reservation.refusal == _NO_ROSTER or not idle or idle.slots < slots:
+            raise refusal
+        idle.evict()
+
     async def _find_replicas(self, settings: Settings) -> Engine:
         self._reporting = asyncio.create_task(self._keep_reporting())
-        while not self.view.cards:
+        while not self.view.replicas:
             await self._round.over.wait()
-        return Engine(self.view.cards[0].model, list(self._workers.values()), self.view.cards[0].cost)
+        return Engine(self.view.replicas[0].model, list(self._workers.values()), self.view.replicas[0].cost)
 
     async def _next_round(self) -> _Round:
         coming = self._round
@@ -162,9 +173,9 @@ class ClusterService(Service):
                     self._loop.time(),
                     view.whole,
                 )
-                for seat, verdict in zip(this.asks, view.verdicts, strict=True):
-                    seat.refusal = verdict
-                self._follow(view.cards)
+                for reservation, verdict in zip(this.asks, view.verdicts, strict=True):
+                    reservation.refusal = verdict
+                self._follow(view.replicas)
                 if self.batcher:
                     self.batcher.scheduler.sharers = view.sharers
             except Exception as error:
@@ -172,15 +183,19 @@ class ClusterService(Service):
             this.over.set()
 
     def _report(self, this: _Round) -> Report:
-        seats = Counter(stream.owner for stream in self.holding_slots())
-        seats.update(seat.owner for seat in self._unopened if not seat.refusal)
+        streams = [stream for stream in self.holding_slots() if stream.slots]
+        granted = Counter(each.owner for each in self._unopened if not each.refusal)
+        sessions, slots = Counter(each.owner for each in streams) + granted, slots_by_owner(streams) + granted
         status = status_of(self)
         self._keep_unreported(status["batches"])
         delays_s, self.stats.unreported_delays_s = self.stats.unreported_delays_s, []
         counts = counts_of(status, self.stats.registry.collect())
         slowdown = self.batcher.slowdown if self.batcher else 1.0
         figures = Figures(status, counts, delays_s, slowdown, self._measure_cpu())
-        return Report(self._name, seats, [seat.owner for seat in this.asks], figures, this.wants_whole)
+        asks = [each.owner for each in this.asks]
+        return Report(
+            self._name, sessions, slots, asks, figures, this.wants_whole, self.settings.several_keys
+        )
 
     def _keep_unreported(self, batches: dict[str, Any]) -> None:
         batches["recent"] = [each for each in batches["recent"] if each["id"] > self._reported_batches]
@@ -194,12 +209,12 @@ class ClusterService(Service):
             self._cpu_mark = now, used_s
         return self._cpu
 
-    def _follow(self, cards: list[Card]) -> None:
+    def _follow(self, replicas: list[ReplicaInfo]) -> None:
         """With no replica left the old workers stay, and Serve holds their batches until one is back."""
-        places = [(card.name, index) for card in cards for index in range(card.workers)]
+        places = [(replica.name, index) for replica in replicas for index in range(replica.workers)]
         if places and places != list(self._workers):
             self._workers = {each: self._workers.get(each) or self._worker_at(each[0]) for each in places}
-            log.info("workers changed", extra={"replicas": len(cards)})
+            log.info("workers changed", extra={"replicas": len(replicas)})
             if self.batcher:
-                self.model, self.batcher.scheduler.cost = cards[0].model, cards[0].cost
+                self.model, self.batcher.scheduler.cost = replicas[0].model, replicas[0].cost
                 self.batcher.set_workers(list(self._workers.values()))

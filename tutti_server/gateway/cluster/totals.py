@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from prometheus_client.core import Metric
 
-from tutti_server.gateway.cluster.records import Card, Counts, Figures, Whole
+from tutti_server.gateway.cluster.records import Counts, Figures, ReplicaInfo, Whole
 
 _STATUS, _METRIC = "status", "metric"
 #: The places in /v1/status under which every number is a count.
@@ -18,6 +18,7 @@ _COUNTED = (
     ("partials",),
     ("refusals",),
     ("errors",),
+    ("repairs",),
 )
 #: A gateway that spoke again after this long a silence would be counted twice.
 _REMEMBERED_S = 3600
@@ -84,26 +85,29 @@ class Totals:
             self._batches += 1
             self._recent.append(batch | {"id": self._batches, "start": round(batch["start"] + later_s, 4)})
 
-    def whole(self, gateways: list[Figures], cards: list[Card], limit: int, now: float) -> Whole:
+    def whole(self, gateways: list[Figures], replicas: list[ReplicaInfo], limit: int, now: float) -> Whole:
         statuses = [each.status for each in gateways]
-        sessions = {name: sum(each["sessions"][name] for each in statuses) for name in ("active", "detached")}
-        workers = sum(card.workers for card in cards)
+        sessions = _sums([each["sessions"] for each in statuses], ("active", "detached", "slots"))
+        ages_s = [each["finals"]["age_s"] for each in statuses if each["finals"]["age_s"] is not None]
+        workers = sum(replica.workers for replica in replicas)
         status = {
             "uptime_s": round(now - self._started_at, 3),
-            "load": round(sum(sessions.values()) / limit, 3) if limit else 0.0,
+            "load": round(sessions["slots"] / limit, 3) if limit else 0.0,
             "sessions": sessions | {"limit": limit},
-            "replicas": {"gateway": len(gateways), "model": len(cards)},
+            "replicas": {"gateway": len(gateways), "model": len(replicas)},
             "workers": {
                 "count": workers,
-                "busy": sum(card.busy for card in cards),
-                "hung": sum(card.hung for card in cards),
-                "utilization": round(sum(c.utilization * c.workers for c in cards) / max(1, workers), 3),
+                "busy": sum(replica.busy for replica in replicas),
+                "hung": sum(replica.hung for replica in replicas),
+                "utilization": round(sum(c.utilization * c.workers for c in replicas) / max(1, workers), 3),
             },
             "queue": {
                 rank: _queue([each["queue"][rank] for each in statuses]) for rank in statuses[0]["queue"]
             },
             "batches": {"recent": list(self._recent)},
-            "finals": {f"delay_p{each}_s": self._delay_s(each) for each in (50, 95)},
+            "finals": {f"delay_p{each}_s": self._delay_s(each) for each in (50, 95)}
+            | {"age_s": min(ages_s, default=None)},
+            "in_use": _sums([each["in_use"] for each in statuses], statuses[0]["in_use"]),
         }
         return Whole(status, dict(self._counts))
 
@@ -111,9 +115,12 @@ class Totals:
         return round(float(np.percentile(self._delays_s, percentile)), 4) if self._delays_s else None
 
 
+def _sums(parts: list[dict[str, float]], names: Iterable[str]) -> dict[str, float]:
+    return {name: round(sum(part[name] for part in parts), 3) for name in names}
+
+
 def _queue(parts: list[dict[str, float]]) -> dict[str, float]:
-    sums = {name: round(sum(part[name] for part in parts), 3) for name in ("length", "audio_s")}
-    return sums | {"oldest_s": max(part["oldest_s"] for part in parts)}
+    return _sums(parts, ("length", "audio_s")) | {"oldest_s": max(part["oldest_s"] for part in parts)}
 
 
 def _numbers(tree: dict[Any, Any], path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], float]]:

@@ -4,9 +4,10 @@ import asyncio
 import errno
 import os
 import shutil
+import sys
 import tempfile
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import ExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,15 +15,14 @@ from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 from starlette.requests import ClientDisconnect, Request
 
+from tutti_server.gateway.access.admission import Admission
 from tutti_server.gateway.access.refusal import Refusal
-from tutti_server.gateway.service import Service
-from tutti_server.gateway.settings import Limits
 
 _WRITE_BYTES = 2**20
 #: For all of a form but its file.
 _FORM_BYTES = 2**18
 
-#: Told the file's size before it grows to that. Raises Refusal.
+#: Told the file's size before bytes that have arrived make it that. Raises Refusal.
 Claim = Callable[[int], Awaitable[None]]
 
 
@@ -39,40 +39,56 @@ class Upload:
 @asynccontextmanager
 async def temporary_upload(request: Request) -> AsyncIterator[Upload]:
     """The body in a file that lasts as long as the block. Raises Refusal."""
-    try:
-        folder = tempfile.TemporaryDirectory(prefix="tutti-")
-    except OSError as error:
-        raise storage_refusal(error) from None
-    with folder:
-        yield await receive_upload(request, Path(folder.name) / "upload")
+    uploaded, owner = request.app.state.admission.uploaded, request.state.caller.owner
+    with temporary_path() as path:
+        upload = await receive_upload(request, path)
+        uploaded.add(owner, upload.size)
+        try:
+            yield upload
+        finally:
+            uploaded.add(owner, -upload.size)
+
+
+@contextmanager
+def temporary_path() -> Iterator[Path]:
+    """For audio. On Linux the file has no name, so not even SIGKILL leaves it behind. Raises Refusal."""
+    with ExitStack() as stack:
+        try:
+            if sys.platform == "linux":
+                file = stack.enter_context(tempfile.TemporaryFile(prefix="tutti-"))
+                path = Path(f"/proc/self/fd/{file.fileno()}")
+            else:
+                path = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tutti-"))) / "audio"
+        except OSError as error:
+            raise storage_refusal(error) from None
+        yield path
 
 
 async def receive_upload(request: Request, path: Path, claim: Claim | None = None) -> Upload:
     """Write the body's audio to `path`, which the caller removes whatever happens. Raises Refusal."""
-    service: Service = request.app.state.service
-    limits, upload = service.settings.limits, Upload(path)
-    if service.uploads >= limits.uploads_at_once:
-        raise Refusal(503, "overloaded", f"{service.uploads} uploads are arriving; try again shortly")
+    admission: Admission = request.app.state.admission
+    owner, upload = request.state.caller.owner, Upload(path)
     kind, parameters = parse_options_header(request.headers.get("content-type"))
     form = _Form(parameters.get(b"boundary"), upload) if kind.lower() == b"multipart/form-data" else None
     stated_bytes = int(request.headers.get("content-length", 0))
-
-    async def make_room(size: int) -> None:
-        _check_room(size, size - upload.size, path.parent, limits)
-        if claim:
-            await claim(size)
-
-    service.uploads += 1
     try:
-        await make_room(max(0, stated_bytes - (_FORM_BYTES if form else 0)))
-        with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            async for data in _audio_of(request, form, limits.upload_idle_s):
-                await make_room(upload.size + len(data))
-                upload.size += await asyncio.to_thread(file.write, data)
+        with (
+            admission.uploads.hold(owner),
+            open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file,
+        ):
+            # A stated size can refuse an upload early. It reserves nothing, since it costs nothing to state.
+            _check_room(upload, max(0, stated_bytes - (_FORM_BYTES if form else 0)), admission, owner)
+            async for data in _audio_of(request, form, admission.limits.upload_idle_s):
+                _check_room(upload, len(data), admission, owner)
+                if claim:
+                    await claim(upload.size + len(data))
+                upload.size += len(data)
+                admission.uploaded.add(owner, len(data))
+                await asyncio.to_thread(file.write, data)
     except OSError as error:
         raise storage_refusal(error) from None
     finally:
-        service.uploads -= 1
+        admission.uploaded.add(owner, -upload.size)
     if not upload.size:
         raise Refusal(400, "bad_audio", "there is no audio; send a file as the body, or as a form's `file`")
     return upload
@@ -86,12 +102,13 @@ def storage_refusal(error: OSError) -> Refusal:
     )
 
 
-def _check_room(size: int, growth: int, folder: Path, limits: Limits) -> None:
-    if size > limits.upload_bytes:
+def _check_room(upload: Upload, growth: int, admission: Admission, owner: str) -> None:
+    limits = admission.limits
+    if upload.size + growth > limits.upload_bytes:
         way_out = "compress it (FLAC, Opus, MP3), cut it in parts, or raise --max-upload-mb"
         raise Refusal(413, "too_large", f"the file is over {limits.upload_bytes / 2**20:g} MiB; {way_out}")
     # Accepted work still needs room for its results.
-    if shutil.disk_usage(folder).free - growth < limits.disk_spare_bytes:
+    if shutil.disk_usage(upload.path).free - growth < admission.spare_disk_bytes(owner):
         raise OSError(errno.ENOSPC, "No space left")
 
 

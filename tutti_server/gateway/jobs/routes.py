@@ -113,7 +113,7 @@ async def submit_job(request: Request, response: Response, caller: Caller) -> Jo
 def _examine(path: Path, options: Options) -> float | None:
     """The length that the file states, once it is known to be audio and to be on the disk itself."""
     try:
-        with open_upload(path, options.split_channels) as audio, open(path, "ab") as file:
+        with open_upload(path, options) as audio, open(path, "ab") as file:
             os.fsync(file.fileno())
             return audio.duration_s
     except AudioError as error:

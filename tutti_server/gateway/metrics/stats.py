@@ -17,8 +17,11 @@ class Stats:
         self.started_at = started_at
         self.sessions = self.finals = self.partials_sent = self.partials_unsent = 0
         self.audio_s = 0.0
+        #: When the newest live final came.
+        self.final_at: float | None = None
         self.refusals: Counter[str] = Counter()
         self.errors: Counter[str] = Counter()
+        self.repairs: Counter[str] = Counter()
         self.registry = prometheus.CollectorRegistry()
         self._batches = dict.fromkeys(
             ("total", "multi_session", "rows", "audio_s", "compute_s", "queue_s"), 0.0
@@ -37,6 +40,7 @@ class Stats:
         for entry in report.batch.entries:
             request, queue_s = entry.request, max(0.0, report.started_at - entry.queued_at)
             self._queued.labels(entry.rank).observe(queue_s)
+            self.repairs.update(entry.transcript.repairs if entry.transcript else ())
             self._batches["queue_s"] += queue_s
             self._batches["audio_s"] += request.row.seconds
             rows.append(
@@ -68,11 +72,12 @@ class Stats:
             }
         )
 
-    def count_final(self, delay_s: float, *, bulk: bool) -> None:
+    def count_final(self, delay_s: float, now: float, *, bulk: bool) -> None:
         self.finals += 1
         self._delay.labels("bulk" if bulk else "final").observe(delay_s)
         if not bulk:
             self._delays_s.append(delay_s)
+            self.final_at = now
 
     def count_partial(self, *, sent: bool) -> None:
         self.partials_sent += sent

@@ -1,32 +1,75 @@
 """The server's state as /v1/status gives it, and the same figures as Prometheus metrics."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
-from typing import Any
+from typing import Any, Protocol
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from tutti_server.batcher.batcher import Batcher
 from tutti_server.batcher.queue import Rank, TurnQueue
-from tutti_server.gateway.service import Service
+from tutti_server.batcher.records import ModelInfo
+from tutti_server.gateway.access.admission import Admission
+from tutti_server.gateway.metrics.stats import Stats
+from tutti_server.gateway.settings import Settings
 from tutti_server.session.options import MAX_HINT_CHARS, MAX_HINTS
 
 
-def status_of(service: Service) -> dict[str, Any]:
+class _Stream(Protocol):
+    @property
+    def attached(self) -> bool: ...
+
+
+class _Jobs(Protocol):
+    @property
+    def summary(self) -> dict[str, Any]: ...
+
+
+class Observed(Protocol):
+    """What the status reads of a service."""
+
+    settings: Settings
+    model: ModelInfo
+    batcher: Batcher | None
+    admission: Admission
+
+    @property
+    def stats(self) -> Stats: ...
+
+    @property
+    def jobs(self) -> _Jobs | None: ...
+
+    @property
+    def state(self) -> str: ...
+
+    @property
+    def session_limit(self) -> int: ...
+
+    @property
+    def slots_taken(self) -> int: ...
+
+    def holding_slots(self) -> Sequence[_Stream]: ...
+
+
+def status_of(service: Observed) -> dict[str, Any]:
     now, stats, batcher = asyncio.get_running_loop().time(), service.stats, service.batcher
     streams, limit = service.holding_slots(), service.session_limit
+    slots, admission = service.slots_taken, service.admission
     attached = sum(stream.attached for stream in streams)
     queues = batcher.scheduler.queues if batcher else dict.fromkeys(Rank, TurnQueue())
     return {
         "state": service.state,
         "model": service.model.name,
         "device": service.model.device,
+        "languages": sorted(service.model.languages),
         "uptime_s": round(now - stats.started_at, 3),
-        "load": round(len(streams) / limit, 3) if limit else 0.0,
+        "load": round(slots / limit, 3) if limit else 0.0,
         "sessions": {
             "active": attached,
             "detached": len(streams) - attached,
+            "slots": slots,
             "limit": limit,
             "total": stats.sessions,
         },
@@ -38,14 +81,26 @@ def status_of(service: Service) -> dict[str, Any]:
         },
         "queue": {rank: _queue(queue, now) for rank, queue in queues.items()},
         "batches": stats.batches(),
-        "finals": {"total": stats.finals, "delay_p50_s": stats.delay_s(50), "delay_p95_s": stats.delay_s(95)},
+        "finals": {
+            "total": stats.finals,
+            "delay_p50_s": stats.delay_s(50),
+            "delay_p95_s": stats.delay_s(95),
+            "age_s": None if stats.final_at is None else round(now - stats.final_at, 3),
+        },
         "partials": {
             "sent": stats.partials_sent,
             "skipped": stats.partials_unsent + (batcher.scheduler.skipped_partials if batcher else 0),
         },
+        "in_use": {
+            "audio_waiting_bytes": admission.waiting_audio.total,
+            "uploads": admission.uploads.total,
+            "files": admission.files.total,
+            "job_followers": admission.followers.total,
+        },
         "jobs": service.jobs.summary if service.jobs else None,
         "refusals": dict(stats.refusals),
         "errors": dict(stats.errors),
+        "repairs": dict(stats.repairs),
         "limits": asdict(service.settings.limits)
         | {
             "sessions": limit,
@@ -68,7 +123,7 @@ def _queue(queue: TurnQueue, now: float) -> dict[str, float]:
 class StatusCollector(Collector):
     """Every label's values are fixed in the code, so their number is bounded."""
 
-    def __init__(self, service: Service) -> None:
+    def __init__(self, service: Observed) -> None:
         self._service = service
 
     def collect(self) -> Iterator[Metric]:
@@ -78,7 +133,7 @@ class StatusCollector(Collector):
         sessions, workers, partials = status["sessions"], status["workers"], status["partials"]
         gauge, counter = GaugeMetricFamily, CounterMetricFamily
         yield gauge("tutti_ready", "1 while new sessions are welcome", status["state"] == "ready")
-        yield gauge("tutti_load", "Sessions over the session limit; 1 is full", status["load"])
+        yield gauge("tutti_load", "Slots taken over the session limit; 1 is full", status["load"])
         yield gauge("tutti_session_limit", "The most sessions admitted", sessions["limit"])
         yield gauge(
             "tutti_worker_utilization", "The share of the workers' time in use", workers["utilization"]
@@ -99,12 +154,20 @@ class StatusCollector(Collector):
             yield _by(
                 gauge, name, meaning, "rank", {rank: each[field] for rank, each in status["queue"].items()}
             )
+        yield gauge(
+            "tutti_audio_waiting_bytes",
+            "Audio that sessions sent ahead of the model",
+            status["in_use"]["audio_waiting_bytes"],
+        )
         if jobs := status["jobs"]:
             yield _by(gauge, "jobs", "Unfinished jobs", "state", {k: jobs[k] for k in ("queued", "running")})
             yield gauge("tutti_data_bytes", "What jobs hold in the data folder", jobs["bytes"])
         yield _by(counter, "partials", "Partials", "outcome", partials)
         yield _by(counter, "refusals", "Requests turned down", "code", status["refusals"])
         yield _by(counter, "errors", "Error events", "code", status["errors"])
+        yield _by(
+            counter, "repairs", "Rows that one of the model's repairs changed", "repair", status["repairs"]
+        )
 
 
 def _by(

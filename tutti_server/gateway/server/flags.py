@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 from platformdirs import user_data_path
 
-from tutti_server.gateway.cluster.plan import Bounds, Plan
+from tutti_server.gateway.server.plan import Bounds, Plan
 from tutti_server.gateway.server.ray_flags import check_ray_flags
 from tutti_server.gateway.settings import Limits, Settings, StartError
 

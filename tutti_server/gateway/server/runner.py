@@ -12,12 +12,13 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
+from tutti_server.gateway.access.admission import SESSIONS_PER_PROCESS
 from tutti_server.gateway.app import create_app
 from tutti_server.gateway.dialects.wyoming.server import listen_wyoming
 from tutti_server.gateway.engine import StartEngine, start_local_engine
 from tutti_server.gateway.jobs.queue import keeping_jobs
 from tutti_server.gateway.server.listener import listen
-from tutti_server.gateway.service import SESSIONS_PER_PROCESS, Service
+from tutti_server.gateway.service import Service
 from tutti_server.gateway.settings import Settings
 
 

@@ -1,20 +1,33 @@
-"""Runs a file through the one stream, session and batcher, at bulk rank and in bounded memory."""
+"""Runs a file through the one stream, session and batcher, in bounded memory."""
 
 from collections.abc import AsyncGenerator, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 from tutti.events import Ack, Done, Error, Final
-from tutti_server.batcher.records import Request, Result, Transcript
+from tutti_server.gateway.access.admission import Admission
 from tutti_server.gateway.access.refusal import Refusal
-from tutti_server.gateway.service import Service
-from tutti_server.gateway.streams.container import ContainerStream
+from tutti_server.gateway.inputs.decoder import FileInput
+from tutti_server.gateway.inputs.input import Input
+from tutti_server.gateway.streams.stream import Stream
 from tutti_server.session.options import Options
-from tutti_server.session.text.finals import end_sample_of, seconds
 
 #: For each channel, or None where they are mixed, the time up to which its finals are known.
 Known = Mapping[int | None, float]
+
+
+class FileHost(Protocol):
+    admission: Admission
+
+    @property
+    def capacity(self) -> int: ...
+
+    @property
+    def free_capacity(self) -> int: ...
+
+    def open_file(self, input: Input, options: Options, owner: str, known: Known) -> Stream: ...
 
 
 @dataclass(frozen=True)
@@ -26,64 +39,43 @@ class Progress:
 
 
 async def transcribe_file(
-    service: Service, path: Path, options: Options, owner: str, *, known: Known | None = None
+    host: FileHost, path: Path, options: Options, owner: str, *, known: Known | None = None
 ) -> AsyncGenerator[Final | Error | Progress, None]:
     """The file's finals in each channel's order, with a Progress now and then, and always last.
 
-    An Error stands in for the final of its `segment`; one without says that the file is damaged. Raises
+    An Error stands in for the final of its `segment`; one without is a warning about the file. Raises
     Refusal, for what is not audio too. Wrap it in `aclosing`, so that leaving early drops the work.
 
     A job passes `known`, and has a place of its own. Other callers share `files_at_once`.
     """
-    service.check_ready()
-    limits = service.settings.limits
-    place: AbstractContextManager[None] = service.place_for_file() if known is None else nullcontext()
-    with place:
-        stream = _FileStream(service, path, options, owner, known or {})
-        try:
-            while not isinstance(event := (await stream.read()).event, Done):
-                if stream.taken_s > limits.file_s:
-                    message = f"the audio is longer than {limits.file_s / 3600:g} hours; cut it in parts"
-                    raise Refusal(413, "too_long", message)
-                if isinstance(event, Error) and event.fatal:
-                    raise Refusal(400 if event.code == "bad_audio" else 500, event.code, event.message)
-                if isinstance(event, Ack):
-                    yield Progress(event.settled, stream.duration_s)
-                elif isinstance(event, Final | Error):
-                    yield event
-            yield Progress(round(stream.taken_s, 3), round(stream.taken_s, 3))
-        finally:
-            stream.close()
+    admission, limits = host.admission, host.admission.limits
+    options = options.model_copy(update={"encoding": "container", "partial_ms": 0, "resumable": False})
+    file = FileInput(path, options)
+    with ExitStack() as stack:
+        if known is None:
+            stack.enter_context(admission.files.hold(owner))
+        skipped = known if known and _finals_stand_alone(options) else {}
+        stream = stack.enter_context(closing(host.open_file(file, options, owner, skipped)))
+        event = (await stream.read()).event
+        short = known is None and (file.duration_s or 0) <= limits.live_file_s
+        live = stack.enter_context(admission.live_files.place(owner, host.capacity)) if short else None
+        while not isinstance(event, Done):
+            if live:
+                # By the audio itself, since a file can state any length.
+                stream.work.keep_hurrying(live.covers(stream.taken_s, stream.slots, host.free_capacity))
+            if stream.taken_s > limits.file_s:
+                message = f"the audio is longer than {limits.file_s / 3600:g} hours; cut it in parts"
+                raise Refusal(413, "too_long", message)
+            if isinstance(event, Error) and event.fatal:
+                raise Refusal(400 if event.code == "bad_audio" else 500, event.code, event.message)
+            if isinstance(event, Ack):
+                yield Progress(event.settled, file.duration_s)
+            elif isinstance(event, Final | Error):
+                yield event
+            event = (await stream.read()).event
+        yield Progress(round(stream.taken_s, 3), round(stream.taken_s, 3))
 
 
-class _FileStream(ContainerStream):
-    """Its decoder reads the file itself, since many files can be read only by seeking."""
-
-    def __init__(self, service: Service, path: Path, options: Options, owner: str, known: Known) -> None:
-        assert service.batcher
-        options = options.model_copy(update={"encoding": "container", "partial_ms": 0, "resumable": False})
-        super().__init__(
-            service.session_maker(bulk=True),
-            options,
-            owner,
-            service.batcher,
-            service.stats,
-            service.settings.limits,
-            path,
-        )
-        self._known = known
-        self._close_input()
-
-    @property
-    def duration_s(self) -> float | None:
-        return self._decoder.duration_s
-
-    def _submit(self, request: Request) -> None:
-        # Cuts depend on the audio alone. So a job that starts again is cut from the top, into the very same
-        # segments, and only the model's work on the known ones is left out: their finals come out empty.
-        # The last known one still runs if its cut was forced, since the next one is spliced to its words.
-        channel = list(self._session.sources).index(request.source) if self.options.split_channels else None
-        if seconds(end_sample_of(request)) <= self._known.get(channel, -1):
-            self._loop.call_soon(self._take, Result(request, Transcript("")))
-        else:
-            super()._submit(request)
+def _finals_stand_alone(options: Options) -> bool:
+    """Otherwise they depend on earlier results, and a job that starts again must redo those."""
+    return not (options.speakers or options.turns or options.numerals or options.redact)

@@ -48,8 +48,14 @@ class Outbox:
             self._history.append(outgoing)
         return outgoing
 
+    @property
+    def resumable_seqs(self) -> range:
+        """What `rewind` takes. Nothing follows the session's last event, so that one's seq is left out."""
+        ended = bool(self._history) and is_last(self._history[-1].event)
+        return range(self._taken_seq - len(self._history), self._taken_seq + (not ended))
+
     def can_rewind(self, seq: int) -> bool:
-        return self._taken_seq - len(self._history) <= seq <= self._taken_seq
+        return seq in self.resumable_seqs
 
     def rewind(self, seq: int) -> None:
         """Make the events after `seq` unread again."""

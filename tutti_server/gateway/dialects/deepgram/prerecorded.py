@@ -5,6 +5,7 @@ import hashlib
 import shutil
 import struct
 import uuid
+from contextlib import AsyncExitStack
 from pathlib import Path
 
 from fastapi import APIRouter, Request
@@ -19,7 +20,7 @@ from tutti_server.gateway.dialects.deepgram.query import Query, encoding_fault, 
 from tutti_server.gateway.dialects.reading import bad_option, parse_object
 from tutti_server.gateway.dialects.recording import Recording
 from tutti_server.gateway.inputs.decoder import open_upload
-from tutti_server.gateway.inputs.uploads import storage_refusal, temporary_upload
+from tutti_server.gateway.inputs.uploads import storage_refusal, temporary_path, temporary_upload
 from tutti_server.gateway.service import Service
 from tutti_server.session.audio.pcm import PcmDecoder
 from tutti_server.session.options import Options
@@ -50,9 +51,10 @@ async def listen_prerecorded(request: Request) -> Response:
 async def _transcribe(request: Request, query: Query) -> Response:
     if is_on(request.query_params, "callback"):
         raise bad_option("this server cannot call back; leave out `callback`", "callback")
-    async with temporary_upload(request) as upload:
+    async with temporary_upload(request) as upload, AsyncExitStack() as stack:
         sha256 = await asyncio.to_thread(_digest, upload.path)
-        path = await asyncio.to_thread(_with_header, upload.path, query.options)
+        wav_path = stack.enter_context(temporary_path())
+        path = await asyncio.to_thread(_with_header, upload.path, wav_path, query.options)
         recording = Recording(request, path, query.options)
         finals = [final async for final in recording.finals()]
         channels = await asyncio.to_thread(_channels, path) if query.options.split_channels else 1
@@ -90,7 +92,7 @@ def _digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _with_header(path: Path, options: Options) -> Path:
+def _with_header(path: Path, wav_path: Path, options: Options) -> Path:
     """Raw audio as a WAV file. A file with a header of its own is believed over the query."""
     if options.encoding == "container":
         return path
@@ -100,7 +102,7 @@ def _with_header(path: Path, options: Options) -> Path:
         "<4sI8sIHHIIHH4sI", b"RIFF", _UNKNOWN_SIZE, b"WAVEfmt ", 16, *shape, b"data", _UNKNOWN_SIZE
     )
     try:
-        with path.open("rb") as raw, path.with_suffix(".wav").open("wb") as wav:
+        with path.open("rb") as raw, wav_path.open("wb") as wav:
             PcmDecoder(options).decode(head := raw.read(1024))
             wav.write(header + head)
             shutil.copyfileobj(raw, wav)
@@ -108,9 +110,9 @@ def _with_header(path: Path, options: Options) -> Path:
         return path
     except OSError as error:
         raise storage_refusal(error) from None
-    return path.with_suffix(".wav")
+    return wav_path
 
 
 def _channels(path: Path) -> int:
-    with open_upload(path, split_channels=True) as file:
+    with open_upload(path, Options(split_channels=True)) as file:
         return file.channels
