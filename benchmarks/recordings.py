@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import unicodedata
 from collections.abc import Iterable, MutableMapping, Sequence
 from dataclasses import dataclass
@@ -36,7 +37,11 @@ class Clip:
     def words(self, text: str) -> list[str]:
         # The French and Spanish references are typed with few accents.
         plain = "".join(c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c))
-        return list(words_of(plain, self.language))
+        words = " ".join(words_of(plain, self.language))
+        # The normaliser joins a dictated number into one word, and each of its digits should count.
+        return (
+            re.findall(r"\d|[^\s\d]+", words.replace("one", "1")) if "digits" in self.row else words.split()
+        )
 
     def errors(self, text: str) -> int:
         wanted, heard = self.words(self.text), self.words(text)

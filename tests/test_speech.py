@@ -11,7 +11,7 @@ import soxr
 
 from tests.fakes import pcm
 from tests.simulation import Alone
-from tests.wire import FINALIZE, chunks, exchange, normalize, of_type, text_of, wer
+from tests.wire import END, FINALIZE, chunks, dial, exchange, normalize, of_type, read_until, text_of, wer
 from tutti.events import Final, Partial
 from tutti_server.session.vad.detectors import VADS
 
@@ -50,21 +50,33 @@ async def test_eight_speakers_at_once_each_get_partials_and_their_own_words(serv
         min(speech("read-clean")[n : n + 8], key=lambda c: abs(c.row["duration"] - 5))
         for n in range(0, 64, 8)
     ]
-    results = await asyncio.gather(*(exchange(server, chunks(c.pcm, 3200), gap_s=0.1) for c in clips))
+    shared = (await server.status())["batches"]["multi_session"]
+
+    async def speak(clip):
+        # The partial is awaited before the last audio goes, so a slow machine only takes longer.
+        async with dial(server) as socket:
+            first, rest = clip.pcm[:64_000], clip.pcm[64_000:]
+            await socket.send(first)
+            events = await read_until(socket, "partial", "final")
+            for message in (*chunks(rest, 3200), END):
+                await socket.send(message)
+            return events + await read_until(socket)
+
+    results = await asyncio.gather(*map(speak, clips))
     assert wer([clip.text for clip in clips], [text_of(events) for events in results]) <= 5
     assert all(of_type(events, "partial") for events in results)
-    assert (await server.status())["batches"]["multi_session"] > 0
+    assert (await server.status())["batches"]["multi_session"] > shared
 
 
 @pytest.mark.parametrize("rate", [8000, 44_100, 48_000])
-async def test_a2_the_declared_rate_is_resampled_across_messages(server, hello, rate):
+async def test_the_declared_rate_is_resampled_across_messages(server, hello, rate):
     data = pcm(soxr.resample(hello.audio, 16_000, rate).clip(-1, 1))
     events = await exchange(server, chunks(data, 2 * 128), sample_rate=rate, partial_ms=0)
     assert wer(hello.text, text_of(events)) <= 5
     assert of_type(events, "final")[-1]["end"] == pytest.approx(len(hello.audio) / 16_000, abs=0.6)
 
 
-async def test_e1_b1_speech_from_the_first_sample_to_the_last_keeps_both_words(server, samples):
+async def test_speech_from_the_first_sample_to_the_last_keeps_both_words(server, samples):
     texts = await hear_all(server, [without_pauses([clip])[640:-640] for clip in samples])
     for clip, text in zip(samples, texts, strict=True):
         wanted, heard = normalize(clip.text).split(), normalize(text).split()
@@ -72,7 +84,7 @@ async def test_e1_b1_speech_from_the_first_sample_to_the_last_keeps_both_words(s
 
 
 @pytest.mark.parametrize("gain_db", [0, -30])
-async def test_b2_b7_b8_one_word_answers_are_transcribed_even_when_quiet(server, speech, gain_db):
+async def test_one_word_answers_are_transcribed_even_when_quiet(server, speech, gain_db):
     clips = speech("digits")
     audios = [as_recorded(clip) * 10 ** (gain_db / 20) for clip in clips]
     texts = await hear_all(server, audios, sample_rate=8000, language="en")
@@ -82,14 +94,14 @@ async def test_b2_b7_b8_one_word_answers_are_transcribed_even_when_quiet(server,
     assert all(text.isascii() for text in texts)
 
 
-async def test_b7_a_sentence_30_db_down_is_transcribed(server, speech):
+async def test_a_sentence_30_db_down_is_transcribed(server, speech):
     clips = speech("read-clean")[5::40]
     texts = await hear_all(server, [clip.audio * 10**-1.5 for clip in clips])
     assert wer([clip.text for clip in clips], texts) <= 5
 
 
 @pytest.mark.parametrize("max_segment_s", [5, 15])
-async def test_b4_b10_two_minutes_without_a_pause_lose_and_double_no_stretch(server, speech, max_segment_s):
+async def test_two_minutes_without_a_pause_lose_and_double_no_stretch(server, speech, max_segment_s):
     clips = [clip for first in (16, 40, 64, 88, 104, 136) for clip in speech("read-clean")[first : first + 4]]
     audio = without_pauses(clips)
     errors = compare([clip.text for clip in clips], await hear(server, audio, max_segment_s=max_segment_s))
@@ -97,7 +109,7 @@ async def test_b4_b10_two_minutes_without_a_pause_lose_and_double_no_stretch(ser
     assert errors.deletions <= 4 and errors.insertions <= 4 and errors.wer <= 0.05
 
 
-async def test_b5_a_word_said_five_times_is_written_five_times(server, speech):
+async def test_a_word_said_five_times_is_written_five_times(server, speech):
     [five] = [clip for clip in speech("digits") if clip.path.name.startswith("5_lucas")]
     for gap_s in (0.15, 0.8):
         audio = np.tile(np.pad(as_recorded(five), (0, round(gap_s * 8000))), 5)
@@ -106,7 +118,7 @@ async def test_b5_a_word_said_five_times_is_written_five_times(server, speech):
         assert len(re.findall("fi[fv]e|5", text.lower())) == 5, text
 
 
-async def test_b9_padding_of_zeros_or_hiss_does_not_change_the_words(server, speech):
+async def test_padding_of_zeros_or_hiss_does_not_change_the_words(server, speech):
     clip = min(speech("read-clean"), key=lambda clip: clip.row["duration"])
     hiss = np.random.default_rng(1).normal(0, 0.001, 16_000)
     pads = [fill[: round(s * 16_000)] for fill in (SECOND, hiss) for s in (0, 0.1, 0.35, 0.6, 1)]
@@ -122,14 +134,14 @@ async def test_a_short_answer_finalized_at_its_last_sound_is_not_taken_for_its_c
     assert [len(final["words"]) for final in finals] == [1] * 10
 
 
-async def test_a1_noise_without_a_voice_gives_no_text_and_holds_no_segment_open(server, speech):
+async def test_noise_without_a_voice_gives_no_text_and_holds_no_segment_open(server, speech):
     clips = [clip for clip in speech("noise") if not clip.path.name.startswith(("baby", "person"))]
     for events in await asyncio.gather(*(exchange(server, chunks(clip.pcm, 3200)) for clip in clips)):
         assert not text_of(events) and not of_type(events, "partial")
         assert all(final["end"] - final["start"] < 2 for final in of_type(events, "final"))
 
 
-async def test_a1_steady_noise_after_speech_lets_the_segment_end(server, speech, hello):
+async def test_steady_noise_after_speech_lets_the_segment_end(server, speech, hello):
     rain = next(clip for clip in speech("noise") if "rain" in clip.path.name).audio
     audio = np.concatenate([hello.audio, SECOND, SECOND, SECOND])
     audio += np.resize(rain, len(audio)) * hello.audio.std() / rain.std() / 5
@@ -137,7 +149,7 @@ async def test_a1_steady_noise_after_speech_lets_the_segment_end(server, speech,
     assert of_type(events, "final")[-1]["reason"] == "pause" and wer(hello.text, text_of(events)) <= 10
 
 
-async def test_a7_each_side_of_a_stereo_call_is_its_own_source(server, speech):
+async def test_each_side_of_a_stereo_call_is_its_own_source(server, speech):
     sides = speech("calls")[:2]
     audios = [as_recorded(side) for side in sides]
     stereo = np.stack([np.pad(audio, (0, max(map(len, audios)) - len(audio))) for audio in audios], axis=1)

@@ -21,7 +21,7 @@ def kinds(run):
 
 @pytest.mark.parametrize("rate", [8000, 11_025, 16_000, 44_100, 48_000, 192_000])
 @pytest.mark.parametrize("heard_s", [0.101, 0.117, 0.133])
-def test_e1_audio_that_ends_inside_a_word_a_frame_or_the_resamplers_delay_keeps_that_word(rate, heard_s):
+def test_audio_that_ends_inside_a_word_a_frame_or_the_resamplers_delay_keeps_that_word(rate, heard_s):
     audio = say([1, 2, 3], rate)[: round((2 * (WORD_S + GAP_S) + heard_s) * rate)]
     run = Alone(sample_rate=rate).feed(pcm(audio), 999).end()
     [final] = run.of(Final)
@@ -29,7 +29,7 @@ def test_e1_audio_that_ends_inside_a_word_a_frame_or_the_resamplers_delay_keeps_
     assert final.end == pytest.approx(len(audio) / rate, abs=0.001)
 
 
-def test_e2_audio_that_stops_during_speech_gets_a_final_after_the_stall_and_the_session_goes_on():
+def test_audio_that_stops_during_speech_gets_a_final_after_the_stall_and_the_session_goes_on():
     run = Alone().feed(pcm(say([1, 2])), 640)
     assert not run.route(run.session.tick(run.now + STALL_S - 0.1)).of(Final)
     [final] = run.route(run.session.tick(run.now + STALL_S + 0.1)).of(Final)
@@ -42,7 +42,7 @@ def test_a_client_that_sends_long_messages_at_real_pace_is_not_stalled():
     assert not run.route(run.session.tick(run.now + 4)).of(Final)
 
 
-def test_e3_each_finalize_is_answered_once_and_in_order_with_or_without_text():
+def test_each_finalize_is_answered_once_and_in_order_with_or_without_text():
     run = Alone()
     run.route(run.session.finalize()).feed(pcm(say([1.0]))).route(run.session.finalize())
     run.feed(pcm(say([7]))).route(run.session.finalize()).route(run.session.finalize()).end()
@@ -60,7 +60,7 @@ def test_finalized_and_done_wait_for_finals_that_are_still_with_the_model():
     assert (type(error), error.segment, error.fatal, answers) == (Error, 0, False, [Finalized(), Done()])
 
 
-def test_e4_a_segment_that_had_a_partial_and_decodes_to_nothing_gets_an_empty_final():
+def test_a_segment_that_had_a_partial_and_decodes_to_nothing_gets_an_empty_final():
     run = Alone(ToneModel()).feed(pcm(say([1, 2, 3])), 640)
     run.model.transcribe = lambda rows: [Transcript("")]
     assert run.of(Partial)
@@ -68,20 +68,20 @@ def test_e4_a_segment_that_had_a_partial_and_decodes_to_nothing_gets_an_empty_fi
 
 
 @pytest.mark.parametrize(("silence_s", "start_s"), [(0.0, 0.0), (0.2, 0.0), (1.0, 0.7)])
-def test_b1_a_segment_starts_before_its_onset(silence_s, start_s):
+def test_a_segment_starts_before_its_onset(silence_s, start_s):
     run = Alone().feed(pcm(say([silence_s, 5, 1.0])), 320)
     assert run.of(SpeechStart)[0].time == pytest.approx(silence_s, abs=0.02)
     assert run.of(SpeechEnd)[0].time == pytest.approx(silence_s + WORD_S, abs=0.02)
     assert (run.of(Final)[0].start, run.words) == (pytest.approx(start_s, abs=0.02), ["w5"])
 
 
-def test_b3_one_message_with_the_end_of_one_utterance_and_the_start_of_the_next_gives_two_finals():
+def test_one_message_with_the_end_of_one_utterance_and_the_start_of_the_next_gives_two_finals():
     run = Alone().feed(pcm(say([1, 2, 0.8, 3, 4]))).end()
     assert [(final.text, final.reason) for final in run.of(Final)] == [("w1 w2", "pause"), ("w3 w4", "end")]
 
 
 @pytest.mark.parametrize("max_segment_s", [2, 15, 30])
-def test_b4_two_minutes_without_a_pause_are_cut_between_words(max_segment_s):
+def test_two_minutes_without_a_pause_are_cut_between_words(max_segment_s):
     script = Random(1).choices(range(80), k=320)
     run = Alone(max_segment_s=max_segment_s, partial_ms=0).feed(pcm(say(script)), 6400).end()
     finals = run.of(Final)
@@ -91,7 +91,7 @@ def test_b4_two_minutes_without_a_pause_are_cut_between_words(max_segment_s):
 
 
 @pytest.mark.parametrize("quiet_ms", range(0, 160, 10))
-def test_b4_a_word_under_a_forced_cut_is_written_once_even_if_the_client_then_moves(quiet_ms):
+def test_a_word_under_a_forced_cut_is_written_once_even_if_the_client_then_moves(quiet_ms):
     # Gaps too short to cut in, and one word that is the quietest stretch.
     words = [say([number])[:4400] for number in range(16)]
     words[8][quiet_ms * 16 : quiet_ms * 16 + 1920] *= 0.1
@@ -106,7 +106,7 @@ def test_b4_a_word_under_a_forced_cut_is_written_once_even_if_the_client_then_mo
     assert set(first.words + rest.words) == set(words_of(range(16)))
 
 
-def test_b5_a_word_that_is_really_repeated_is_kept_in_finals_and_in_partials():
+def test_a_word_that_is_really_repeated_is_kept_in_finals_and_in_partials():
     script = [9] * 14 + [0.7, 9, 0.7, 9, 9, 1.0]
     run = Alone(partial_ms=200).feed(pcm(say(script)), 640).end()
     assert run.words == words_of(script)
@@ -149,7 +149,7 @@ def test_a_session_that_runs_ahead_of_real_time_is_bulk_until_it_is_live_again()
 
 
 @pytest.mark.parametrize("rate", [8000, 44_100])
-def test_a4_times_do_not_drift_over_long_pauses_and_many_flushes(rate):
+def test_times_do_not_drift_over_long_pauses_and_many_flushes(rate):
     run, pause = Alone(sample_rate=rate, partial_ms=0), pcm(np.zeros(rate + 1))
     for _ in range(600):
         run.feed(pause).route(run.session.finalize())
@@ -172,7 +172,7 @@ def test_every_raw_encoding_gives_the_same_words_in_messages_that_split_samples(
     assert Alone(encoding=encoding, sample_rate=8000).feed(data, 77).end().words == ["w10", "w20", "w30"]
 
 
-def test_a7_channels_are_mixed_or_are_sources_of_their_own():
+def test_channels_are_mixed_or_are_sources_of_their_own():
     left, right = say([1, 1.0, 1.0, 0.38, 3]), say([1.0, 0.38, 2, 1.0, 0.38])
     data = pcm(np.stack([left, right], axis=1))
     assert Alone(channels=2).feed(data, 1001).end().words == ["w1", "w2", "w3"]
@@ -189,6 +189,30 @@ def test_a7_channels_are_mixed_or_are_sources_of_their_own():
         (b"\0\0\0 ftypisom", "MP4"),
     ],
 )
-def test_a3_a_container_where_pcm_was_declared_is_named_even_byte_by_byte(header, name):
+def test_a_container_where_pcm_was_declared_is_named_even_byte_by_byte(header, name):
     with pytest.raises(AudioError, match=name):
         Alone().feed(header + bytes(20), 1)
+
+
+@pytest.mark.parametrize("gains", [(1, -1), (0, 0, 0, 0.2, 0, 0)])
+def test_a_voice_survives_channels_in_opposite_phase_and_being_on_one_of_six(gains):
+    data = pcm(say([0.5, 1, 2, 3])[:, None] * np.array(gains))
+    assert Alone(channels=len(gains)).feed(data, 1001).end().words == ["w1", "w2", "w3"]
+
+
+def test_a_partials_row_stays_short_when_earlier_partials_were_skipped():
+    session = Session("s", Options(max_segment_s=30), TONES.info, LoudnessVad)
+    data = pcm(say(list(range(60))))
+    outputs = [
+        out for at in range(0, len(data), 3200) for out in session.feed(data[at : at + 3200], at / 32_000)
+    ]
+    requests = [output for output in outputs if isinstance(output, Request)]
+    assert len(requests) > 30 and max(request.row.seconds for request in requests) < 4.8
+
+
+def test_only_a_model_that_wants_context_is_given_any():
+    model = ToneModel()
+    model.info = ModelInfo("tones", exact_times=True)
+    run = Alone(model).feed(pcm(say([1, 2, 0.8, *range(20), 0.8, 3])), 640).end()
+    assert run.words == words_of([1, 2, *range(20), 3])
+    assert {request.row.context_s for request in run.requests} == {0}

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Mapping
 
+from tutti.audio.mixer import Mixer
 from tutti.errors import OptionError
 from tutti.events import Ack, Configured, Done, Error, Event, Finalized
 from tutti_server.batcher.records import SAMPLE_RATE, ModelInfo, Result
@@ -42,6 +43,8 @@ class Session:
         self.bulk = self._always_bulk = bulk
         self._bytes_per_second = options.bytes_per_second
         self._decoder = PcmDecoder(options)
+        mixes = options.channels > 1 and not options.split_channels
+        self._mixer = Mixer(options.channels, options.sample_rate) if mixes else None
         self._acked_bytes = 0
         self._fed_at = float("-inf")
         self._credit_s = BURST_S
@@ -65,8 +68,8 @@ class Session:
         self.bulk = self._pace(
             len(data) / self._bytes_per_second, now, waiting_bytes / self._bytes_per_second
         )
-        if not self.options.split_channels and self.options.channels > 1:
-            samples = samples.mean(axis=1, keepdims=True)
+        if self._mixer:
+            samples = self._mixer.mix(samples)
         outputs: list[Output] = []
         for channel, source in enumerate(self.sources.values()):
             source.bulk = self.bulk

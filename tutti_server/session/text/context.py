@@ -7,7 +7,7 @@ the first moments of the utterance. After a forced cut, a final's row begins bef
 
 import numpy as np
 
-from tutti_server.batcher.records import SAMPLE_RATE, Audio
+from tutti_server.batcher.records import SAMPLE_RATE, Audio, ModelInfo
 from tutti_server.session.audio.quiet import quietest
 from tutti_server.session.audio.tape import Tape
 from tutti_server.session.vad.segmenter import OVERLAP, Closed, Opened
@@ -24,10 +24,10 @@ _NOTHING = np.zeros(0, np.float32)
 
 
 class Context:
-    """Without `wanted`, for a model whose words cannot be parted by time, rows hold their own audio alone."""
+    """Rows overlap only for a model with `exact_times`, and have context only if it `wants_context`."""
 
-    def __init__(self, tape: Tape, wanted: bool) -> None:
-        self._tape, self._wanted = tape, wanted
+    def __init__(self, tape: Tape, model: ModelInfo) -> None:
+        self._tape, self._exact_times, self._wanted = tape, model.exact_times, model.wants_context
         self._context = self._anchor = _NOTHING
         self._opened = Opened(0, 0, 0)
         self._continues = self._overlaps = False
@@ -39,7 +39,7 @@ class Context:
     def close(self, closed: Closed) -> None:
         audio = self._tape.view(max(closed.start_sample, closed.end_sample - CONTEXT), closed.end_sample)
         anchor = self._anchor_by(closed.end_sample)
-        usable = self._wanted and bool(np.isfinite(audio).all() and np.isfinite(anchor).all())
+        usable = self._exact_times and bool(np.isfinite(audio).all() and np.isfinite(anchor).all())
         self._overlaps = usable and closed.heard_sample > closed.end_sample
         if usable:
             self._context, self._anchor = np.concatenate([self._context, audio])[-CONTEXT:], anchor.copy()
@@ -49,19 +49,21 @@ class Context:
         audio = self._tape.view(start_sample, end_sample)
         if self._overlaps:
             return np.concatenate([self._context[-OVERLAP:], audio])
-        is_short = len(self._context) and len(audio) < SHORT_SEGMENT
+        is_short = self._wanted and len(self._context) and len(audio) < SHORT_SEGMENT
         return np.concatenate([self._context, _GAP, audio] if is_short else [audio])
 
     def window(self, start_sample: int, end_sample: int) -> tuple[int, Audio]:
         """The row for the open segment from about `start_sample`, and where its own audio starts."""
         first = start_sample - _SPLICE_REACH
-        if not self._wanted or first < self._opened.onset_sample + _ANCHOR_MOST:
+        if not self._exact_times or first < self._opened.onset_sample + _ANCHOR_MOST:
             start_sample = self._opened.start_sample
             before = self._anchor if self._continues else _NOTHING
         else:
             start_sample = first + quietest(self._tape.view(first, start_sample), _SPLICE_STRETCH)
             before = self._anchor_by(end_sample)
-        return start_sample, np.concatenate([before, self._tape.view(start_sample, end_sample)])
+        return start_sample, np.concatenate(
+            [before if self._wanted else _NOTHING, self._tape.view(start_sample, end_sample)]
+        )
 
     def _anchor_by(self, end_sample: int) -> Audio:
         onset = self._opened.onset_sample

@@ -1,0 +1,84 @@
+"""Word errors with each rule that edits the model's words switched off in turn.
+
+python benchmarks/rules.py FOLDER [--sets calls,digits] [--rules context,skips] [--cache FILE]
+
+FOLDER holds the sets of docs/accuracy.md. A cell is the change in a set's word errors without the rule, so
+a rule pays where it is positive; in brackets is the number of clips whose words the rule changes.
+"""
+
+import argparse
+import shelve
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+from recordings import Clip, Listener, read_set, text_of
+
+from tutti_server.batcher.models.parakeet import repairs
+from tutti_server.batcher.models.parakeet.repairs import framing
+from tutti_server.session import source
+from tutti_server.session.text import context, finals
+from tutti_server.session.vad import segmenter
+
+SETS = "read-clean,read-hard,calls,prompts,digits,noise,accented,languages,digits-more,numbers,calls-mixed"
+#: These are sent with language=en.
+SHORT_ANSWERS = ("digits", "digits-more", "numbers")
+
+
+@contextmanager
+def without_repair(name: str) -> Iterator[None]:
+    with patch.object(repairs, "REPAIRS", [each for each in repairs.REPAIRS if each.__name__ != name]):
+        yield
+
+
+RULES: dict[str, AbstractContextManager[object]] = {
+    "context": patch.object(context, "SHORT_SEGMENT", 0),
+    "overlap": patch.object(segmenter, "OVERLAP", 0),
+    "with_images": patch.object(source, "LONE_WORD", 0),
+    "trim_hiss": patch.object(framing, "_hiss_steps", lambda power: 0),
+    "run_up": patch.object(framing, "RUN_UP", np.zeros(0, np.float32)),
+    **{repair.__name__: without_repair(repair.__name__) for repair in repairs.REPAIRS},
+    "noise": patch.object(finals, "_sounds_like_noise", lambda words: False),
+}
+
+
+def heard(listener: Listener, name: str, clips: list[Clip]) -> list[str]:
+    language = "en" if name in SHORT_ANSWERS else None
+    return [text_of(listener.events(clip, language=language)) for clip in clips]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--sets", default=SETS)
+    parser.add_argument("--rules", default=",".join(RULES))
+    parser.add_argument("--cache", help="a file that keeps the model's results between runs")
+    flags = parser.parse_args()
+    with shelve.open(flags.cache) if flags.cache else nullcontext({}) as memory:
+        report(
+            Listener(memory),
+            {name: read_set(flags.folder / name) for name in flags.sets.split(",")},
+            flags.rules.split(","),
+        )
+
+
+def report(listener: Listener, sets: dict[str, list[Clip]], rules: list[str]) -> None:
+    print(f"| Without | {' | '.join(sets)} |\n|---|{'---|' * len(sets)}")
+    usual = {name: heard(listener, name, clips) for name, clips in sets.items()}
+    totals = [f"{sum(map(Clip.errors, clips, usual[name]))}" for name, clips in sets.items()]
+    print(f"| (errors with every rule) | {' | '.join(totals)} |", flush=True)
+    for rule in rules:
+        cells = []
+        with RULES[rule]:
+            for name, clips in sets.items():
+                pairs = list(zip(clips, usual[name], heard(listener, name, clips), strict=True))
+                change = sum(clip.errors(off) - clip.errors(on) for clip, on, off in pairs)
+                changed = sum(clip.words(on) != clip.words(off) for clip, on, off in pairs)
+                cells.append(f"{change:+d} ({changed})" if changed else "")
+        print(f"| `{rule}` | {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
