@@ -18,6 +18,7 @@ from tests.servers import local_server, until
 from tests.wire import chunks, exchange, text_of, wer
 from tutti_server.gateway.dialects.wyoming import server as wyoming_server
 from tutti_server.gateway.dialects.wyoming.frames import JSON_BYTES, read_frame
+from tutti_server.gateway.server import runner
 from tutti_server.gateway.settings import Limits, StartError
 
 
@@ -56,7 +57,7 @@ async def test_home_assistant_gets_the_native_words_from_the_real_model(serve, m
 
 
 async def test_the_port_is_closed_unless_it_is_asked_for(monkeypatch):
-    monkeypatch.setattr(wyoming_server, "bind", lambda *_: pytest.fail("a port was opened"))
+    monkeypatch.setattr(runner, "bind", lambda *_: pytest.fail("a port was opened"))
     async with local_server() as server:
         assert server.service.state == "ready"
 

@@ -6,7 +6,7 @@ from starlette.requests import HTTPConnection
 from starlette.responses import JSONResponse
 
 from tutti.events import Error
-from tutti_server.gateway.access.refusal import Refusal
+from tutti_server.gateway.access.refusal import Refusal, log_refusal
 
 _DEEPGRAM_PATHS = ("/v1/listen", "/v2/listen", "/v1/auth/")
 _OPENAI_PATHS = ("/v1/audio/", "/v1/models", "/v1/realtime")
@@ -37,6 +37,7 @@ def header_text(message: str) -> str:
 def note_refusal(connection: HTTPConnection, refusal: Refusal) -> None:
     """Count and log a refusal that is answered on an open WebSocket, where the guard does not see it."""
     connection.app.state.service.stats.count_error(refusal.code)
+    log_refusal(connection, refusal.code, refusal.message, refusal.option)
 
 
 def asks_for_reconnect(error: Error) -> bool:

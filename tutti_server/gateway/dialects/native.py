@@ -1,13 +1,14 @@
 """Tutti's own protocol, at /v1/stream."""
 
-import logging
 import re
 
 from fastapi import APIRouter, WebSocket
 
 from tutti.errors import OptionError
 from tutti.events import Error, Ready, to_wire
-from tutti_server.gateway.dialects.reading import parse_object, shown
+from tutti_server.gateway.access.refusal import Refusal
+from tutti_server.gateway.dialects.errors import note_refusal
+from tutti_server.gateway.dialects.reading import bad_option, parse_object, shown
 from tutti_server.gateway.service import Service
 from tutti_server.gateway.streams.inbox import Control
 from tutti_server.gateway.streams.outbox import Outgoing
@@ -15,15 +16,9 @@ from tutti_server.gateway.streams.stream import Stream
 from tutti_server.gateway.streams.websocket import Dialect, Message, converse, turn_away
 from tutti_server.session.options import parse_options
 
-log = logging.getLogger(__name__)
-
 router = APIRouter()
 
 _WANTED = 'send {"type":"finalize"}, {"type":"configure", ...} or {"type":"end"} as text, and audio as binary'
-
-
-class ResumeError(Exception):
-    pass
 
 
 @router.websocket("/v1/stream")
@@ -31,12 +26,19 @@ async def stream_route(socket: WebSocket) -> None:
     service: Service = socket.app.state.service
     try:
         stream = _resume(socket, service) if "resume" in socket.query_params else _open(socket, service)
-    except (OptionError, ResumeError) as error:
-        code = "bad_option" if isinstance(error, OptionError) else "resume_failed"
-        service.stats.count_error(code)
-        await turn_away(socket, to_wire(Error(code=code, message=str(error), fatal=True)))
+    except OptionError as error:
+        await _turn_away(socket, bad_option(str(error), error.option))
+    except Refusal as refusal:
+        if refusal.code != "resume_failed":
+            raise
+        await _turn_away(socket, refusal)
     else:
         await converse(socket, service, Native(stream, service.model.name))
+
+
+async def _turn_away(socket: WebSocket, refusal: Refusal) -> None:
+    note_refusal(socket, refusal)
+    await turn_away(socket, to_wire(Error(code=refusal.code, message=refusal.message, fatal=True)))
 
 
 def _open(socket: WebSocket, service: Service) -> Stream:
@@ -49,14 +51,7 @@ def _resume(socket: WebSocket, service: Service) -> Stream:
     query = socket.query_params
     if set(query) != {"resume", "seq"} or not re.fullmatch("[0-9]{1,12}", query["seq"]):
         raise OptionError("resume goes with seq, the number of the last event seen, and with no other option")
-    stream, seq = service.find(query["resume"]), int(query["seq"])
-    if not stream or not stream.outbox.can_rewind(seq):
-        if stream:
-            service.leave(stream)
-        raise ResumeError("this session cannot be resumed; open a new one from the end of the last final")
-    stream.outbox.rewind(seq)
-    log.info("session resumed", extra={"session": stream.name})
-    return stream
+    return service.resume(query["resume"], int(query["seq"]))
 
 
 def parse_control(text: str, most_chars: int) -> Control | Message:

@@ -129,7 +129,7 @@ def _usable(hints: Iterable[str], model: ModelInfo) -> list[str]:
 
 
 def bad_option(message: str, option: str | None = None) -> Refusal:
-    return Refusal(400, "bad_option", message)
+    return Refusal(400, "bad_option", message, option)
 
 
 def shown(value: object) -> str:

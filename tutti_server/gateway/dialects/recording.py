@@ -14,6 +14,9 @@ from tutti_server.gateway.dialects.errors import header_text
 from tutti_server.gateway.streams.files import Progress, transcribe_file
 from tutti_server.session.options import Options
 
+#: These say nothing of the file, so another try may succeed.
+_WORKER_FAULTS = ("worker_hung", "worker_failed")
+
 
 class Recording:
     def __init__(self, request: Request, path: Path, options: Options) -> None:
@@ -45,7 +48,7 @@ class Recording:
                         has_words = True
                         yield item
                     case Error() if item.segment is not None:
-                        raise Refusal(500, item.code, item.message)
+                        raise Refusal(503 if item.code in _WORKER_FAULTS else 500, item.code, item.message)
                     case Error():
                         self.warnings[item.code] = item.message
                     case Progress():

@@ -8,7 +8,7 @@ import sys
 import threading
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from concurrent.futures import Future
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -17,7 +17,7 @@ from tutti_server.gateway.app import create_app
 from tutti_server.gateway.dialects.wyoming.server import listen_wyoming
 from tutti_server.gateway.engine import StartEngine, start_local_engine
 from tutti_server.gateway.jobs.queue import keeping_jobs
-from tutti_server.gateway.server.listener import listen
+from tutti_server.gateway.server.listener import bind, listen
 from tutti_server.gateway.service import Service
 from tutti_server.gateway.settings import Settings
 
@@ -25,10 +25,11 @@ from tutti_server.gateway.settings import Settings
 @asynccontextmanager
 async def running(service: Service) -> AsyncIterator[str]:
     """Gives the URL once the server is ready. It listens before that, so probes see it warming."""
+    host, wyoming_port = service.settings.host, service.settings.wyoming_port
     async with (
         keeping_jobs(service),
         listen(create_app(service), service.settings) as url,
-        listen_wyoming(service),
+        nullcontext() if wyoming_port is None else listen_wyoming(service, bind(host, wyoming_port)),
     ):
         try:
             await service.start()

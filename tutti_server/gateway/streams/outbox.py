@@ -54,9 +54,6 @@ class Outbox:
         ended = bool(self._history) and is_last(self._history[-1].event)
         return range(self._taken_seq - len(self._history), self._taken_seq + (not ended))
 
-    def can_rewind(self, seq: int) -> bool:
-        return seq in self.resumable_seqs
-
     def rewind(self, seq: int) -> None:
         """Make the events after `seq` unread again."""
         for _ in range(self._taken_seq - seq):

@@ -5,7 +5,6 @@ import hashlib
 import shutil
 import struct
 import uuid
-from contextlib import AsyncExitStack
 from pathlib import Path
 
 from fastapi import APIRouter, Request
@@ -51,13 +50,10 @@ async def listen_prerecorded(request: Request) -> Response:
 async def _transcribe(request: Request, query: Query) -> Response:
     if is_on(request.query_params, "callback"):
         raise bad_option("this server cannot call back; leave out `callback`", "callback")
-    async with temporary_upload(request) as upload, AsyncExitStack() as stack:
-        sha256 = await asyncio.to_thread(_digest, upload.path)
-        wav_path = stack.enter_context(temporary_path())
-        path = await asyncio.to_thread(_with_header, upload.path, wav_path, query.options)
-        recording = Recording(request, path, query.options)
+    async with temporary_upload(request) as upload:
+        sha256, channels = await asyncio.to_thread(_prepare, upload.path, query.options)
+        recording = Recording(request, upload.path, query.options)
         finals = [final async for final in recording.finals()]
-        channels = await asyncio.to_thread(_channels, path) if query.options.split_channels else 1
     model = request.app.state.service.model.name
     metadata = shapes.metadata(str(uuid.uuid4()), model, sha256, recording.duration_s, channels)
 
@@ -87,32 +83,36 @@ async def grant(request: Request) -> Response:
     return JSONResponse(answer, headers={"Cache-Control": "no-store"})
 
 
-def _digest(path: Path) -> str:
+def _prepare(path: Path, options: Options) -> tuple[str, int]:
+    """Makes raw audio a WAV file. Gives the upload's digest and its number of sources. Raises Refusal."""
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+    if options.encoding != "container":
+        _add_header(path, options)
+    if not options.split_channels:
+        return sha256, 1
+    try:
+        with open_upload(path, options) as audio:
+            return sha256, audio.channels
+    except AudioError as error:
+        raise Refusal(400, "bad_audio", str(error)) from None
 
 
-def _with_header(path: Path, wav_path: Path, options: Options) -> Path:
-    """Raw audio as a WAV file. A file with a header of its own is believed over the query."""
-    if options.encoding == "container":
-        return path
+def _add_header(path: Path, options: Options) -> None:
     rate, frame, channels = options.sample_rate, options.frame_bytes, options.channels
     shape = _WAV_TAGS[options.encoding], channels, rate, rate * frame, frame, 8 * frame // channels
     header = struct.pack(
         "<4sI8sIHHIIHH4sI", b"RIFF", _UNKNOWN_SIZE, b"WAVEfmt ", 16, *shape, b"data", _UNKNOWN_SIZE
     )
     try:
-        with path.open("rb") as raw, wav_path.open("wb") as wav:
-            PcmDecoder(options).decode(head := raw.read(1024))
-            wav.write(header + head)
-            shutil.copyfileobj(raw, wav)
+        with temporary_path() as copy:
+            with path.open("rb") as raw, copy.open("wb") as wav:
+                PcmDecoder(options).decode(head := raw.read(1024))
+                wav.write(header + head)
+                shutil.copyfileobj(raw, wav)
+            shutil.copyfile(copy, path)
     except AudioError:
-        return path
+        # It has a header of its own, which is believed over the query.
+        pass
     except OSError as error:
         raise storage_refusal(error) from None
-    return wav_path
-
-
-def _channels(path: Path) -> int:
-    with open_upload(path, Options(split_channels=True)) as file:
-        return file.channels

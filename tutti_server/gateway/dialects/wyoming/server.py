@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from importlib.metadata import version
@@ -12,7 +13,6 @@ from tutti_server.batcher.records import ModelInfo
 from tutti_server.gateway.access.refusal import Refusal
 from tutti_server.gateway.dialects.reading import TURN_CHARS, bad_option, options_for, write_audio
 from tutti_server.gateway.dialects.wyoming.frames import JSON_BYTES, Frame, read_frame
-from tutti_server.gateway.server.listener import bind
 from tutti_server.gateway.service import Service
 from tutti_server.gateway.streams.inbox import Control
 
@@ -20,15 +20,12 @@ log = logging.getLogger(__name__)
 
 MOST_CONNECTIONS = 1000
 _VERSION = version("tutti-asr")
-_FRAMES_PER_TURN = 16
+_FRAMES_PER_YIELD = 16
 
 
 @asynccontextmanager
-async def listen_wyoming(service: Service) -> AsyncIterator[None]:
-    """Serve while the block runs, if the settings name a port. Raises StartError."""
-    if service.settings.wyoming_port is None:
-        yield
-        return
+async def listen_wyoming(service: Service, sock: socket.socket) -> AsyncIterator[None]:
+    """Serve on a bound socket while the block runs."""
     tasks: set[asyncio.Task[None]] = set()
 
     def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -41,7 +38,6 @@ async def listen_wyoming(service: Service) -> AsyncIterator[None]:
         tasks.add(task)
         task.add_done_callback(tasks.discard)
 
-    sock = bind(service.settings.host, service.settings.wyoming_port)
     port = sock.getsockname()[1]
     server = await asyncio.start_server(accept, sock=sock, limit=JSON_BYTES)
     log.warning("Wyoming has no keys or TLS: anyone who reaches its port can use it", extra={"port": port})
@@ -62,7 +58,9 @@ class _Utterance:
         service.check_ready()
         self.format = rate, width, channels = _format_of(audio)
         if width != 2 or not isinstance(rate, int) or not isinstance(channels, int):
-            raise bad_option("audio needs a rate, a number of channels, and a width of 2 (16-bit PCM)")
+            raise bad_option(
+                "audio needs a rate, a number of channels, and a width of 2 (16-bit PCM)", "width"
+            )
         options = options_for(
             service.model,
             languages=_strings([request.get("language")]),
@@ -118,7 +116,7 @@ class _Connection:
         stats = self._service.stats
         try:
             while True:
-                for _ in range(_FRAMES_PER_TURN):
+                for _ in range(_FRAMES_PER_YIELD):
                     async with asyncio.timeout(self._limits.idle_s):
                         frame = await read_frame(self._reader, self._limits.message_bytes)
                     if answer := await self._take(frame):
@@ -128,6 +126,7 @@ class _Connection:
                 await asyncio.sleep(0)
         except Refusal as refusal:
             stats.refusals[refusal.code] += 1
+            log.info("refused", extra={"code": refusal.code, "route": "wyoming", "option": refusal.option})
             return _error(refusal.code, refusal.message)
         except ValueError as error:
             stats.count_error("bad_message")
@@ -147,18 +146,20 @@ class _Connection:
             case "transcribe":
                 self._request = frame.data
             case "audio-start" | "audio-chunk":
-                return self._hear(frame)
+                return await self._hear(frame)
             case "audio-stop":
                 return await self._finish()
         return None
 
-    def _hear(self, frame: Frame) -> Frame | None:
+    async def _hear(self, frame: Frame) -> Frame | None:
         self._utterance = utterance = self._utterance or _Utterance(self._service, self._request, frame.data)
         if utterance.answer.done():
             return utterance.answer.result()
         if _format_of(frame.data) != utterance.format:
             raise bad_option("the audio's format changed; send audio-stop first")
         write_audio(utterance.stream, frame.payload)
+        if utterance.stream.congested:
+            await utterance.stream.wait_for_disk()
         return None
 
     async def _finish(self) -> Frame:
