@@ -18,8 +18,11 @@ if TYPE_CHECKING:
     import httpx
 
 JobState = Literal["queued", "running", "done", "failed", "cancelled"]
-ResultFormat = Literal["json", "text", "srt", "vtt"]
+ResultFormat = Literal["json", "text", "paragraphs", "srt", "vtt"]
 JobFile = str | os.PathLike[str] | IO[bytes] | bytes
+
+#: The warning for a file that gives no text.
+NO_SPEECH = "no speech was found"
 
 _TIMEOUT_S = 60
 _READ_BYTES = 2**20
@@ -57,6 +60,8 @@ class Job:
     error: dict[str, str] | None
     #: What the transcript lacks, or what holds the job up.
     warnings: list[str]
+    #: How its delivery stands, as `host`, `state`, `attempts`, `next_at` and `error`.
+    webhook: dict[str, Any] | None = None
 
     @property
     def finished(self) -> bool:
@@ -115,6 +120,10 @@ class Jobs:
     async def result(self, job: Job | str, format: ResultFormat = "text") -> str:
         """The whole transcript of a job that is done."""
         return await self._text("GET", _path(job) + "/result", params={"format": format})
+
+    async def webhook_secret(self) -> str:
+        """What this key's webhooks are signed with, for a Standard Webhooks library."""
+        return str(self._server.json(await self._text("GET", "/webhook-secret"))["secret"])
 
     async def wait(self, job: Job | str) -> Job:
         """The job once it is done. Raises JobError if it fails or is cancelled."""
@@ -224,7 +233,7 @@ class _HttpServer(Server):
 
 
 def _job_of(wire: dict[str, Any]) -> Job:
-    return Job(**{field.name: wire[field.name] for field in fields(Job)})
+    return Job(**{field.name: wire[field.name] for field in fields(Job) if field.name in wire})
 
 
 def _path(job: Job | str) -> str:

@@ -6,18 +6,38 @@ import random
 import subprocess
 import sys
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
 
 from tests.fakes import ToneModel, engine_over, random_script, say, words_of
 from tests.gateway.jobs.media import encode
 from tests.servers import ROOT, Address
 from tutti import Jobs
+from tutti_server.batcher.records import Transcript
+from tutti_server.gateway.jobs import deliveries
 from tutti_server.gateway.server import runner
 from tutti_server.gateway.settings import Limits, Settings
 
 SHORT = encode(say([1, 2, 0.9, 3]), "wav")
 _SCRIPT = random_script(random.Random(5), 40)
 LONG, LONG_WORDS = encode(say(_SCRIPT), "wav"), words_of(_SCRIPT)
+
+
+class Voices(ToneModel):
+    """One voice says the words below w40, and another the rest. Some of those are numbers."""
+
+    NUMBERS: ClassVar = {"w70": "seven", "w71": "forty", "w72": "4111-1111"}
+    info = replace(ToneModel.info, embeds_speakers=True)
+
+    def _hear(self, audio):
+        words = []
+        for word in super()._hear(audio).words:
+            voice = np.eye(64, dtype=np.float32)[int(word.word[1:]) // 40]
+            words.append(replace(word, word=self.NUMBERS.get(word.word, word.word), embedding=voice))
+        return Transcript(" ".join(word.word for word in words), tuple(words))
 
 
 def client(server, api_key=""):
@@ -66,11 +86,13 @@ def process_over(folder, port=0):
 
 
 if __name__ == "__main__":
+    deliveries.TIMEOUT_S = 1
     settings = Settings(
         port=int(sys.argv[2]),
         vad="loudness",
         data_dir=Path(sys.argv[1]),
         drain_s=0,
+        webhook_host=("127.0.0.1",),
         batch_rows=1,
         limits=Limits(jobs_at_once=1),
     )

@@ -36,3 +36,15 @@ def encode(audio, kind, seekable=False):
             container.mux(stream.encode(frame))
         container.mux(stream.encode(None))
     return file.getvalue()
+
+
+def with_tracks(*tracks):
+    """A Matroska file with a mono track for each."""
+    file = io.BytesIO()
+    with av.open(file, "w", format="matroska") as container:
+        streams = [container.add_stream("pcm_s16le", rate=16_000, layout="mono") for _ in tracks]
+        for stream, audio in zip(streams, tracks, strict=True):
+            frame = av.AudioFrame.from_ndarray((audio * 32767).astype(np.int16)[None], "s16", "mono")
+            frame.sample_rate, frame.pts = 16_000, 0
+            container.mux([*stream.encode(frame), *stream.encode(None)])
+    return file.getvalue()

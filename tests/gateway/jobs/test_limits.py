@@ -90,7 +90,7 @@ async def test_followers_are_limited_and_one_that_leaves_frees_its_place(serving
             with pytest.raises(tutti.BusyError, match="follow jobs"):
                 await client(server).wait(job)
             await events.aclose()
-            await until(lambda: not server.service.jobs.followers)
+            await until(lambda: not server.service.admission.followers.total)
 
 
 async def test_an_upload_to_a_full_disk_is_told_so(serving, monkeypatch):
@@ -106,9 +106,84 @@ async def test_a_job_waits_out_a_full_disk_says_so_and_loses_nothing(serving):
         with held(server.model):
             job = await jobs.submit(LONG)
             # SQLite takes this for as many pages as it has, and past them answers as on a full disk.
-            await queue.desk.call(queue.store._run, "PRAGMA max_page_count = 1")
+            await queue.thread.call(queue.store._run, "PRAGMA max_page_count = 1")
         job = await when(jobs, job, lambda job: job.warnings)
         assert (job.state, "disk is full" in job.warnings[0]) == ("running", True)
-        await queue.desk.call(queue.store._run, "PRAGMA max_page_count = 100000")
+        await queue.thread.call(queue.store._run, "PRAGMA max_page_count = 100000")
         job = await jobs.wait(job)
         assert ((await jobs.result(job)).split(), job.warnings) == (LONG_WORDS, [])
+
+
+async def test_a_cancel_on_a_full_disk_stops_the_job_frees_its_audio_and_is_recorded_later(serving, tmp_path):
+    async with serving(limits=Limits(jobs_at_once=1)) as server:
+        jobs, queue = client(server), server.service.jobs
+        with held(server.model):
+            both = [await jobs.submit(LONG), await jobs.submit(SHORT)]
+            await when(jobs, both[0], lambda job: job.state == "running")
+            # Every write now fails, as it does once the write-ahead log cannot grow.
+            await queue.thread.call(queue.store._run, "PRAGMA query_only = ON")
+            assert [(await jobs.cancel(job)).state for job in both] == ["cancelled"] * 2
+            assert not list((tmp_path / "data/audio").iterdir())
+        await queue.thread.call(queue.store._run, "PRAGMA query_only = OFF")
+        for job in both:
+            assert (await when(jobs, job, lambda job: job.finished_at)).state == "cancelled"
+        await finish(server)
+
+
+KEYS = ("greedy", "modest")
+
+
+async def test_one_key_cannot_take_the_whole_queue_or_every_running_place(serving):
+    async with serving(api_key=KEYS, limits=Limits(jobs_queued=8, jobs_at_once=2)) as server:
+        greedy, modest = (client(server, key) for key in KEYS)
+        with held(server.model):
+            with pytest.raises(tutti.BusyError, match="share of the queue"):
+                for _ in range(8):
+                    await greedy.submit(SHORT)
+            await when(modest, await modest.submit(SHORT), lambda job: job.state == "running")
+        for job in await greedy.list():
+            await greedy.wait(job)
+
+
+async def test_a_free_place_goes_to_the_key_with_the_fewest_running(serving):
+    async with serving(api_key=KEYS, limits=Limits(jobs_at_once=4)) as server:
+        await server.service.jobs.stop()
+        ids = [(await client(server, key).submit(SHORT)).id for key in ("greedy", "greedy", "modest")]
+        thread, store = server.service.jobs.thread, server.service.jobs.store
+        first = await thread.call(store.take_next, [])
+        second = await thread.call(store.take_next, [first.owner])
+    assert [first.id, second.id] == [ids[0], ids[2]]
+
+
+async def test_one_key_cannot_fill_the_data_folder(serving):
+    async with serving(api_key=KEYS, limits=Limits(data_bytes=4 * len(LONG) + 2**19)) as server:
+        with held(server.model):
+            with pytest.raises(tutti.JobError, match="share of the data folder"):
+                for _ in range(4):
+                    await client(server, "greedy").submit(LONG)
+            assert not (await client(server, "modest").submit(LONG)).finished
+
+
+async def test_sizes_that_are_declared_and_never_sent_take_no_room(serving):
+    head = b"POST /v1/jobs HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer greedy\r\n"
+    async with serving(api_key=KEYS, limits=Limits(data_bytes=5 * 2**22)) as server:
+        writers = [(await asyncio.open_connection("127.0.0.1", server.port))[1] for _ in range(5)]
+        for writer in writers:
+            writer.write(head + b"Content-Length: %d\r\n\r\nR" % 2**22)
+        await until(lambda: server.service.admission.uploads.total == 5)
+        modest = client(server, "modest")
+        assert (await modest.wait(await modest.submit(LONG))).state == "done"
+        for writer in writers:
+            writer.close()
+
+
+async def test_one_key_cannot_take_every_followers_place(serving):
+    async with serving(api_key=KEYS, limits=Limits(job_followers=2)) as server:
+        greedy, modest = (client(server, key) for key in KEYS)
+        with held(server.model):
+            events = greedy.events(job := await greedy.submit(SHORT))
+            await anext(events)
+            with pytest.raises(tutti.BusyError):
+                await greedy.wait(job)
+        assert (await modest.wait(await modest.submit(SHORT))).state == "done"
+        await events.aclose()

@@ -15,7 +15,17 @@ import pytest
 
 import tutti
 from tests.fakes import ToneModel, say
-from tests.gateway.jobs.helpers import LONG, LONG_WORDS, SHORT, client, finish, held, process_over, when
+from tests.gateway.jobs.helpers import (
+    LONG,
+    LONG_WORDS,
+    SHORT,
+    Voices,
+    client,
+    finish,
+    held,
+    process_over,
+    when,
+)
 from tests.gateway.jobs.media import encode
 from tests.servers import local_server
 from tutti_server.gateway.jobs.folder import MIGRATIONS
@@ -133,8 +143,9 @@ async def test_a_folder_of_version_1_opens_and_its_unfinished_job_goes_on(servin
     async with serving() as server:
         cut_off, done = await client(server).list()
         assert (done.name, done.state, done.options["language"]) == ("réunion.flac", "done", "fr")
-        assert await client(server).result(done, "srt") == "1\n00:00:00,000 --> 00:00:00,430\nw9\n\n"
+        assert await client(server).result(done, "srt") == "1\n00:00:00,000 --> 00:00:01,000\nw9\n\n"
         assert await client(server).result(await client(server).wait(cut_off)) == "w1 w2\nw3\n"
+        assert (done.webhook, (await finish(server)).state) == (None, "done")
 
 
 async def test_a_folder_that_cannot_be_used_stops_the_start_by_name(serving, tmp_path):
@@ -153,4 +164,44 @@ async def test_a_folder_that_cannot_be_used_stops_the_start_by_name(serving, tmp
     assert database.read_bytes() == before
     assert "--data-dir" in await refusal(database)
     database.write_bytes(b"something else" * 100)
-    assert "not a database" in await refusal(database.parent)
+    assert "jobs.sqlite: file is not a database" in await refusal(database.parent)
+
+
+async def test_a_damaged_page_gives_an_error_that_names_the_database(serving, tmp_path):
+    path = tmp_path / "data/jobs.sqlite"
+    async with serving() as server:
+        job = await finish(server, LONG)
+    data = bytearray(path.read_bytes())
+    page = data.rindex(b'{"type":"final"') // 4096 * 4096
+    data[page : page + 4096] = b"\xff" * 4096
+    path.write_bytes(data)
+    async with serving() as server:
+        for read in (client(server).result, client(server).wait):
+            with pytest.raises(tutti.JobError, match=r"jobs\.sqlite .* is damaged"):
+                await read(job)
+        assert (await server.get("/healthz")).status_code == 200
+
+
+async def test_a_job_that_starts_again_keeps_each_voices_label(serving, tmp_path):
+    audio = encode(say([*range(1, 9), 0.9, *range(41, 49), 0.9, *range(51, 59), 0.9, *range(11, 19)]), "wav")
+    async with serving(Voices()) as server:
+        job = await finish(server, audio, speakers=True, endpoint_ms=500)
+        unbroken = await segments_of(server, job)
+    (tmp_path / "data/audio" / job.id).write_bytes(audio)
+    change(tmp_path / "data", "UPDATE jobs SET state = 'running'; DELETE FROM segments WHERE number > 2")
+    async with serving(Voices()) as server:
+        assert await segments_of(server, job) == unbroken
+    assert [segment["speaker"] for segment in unbroken] == [0, 1, 1, 0]
+
+
+async def test_a_folder_of_version_2_opens_with_its_options_its_secret_and_its_webhook(serving, tmp_path):
+    """The fixture is never made again. No host is listed, so nothing is called."""
+    shutil.copytree(Path(__file__).with_name("version-2"), tmp_path / "data")
+    async with serving() as server:
+        jobs = client(server)
+        cut_off, done = await jobs.list()
+        assert await jobs.result(done) == "[Agent] w1\n[Caller] w2\n"
+        assert (done.webhook["state"], cut_off.webhook["host"]) == ("delivered", done.webhook["host"])
+        assert await jobs.result(await jobs.wait(cut_off)) == "w1 w2\nw3\n"
+        assert (await when(jobs, cut_off, lambda job: job.webhook["attempts"])).webhook["state"] == "pending"
+        assert await jobs.webhook_secret() == "whsec_" + "A" * 43 + "="

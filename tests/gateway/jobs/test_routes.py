@@ -114,7 +114,7 @@ async def test_jobs_wait_in_order_and_can_be_cancelled_or_deleted_anywhere(servi
             with pytest.raises(tutti.JobError, match="the job is running"):
                 await jobs.result(first)
             following = asyncio.create_task(jobs.wait(second))
-            await until(lambda: server.service.jobs.followers)
+            await until(lambda: server.service.admission.followers.total)
             await jobs.delete(second)
             with pytest.raises(tutti.JobError, match="no such job"):
                 await following
@@ -155,7 +155,7 @@ async def test_a_job_belongs_to_its_key(serving):
         assert (await client(server, "mine").wait(job)).state == "done"
 
 
-async def test_l3_a_live_caller_has_a_slot_and_goes_before_a_job(serving):
+async def test_a_live_caller_has_a_slot_and_goes_before_a_job(serving):
     async with serving(ToneModel(batch_s=0.02), max_sessions=1, batch_rows=1) as server:
         with held(server.model):
             await client(server).submit(LONG)
@@ -170,7 +170,7 @@ async def test_l3_a_live_caller_has_a_slot_and_goes_before_a_job(serving):
 
 async def test_a_failed_segment_or_a_cut_file_is_told_and_the_rest_is_kept(serving):
     def fail_on_the_first(rows):
-        if any(row.seconds < 1.2 for row in rows):
+        if any(row.seconds < 1.2 and not row.draft for row in rows):
             raise ValueError("out of tune")
 
     async with serving() as server:
@@ -228,7 +228,7 @@ async def test_openapi_describes_the_routes_as_they_answer(serving):
         description = (await server.get("/openapi.json")).json()
         job = (await server.request("POST", "/v1/jobs", content=SHORT)).json()
     routes = [way for path, ways in description["paths"].items() if "/jobs" in path for way in ways.values()]
-    assert len(routes) == 7
+    assert len(routes) == 8
     assert all(route["description"] and "default" in route["responses"] for route in routes)
     assert set(description["components"]["schemas"]["Job"]["properties"]) == set(job)
     assert "multipart/form-data" in description["paths"]["/v1/jobs"]["post"]["requestBody"]["content"]

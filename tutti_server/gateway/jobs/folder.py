@@ -2,7 +2,8 @@
 
 import secrets
 import sqlite3
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -46,7 +47,25 @@ MIGRATIONS = (
     );
     CREATE INDEX segments_by_time ON segments (job, start_s, number);
     """,
+    """
+    ALTER TABLE jobs ADD COLUMN text_bytes INTEGER NOT NULL DEFAULT 0;
+    UPDATE jobs SET text_bytes = (SELECT total(length(event)) FROM segments WHERE job = jobs.id);
+    CREATE TABLE webhooks (
+        job TEXT PRIMARY KEY REFERENCES jobs (id) ON DELETE CASCADE,
+        url TEXT,
+        host TEXT NOT NULL,
+        dialect TEXT,
+        context TEXT NOT NULL,
+        state TEXT NOT NULL DEFAULT 'waiting',
+        attempts INTEGER NOT NULL DEFAULT 0,
+        next_at REAL,
+        error TEXT
+    );
+    CREATE INDEX webhooks_by_time ON webhooks (next_at);
+    CREATE TABLE webhook_secrets (owner TEXT PRIMARY KEY, secret TEXT NOT NULL);
+    """,
 )
+DATABASE = "jobs.sqlite"
 _BUSY_S = 30
 
 
@@ -62,14 +81,28 @@ class Folder:
             for each in (path, self.audio, path / "servers"):
                 each.mkdir(mode=0o700, parents=True, exist_ok=True)
             with FileLock(path / "start.lock", timeout=_BUSY_S):
-                self.database = _open_database(path / "jobs.sqlite")
+                self.database = _open_database(path / DATABASE)
                 for lock in (path / "servers").glob("*.lock"):
                     self.is_alive(lock.stem)
                 self._life.acquire()
         except (OSError, sqlite3.Error) as error:
             cause = getattr(error, "strerror", None) or error
-            way_out = "name another with --data-dir, or start with --no-jobs"
-            raise StartError(f"cannot keep jobs in {path}: {cause}; {way_out}") from None
+            way_out = "name another folder with --data-dir, or start with --no-jobs"
+            place = path / DATABASE if isinstance(error, sqlite3.Error) else path
+            raise StartError(f"cannot keep jobs in {place}: {cause}; {way_out}") from None
+
+    @contextmanager
+    def transaction(self, kind: str = "IMMEDIATE", *, durable: bool = False) -> Iterator[None]:
+        """One that is `durable` outlasts a power cut, and waits for the disk."""
+        if durable:
+            self.database.execute("PRAGMA synchronous = FULL")
+        try:
+            with self.database:
+                self.database.execute(f"BEGIN {kind}")
+                yield
+        finally:
+            if durable:
+                self.database.execute("PRAGMA synchronous = NORMAL")
 
     def is_alive(self, server: str) -> bool:
         """The system frees a lock however its process ends. A dead server's is removed."""

@@ -1,33 +1,73 @@
-"""The options that a job takes: those of a session that mean something for a file, and a name."""
+"""The options that a job takes: those of a session that mean something for a file, and its own."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
 from tutti.errors import OptionError
+from tutti.formats import Format, Formatter
 from tutti_server.batcher.records import ModelInfo
 from tutti_server.gateway.access.refusal import Refusal
-from tutti_server.session.options import Options, parse_options
+from tutti_server.session.options import MAX_CHANNELS, Options, parse_options
 
-SESSION_OPTIONS = ("language", "hint", "split_channels", "endpoint_ms", "max_segment_s")
+SESSION_OPTIONS = (
+    "language",
+    "hint",
+    "split_channels",
+    "endpoint_ms",
+    "max_segment_s",
+    "numerals",
+    "expect",
+    "speakers",
+    "max_speakers",
+    "redact",
+    "fillers",
+    "track",
+)
+#: With their JSON schemas.
+OWN_OPTIONS: dict[str, dict[str, Any]] = {
+    "name": {"type": "string"},
+    "channel_name": {"type": "array", "items": {"type": "string"}},
+    "webhook": {"type": "string", "format": "uri"},
+}
 _NAME_CHARS = 255
 
 
-def parse_job_options(pairs: Iterable[tuple[str, str]], model: ModelInfo) -> tuple[Options, str | None]:
+@dataclass(frozen=True)
+class JobOptions:
+    session: Options
+    name: str | None = None
+    channel_names: tuple[str, ...] = ()
+    webhook: str | None = None
+
+    def to_stored(self) -> dict[str, Any]:
+        """With the defaults too, so that a release with other defaults cuts the file as this one did."""
+        return self.session.model_dump(include=set(SESSION_OPTIONS)) | {"channel_name": self.channel_names}
+
+
+def parse_job_options(pairs: Iterable[tuple[str, str]], model: ModelInfo) -> JobOptions:
     """Raises Refusal."""
-    pairs = list(pairs)
-    if unknown := next((name for name, _ in pairs if name not in (*SESSION_OPTIONS, "name")), None):
-        known = ", ".join(SESSION_OPTIONS)
-        raise Refusal(400, "bad_option", f"unknown option {unknown[:40]!r}; a job takes {known} and name")
+    pairs, known = list(pairs), (*SESSION_OPTIONS, *OWN_OPTIONS)
+    given = dict(pairs)
+    channel_names = tuple(value for name, value in pairs if name == "channel_name")
+    if channel_names and "split_channels" not in given:
+        pairs.append(("split_channels", "true"))
     try:
-        options = parse_options([pair for pair in pairs if pair[0] != "name"], model)
-    except OptionError as error:
+        if unknown := [name for name in given if name not in known]:
+            raise OptionError(f"unknown option {unknown[0][:40]!r}; a job takes {', '.join(known)}")
+        if len({value for name, value in pairs if name == "webhook"}) > 1:
+            raise OptionError("webhook is given twice, with different values; give it once")
+        if len(channel_names) > MAX_CHANNELS:
+            raise OptionError(
+                f"channel_name is given more than {MAX_CHANNELS} times; give one for each channel"
+            )
+        Formatter(Format.TEXT, channel_names)
+        session = parse_options([pair for pair in pairs if pair[0] in SESSION_OPTIONS], model)
+    except (OptionError, ValueError) as error:
         raise Refusal(400, "bad_option", str(error)) from None
-    return options, dict(pairs).get("name", "")[:_NAME_CHARS] or None
-
-
-def to_stored(options: Options) -> dict[str, Any]:
-    """With the defaults too, so that a later release with other defaults cuts the file as this one did."""
-    return options.model_dump(include=set(SESSION_OPTIONS))
+    return JobOptions(
+        session, given.get("name", "")[:_NAME_CHARS] or None, channel_names, given.get("webhook")
+    )
 
 
 def from_stored(stored: dict[str, Any], model: ModelInfo) -> Options:
@@ -38,4 +78,4 @@ def from_stored(stored: dict[str, Any], model: ModelInfo) -> Options:
         for each in (value if isinstance(value, list) else [value])
         if each is not None
     ]
-    return parse_job_options(pairs, model)[0]
+    return parse_job_options(pairs, model).session

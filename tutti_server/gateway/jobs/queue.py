@@ -6,9 +6,10 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing, suppress
 
 from tutti_server.gateway.access.refusal import Refusal
-from tutti_server.gateway.jobs.desk import Desk
 from tutti_server.gateway.jobs.run import run_job
 from tutti_server.gateway.jobs.store import Store
+from tutti_server.gateway.jobs.store_thread import StoreThread
+from tutti_server.gateway.jobs.webhooks import Bodies, WebhookSender
 from tutti_server.gateway.service import Service
 
 log = logging.getLogger(__name__)
@@ -17,14 +18,15 @@ _UPKEEP_S = 1.0
 
 
 class JobQueue:
-    def __init__(self, service: Service, desk: Desk, store: Store) -> None:
-        self.desk, self.store = desk, store
+    def __init__(self, service: Service, thread: StoreThread, store: Store, bodies: Bodies) -> None:
+        self.thread, self.store = thread, store
         self.summary = {"queued": 0, "running": 0, "bytes": 0}
-        self.followers = 0
         #: No more work is done here, so followers should go elsewhere.
         self.stopped = False
         self._service = service
         self._runs: dict[str, asyncio.Task[None]] = {}
+        self._owners: dict[asyncio.Task[None], str] = {}
+        self._webhooks = WebhookSender(thread, store, service.settings.webhook_host, bodies, self.wake)
         self._woken = asyncio.Event()
         self._manager = asyncio.create_task(self._manage())
 
@@ -48,60 +50,71 @@ class JobQueue:
         for task in (self._manager, *runs.values()):
             task.cancel()
         await asyncio.gather(self._manager, *runs.values(), return_exceptions=True)
+        await self._webhooks.stop()
         with suppress(Refusal):
+            await self.thread.call(self.store.record_cancels)
             for id in runs:
-                await self.desk.call(self.store.put_back, id)
+                await self.thread.call(self.store.put_back, id)
 
     async def _manage(self) -> None:
-        now, kept_at = asyncio.get_running_loop().time, None
+        now, kept_at, logged = asyncio.get_running_loop().time, None, None
         while not self.stopped:
             self._woken.clear()
             if self._service.state == "ready":
                 try:
+                    await self._webhooks.send_due()
                     await self._start_jobs()
                     if kept_at is None or now() - kept_at >= _UPKEEP_S:
-                        await self._keep_house(first=kept_at is None)
+                        await self._maintain(first=kept_at is None)
                         kept_at = now()
                         await self._start_jobs()
-                    self.summary = await self.desk.call(self.store.summary)
+                    self.summary = await self.thread.call(self.store.summary)
+                    logged = None
                 except Refusal as refusal:
-                    log.error("jobs cannot be recorded", extra={"code": refusal.code})
+                    if refusal.code != logged:
+                        log.error(
+                            "jobs cannot be recorded", extra={"code": refusal.code, "cause": refusal.message}
+                        )
+                    logged = refusal.code
             with suppress(TimeoutError):
                 async with asyncio.timeout(_UPKEEP_S):
                     await self._woken.wait()
 
-    async def _keep_house(self, *, first: bool) -> None:
+    async def _maintain(self, *, first: bool) -> None:
         # A restart with another model goes on with the jobs; a neighbour with another model leaves them.
-        await self.desk.call(self.store.adopt, self._service.model.name, of_any_model=first)
-        await self.desk.call(self.store.expire)
+        await self.thread.call(self.store.adopt, self._service.model.name, of_any_model=first)
+        await self.thread.call(self.store.expire)
+        await self.thread.call(self.store.record_cancels)
         if first:
-            await self.desk.call(self.store.remove_stray_audio)
+            await self.thread.call(self.store.remove_stray_audio)
 
     async def _start_jobs(self) -> None:
         while len(self._runs) < self._service.settings.limits.jobs_at_once and self._service.state == "ready":
-            if not (work := await self.desk.call(self.store.take_next)):
+            if not (work := await self.thread.call(self.store.take_next, [*self._owners.values()])):
                 return
             run = self._runs[work.id] = asyncio.create_task(
-                run_job(self._service, self.desk, self.store, work)
+                run_job(self._service, self.thread, self.store, work)
             )
+            self._owners[run] = work.owner
             run.add_done_callback(self._forget)
 
     def _forget(self, run: asyncio.Task[None]) -> None:
         self._runs = {id: each for id, each in self._runs.items() if each is not run}
+        del self._owners[run]
         self.wake()
 
 
 @asynccontextmanager
-async def keeping_jobs(service: Service) -> AsyncIterator[None]:
+async def keeping_jobs(service: Service, bodies: Bodies | None = None) -> AsyncIterator[None]:
     """Gives the service its jobs, if it has a data folder. Raises StartError."""
     if not service.settings.data_dir:
         yield
         return
-    with closing(Desk()) as desk:
-        store = await desk.call(Store, service.settings.data_dir, service.settings.limits)
-        jobs = service.jobs = JobQueue(service, desk, store)
+    with closing(StoreThread()) as thread:
+        store = await thread.call(Store, service.settings.data_dir, service.settings)
+        jobs = service.jobs = JobQueue(service, thread, store, bodies or {})
         try:
             yield
         finally:
             await jobs.stop()
-            await desk.call(store.close)
+            await thread.call(store.close)

@@ -4,14 +4,15 @@ import asyncio
 import json
 from collections.abc import AsyncIterator
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
-from tutti.events import Final, from_wire
+from tutti.events import Final
 from tutti.formats import Format, Formatter
 from tutti.jobs import Job, ResultFormat
-from tutti_server.gateway.access.refusal import Refusal
 from tutti_server.gateway.jobs.queue import JobQueue
 from tutti_server.gateway.jobs.store import Segment
+from tutti_server.gateway.jobs.store_thread import pages_by_time
 
 _POLL_S = 0.2
 #: Proxies close a connection that says nothing.
@@ -19,38 +20,34 @@ _QUIET_S = 15
 
 
 def as_shown(jobs: JobQueue, job: Job) -> Job:
-    if jobs.desk.trouble and not job.finished:
-        return replace(job, warnings=[*job.warnings, f"the job waits, because {jobs.desk.trouble}"])
+    if jobs.thread.trouble and not job.finished:
+        return replace(job, warnings=[*job.warnings, f"the job waits, because {jobs.thread.trouble}"])
     return job
 
 
 async def follow(jobs: JobQueue, id: str, owner: str, after: int) -> AsyncIterator[str]:
-    """It reads the store and not the run, so it can follow a job that another server is running."""
+    """It reads the store and not the run, so it can follow a job that another server is running.
+
+    Raises Refusal.
+    """
     now, told, told_at = asyncio.get_running_loop().time, None, 0.0
-    jobs.followers += 1
-    try:
-        while True:
-            leaving = jobs.stopped
-            job, count, segments = await jobs.desk.call(jobs.store.news, id, owner, after)
-            if segments:
-                yield "".join(_event(json.loads(each.event), each.number) for each in segments)
-                after = segments[-1].number
-            if after < count:
-                continue
-            if job.finished:
-                yield _event({"type": "done"} | asdict(job), count + 1)
-                return
-            if (job := as_shown(jobs, job)) != told or now() - told_at > _QUIET_S:
-                yield _event({"type": "progress"} | asdict(job))
-                told, told_at = job, now()
-            if leaving:
-                return
-            await asyncio.sleep(_POLL_S)
-    except Refusal:
-        # It has been deleted, say. The client comes back, and is told why with a status.
-        return
-    finally:
-        jobs.followers -= 1
+    while True:
+        leaving = jobs.stopped
+        job, count, segments = await jobs.thread.call(jobs.store.since, id, owner, after)
+        if segments:
+            yield "".join(_event(json.loads(each.event), each.number) for each in segments)
+            after = segments[-1].number
+        if after < count:
+            continue
+        if job.finished:
+            yield _event({"type": "done"} | asdict(job), count + 1)
+            return
+        if (job := as_shown(jobs, job)) != told or now() - told_at > _QUIET_S:
+            yield _event({"type": "progress"} | asdict(job))
+            told, told_at = job, now()
+        if leaving:
+            return
+        await asyncio.sleep(_POLL_S)
 
 
 def _event(wire: dict[str, Any], id: int | None = None) -> str:
@@ -58,14 +55,9 @@ def _event(wire: dict[str, Any], id: int | None = None) -> str:
 
 
 async def document(jobs: JobQueue, job: Job, owner: str, format: ResultFormat) -> AsyncIterator[str]:
-    async def pages() -> AsyncIterator[list[Segment]]:
-        last = None
-        while page := await jobs.desk.call(jobs.store.by_time, job.id, owner, last):
-            yield page
-            last = page[-1]
-
+    pages = partial(pages_by_time, jobs.thread, jobs.store, job.id, owner)
     if format != "json":
-        formatter = Formatter(Format(format))
+        formatter = Formatter(Format(format), job.options.get("channel_name", ()))
         yield formatter.header
         async for page in pages():
             yield await asyncio.to_thread(_formatted, formatter, page)
@@ -86,6 +78,6 @@ async def document(jobs: JobQueue, job: Job, owner: str, format: ResultFormat) -
 
 
 def _formatted(formatter: Formatter, page: list[Segment]) -> str:
-    events = (from_wire(json.loads(each.event)) for each in page)
+    events = map(Segment.parse, page)
     text = "".join(formatter.add(event) for event in events if isinstance(event, Final))
     return text + formatter.flush(page[-1].start_s)

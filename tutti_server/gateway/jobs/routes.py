@@ -1,23 +1,19 @@
 """The routes under /v1/jobs."""
 
-import asyncio
-import os
+from collections.abc import AsyncIterator
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Header, Query, Request
 from starlette.responses import Response, StreamingResponse
 
-from tutti.errors import AudioError
 from tutti.jobs import Job, JobState, ResultFormat
 from tutti_server.gateway.access.refusal import Refusal
-from tutti_server.gateway.inputs.decoder import open_upload
-from tutti_server.gateway.inputs.uploads import receive_upload, storage_refusal
 from tutti_server.gateway.jobs import results
-from tutti_server.gateway.jobs.options import SESSION_OPTIONS, parse_job_options, to_stored
+from tutti_server.gateway.jobs.options import OWN_OPTIONS, SESSION_OPTIONS
 from tutti_server.gateway.jobs.queue import JobQueue
+from tutti_server.gateway.jobs.submit import jobs_of, submit
 from tutti_server.gateway.service import Service
 from tutti_server.session.options import Options
 
@@ -25,6 +21,7 @@ _LARGEST = 2**63 - 1
 _MEDIA_TYPES = {
     "json": "application/json",
     "text": "text/plain",
+    "paragraphs": "text/plain",
     "srt": "application/x-subrip",
     "vtt": "text/vtt",
 }
@@ -45,22 +42,23 @@ class JobPage:
 
 
 @dataclass
+class WebhookSecret:
+    secret: str
+
+
+@dataclass
 class _Caller:
     service: Service
     jobs: JobQueue
     owner: str
 
     async def job(self, id: str) -> Job:
-        return results.as_shown(self.jobs, await self.jobs.desk.call(self.jobs.store.get, id, self.owner))
+        return results.as_shown(self.jobs, await self.jobs.thread.call(self.jobs.store.get, id, self.owner))
 
 
 async def _caller(request: Request, response: Response) -> _Caller:
-    service: Service = request.app.state.service
-    if not service.jobs:
-        way_out = "use /v1/stream, or a `tutti serve` without --no-jobs or --ray"
-        raise Refusal(501, "jobs_off", f"this server keeps no jobs; {way_out}")
     response.headers.update(_PRIVATE)
-    return _Caller(service, service.jobs, request.state.caller.owner)
+    return _Caller(request.app.state.service, jobs_of(request), request.state.caller.owner)
 
 
 Caller = Annotated[_Caller, Depends(_caller)]
@@ -72,8 +70,8 @@ router = APIRouter(
 
 def _upload_description() -> dict[str, Any]:
     """Written out, because FastAPI would read a body that it knew of before the route could limit it."""
-    schemas = Options.model_json_schema()["properties"] | {"name": {"type": "string"}}
-    options = {name: schemas[name] for name in (*SESSION_OPTIONS, "name")}
+    schemas = Options.model_json_schema()["properties"]
+    options = {name: schemas[name] for name in SESSION_OPTIONS} | OWN_OPTIONS
     file = {"type": "string", "format": "binary"}
     form = {"type": "object", "required": ["file"], "properties": {"file": file} | options}
     content = {"application/octet-stream": {"schema": file}, "multipart/form-data": {"schema": form}}
@@ -86,40 +84,10 @@ def _upload_description() -> dict[str, Any]:
 @router.post("", status_code=202, operation_id="submit_job", openapi_extra=_upload_description())
 async def submit_job(request: Request, response: Response, caller: Caller) -> Job:
     """Upload an audio or video file, as the body or as a form's `file`. Once answered, the job is on disk."""
-    service, desk, store = caller.service, caller.jobs.desk, caller.jobs.store
-    service.check_ready()
-    query = request.query_params.multi_items()
-    parse_job_options(query, service.model)
-    id = await desk.call(store.reserve, caller.owner, service.model.name)
-    try:
-        upload = await receive_upload(
-            request, store.audio_of(id), lambda size: desk.call(store.claim_space, id, size)
-        )
-        pairs = [("name", upload.filename or ""), *query, *upload.fields]
-        options, name = parse_job_options(pairs, service.model)
-        duration_s = await asyncio.to_thread(_examine, upload.path, options)
-        await desk.call(store.enqueue, id, name, to_stored(options), duration_s)
-    except BaseException:
-        with suppress(Refusal):
-            await desk.call(store.delete, id)
-        raise
-    job = await caller.job(id)
-    caller.jobs.wake()
+    job = results.as_shown(caller.jobs, await submit(request))
     # Relative, so that it holds behind a proxy that adds a prefix.
-    response.headers["Location"] = f"jobs/{id}"
+    response.headers["Location"] = f"jobs/{job.id}"
     return job
-
-
-def _examine(path: Path, options: Options) -> float | None:
-    """The length that the file states, once it is known to be audio and to be on the disk itself."""
-    try:
-        with open_upload(path, options) as audio, open(path, "ab") as file:
-            os.fsync(file.fileno())
-            return audio.duration_s
-    except AudioError as error:
-        raise Refusal(400, "bad_audio", str(error)) from None
-    except OSError as error:
-        raise storage_refusal(error) from None
 
 
 @router.get("", operation_id="list_jobs")
@@ -133,8 +101,16 @@ async def list_jobs(
 ) -> JobPage:
     """This key's jobs, newest first."""
     jobs = caller.jobs
-    page, rest = await jobs.desk.call(jobs.store.page, caller.owner, state, int(after or _LARGEST), limit)
+    page, rest = await jobs.thread.call(jobs.store.page, caller.owner, state, int(after or _LARGEST), limit)
     return JobPage([results.as_shown(jobs, job) for job in page], str(rest) if rest else None)
+
+
+@router.get("/webhook-secret", operation_id="get_webhook_secret")
+async def get_webhook_secret(request: Request, caller: Caller) -> WebhookSecret:
+    """What this key's webhooks are signed with."""
+    if request.state.caller.by_token:
+        raise Refusal(403, "forbidden", "a token cannot read the webhook secret; use the key")
+    return WebhookSecret(await caller.jobs.thread.call(caller.jobs.store.deliveries.secret_of, caller.owner))
 
 
 @router.get("/{id}", operation_id="get_job")
@@ -154,14 +130,20 @@ async def follow_job(
 ) -> Response:
     """Server-sent events: each `final` from the first, `progress` on a change, and `done` last."""
     jobs = caller.jobs
-    job, count, _ = await jobs.desk.call(jobs.store.news, id, caller.owner, _LARGEST)
+    job, count, _ = await jobs.thread.call(jobs.store.since, id, caller.owner, last_event_id)
     if job.finished and last_event_id > count:
         # Only this stops a browser's EventSource from coming back for ever.
         return Response(status_code=204)
-    if jobs.followers >= caller.service.settings.limits.job_followers:
-        raise Refusal(503, "overloaded", f"{jobs.followers} clients follow jobs; try again, or poll the job")
-    events = results.follow(jobs, id, caller.owner, last_event_id)
-    return StreamingResponse(events, 200, _PRIVATE | {"X-Accel-Buffering": "no"}, "text/event-stream")
+    followers = caller.service.admission.followers
+    followers.check(caller.owner)
+
+    async def events() -> AsyncIterator[str]:
+        # A refusal ends the answer: the job was deleted, say. The client comes back, and gets it as a status.
+        with suppress(Refusal), followers.hold(caller.owner):
+            async for text in results.follow(jobs, id, caller.owner, last_event_id):
+                yield text
+
+    return StreamingResponse(events(), 200, _PRIVATE | {"X-Accel-Buffering": "no"}, "text/event-stream")
 
 
 @router.get(
@@ -176,6 +158,7 @@ async def get_job_result(id: str, caller: Caller, format: ResultFormat = "json")
     if job.state != "done":
         cause = f"{job.state}: {job.error['message']}" if job.error else job.state
         raise Refusal(409, "not_done", f"the job is {cause}; its events hold the finals so far")
+    await caller.jobs.thread.call(caller.jobs.store.read_through, id)
     pieces = results.document(caller.jobs, job, caller.owner, format)
     return StreamingResponse(pieces, 200, _PRIVATE, f"{_MEDIA_TYPES[format]}; charset=utf-8")
 
@@ -184,7 +167,7 @@ async def get_job_result(id: str, caller: Caller, format: ResultFormat = "json")
 async def cancel_job(id: str, caller: Caller) -> Job:
     """Stop the work and remove the audio. A job that has finished stays as it is."""
     await caller.job(id)
-    await caller.jobs.desk.call(caller.jobs.store.cancel, id)
+    await caller.jobs.thread.call(caller.jobs.store.cancel, id)
     caller.jobs.interrupt(id)
     return await caller.job(id)
 
@@ -193,5 +176,5 @@ async def cancel_job(id: str, caller: Caller) -> Job:
 async def delete_job(id: str, caller: Caller) -> None:
     """Stop the work, and remove the audio and the transcript."""
     await caller.job(id)
-    await caller.jobs.desk.call(caller.jobs.store.delete, id)
+    await caller.jobs.thread.call(caller.jobs.store.delete, id)
     caller.jobs.interrupt(id)

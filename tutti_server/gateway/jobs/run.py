@@ -7,10 +7,11 @@ from contextlib import aclosing
 from dataclasses import replace
 
 from tutti.events import Error, Final
+from tutti_server.batcher.splice import count_before
 from tutti_server.gateway.access.refusal import Refusal
-from tutti_server.gateway.jobs.desk import Desk
 from tutti_server.gateway.jobs.options import from_stored
 from tutti_server.gateway.jobs.store import Store, Work
+from tutti_server.gateway.jobs.store_thread import StoreThread
 from tutti_server.gateway.service import Service
 from tutti_server.gateway.streams.files import Progress, transcribe_file
 from tutti_server.session.text.finals import join
@@ -20,44 +21,45 @@ log = logging.getLogger(__name__)
 _PROGRESS_EVERY_S = 0.25
 
 
-async def run_job(service: Service, desk: Desk, store: Store, work: Work) -> None:
+async def run_job(service: Service, thread: StoreThread, store: Store, work: Work) -> None:
     """A job that is cut off by the server's state, not by a fault of its own, goes back to the queue."""
     log.info("job started", extra={"job": work.id, "from_s": min(work.known.values(), default=0)})
     try:
-        await _transcribe(service, desk, store, work)
+        await _transcribe(service, thread, store, work)
     except Refusal as refusal:
         if refusal.status != 503:
             log.warning("job failed", extra={"job": work.id, "code": refusal.code})
-            await desk.insist(store.fail, work.id, refusal.code, refusal.message)
+            await thread.retry(store.fail, work.id, refusal.code, refusal.message)
     except Exception:
         log.exception("job failed", extra={"job": work.id})
-        await desk.insist(store.fail, work.id, "internal", "a fault in the server; its log has details")
-    await desk.insist(store.put_back, work.id)
+        await thread.retry(store.fail, work.id, "internal", "a fault in the server; its log has details")
+    await thread.retry(store.put_back, work.id)
 
 
-async def _transcribe(service: Service, desk: Desk, store: Store, work: Work) -> None:
+async def _transcribe(service: Service, thread: StoreThread, store: Store, work: Work) -> None:
     options, path = from_stored(work.options, service.model), store.audio_of(work.id)
     if not path.exists():
         raise Refusal(410, "audio_lost", "the job's audio is gone from the data folder; upload it again")
     now, counts = asyncio.get_running_loop().time, Counter(work.counts)
-    done_s, noted_at, warning, wanted = 0.0, now(), None, True
+    done_s, noted_at, wanted = 0.0, now(), True
+    warnings: list[str] = []
     async with aclosing(transcribe_file(service, path, options, work.owner, known=work.known)) as events:
         async for event in events:
             if isinstance(event, Progress):
                 done_s = event.done_s
                 if now() - noted_at >= _PROGRESS_EVERY_S:
-                    wanted, noted_at = await desk.insist(store.note_progress, work.id, done_s), now()
-            elif isinstance(event, Error) and event.code == "worker_hung":
+                    wanted, noted_at = await thread.retry(store.note_progress, work.id, done_s), now()
+            elif isinstance(event, Error) and event.code in ("worker_hung", "worker_failed"):
                 raise Refusal(503, event.code, event.message)
             elif isinstance(event, Error) and event.segment is None:
-                warning = event.message
+                warnings.append(event.message)
             elif fresh := _past(work.known.get(event.channel, -1), event):
                 fresh = replace(fresh, segment=counts[event.channel])
                 counts[event.channel] += 1
-                wanted = await desk.insist(store.add_segment, work.id, fresh)
+                wanted = await thread.retry(store.add_segment, work.id, fresh)
             if not wanted:
                 return
-    await desk.insist(store.complete, work.id, done_s, warning)
+    await thread.retry(store.complete, work.id, done_s, warnings)
     log.info("job done", extra={"job": work.id, "audio_s": done_s})
 
 
@@ -67,5 +69,5 @@ def _past(known_s: float, event: Final | Error) -> Final | Error | None:
         return None
     if isinstance(event, Error) or event.start >= known_s or not event.words:
         return event
-    words = [word for word in event.words if word.start + word.end > 2 * known_s]
-    return replace(event, start=known_s, words=tuple(words), text=join(words))
+    words = event.words[count_before(event.words, known_s) :]
+    return replace(event, start=known_s, words=words, text=join(words))

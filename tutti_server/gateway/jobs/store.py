@@ -4,16 +4,18 @@ import json
 import secrets
 import sqlite3
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tutti.events import Error, Final, to_wire
-from tutti.jobs import Job, JobState
+from tutti.events import Error, Final, from_wire, to_wire
+from tutti.jobs import NO_SPEECH, Job, JobState
 from tutti_server.gateway.access.refusal import Refusal
+from tutti_server.gateway.access.shares import is_fair
+from tutti_server.gateway.jobs.deliveries import Deliveries, Webhook
 from tutti_server.gateway.jobs.folder import Folder
-from tutti_server.gateway.settings import Limits
+from tutti_server.gateway.settings import Settings
 
 #: A job that is still `uploading` holds its place and its space, and no caller sees it.
 _OPEN = "state IN ('uploading', 'queued', 'running')"
@@ -45,11 +47,20 @@ class Segment(NamedTuple):
     #: The final, or the error that stands in for it, as JSON.
     event: str
 
+    def parse(self) -> Final | Error:
+        event = from_wire(json.loads(self.event))
+        assert isinstance(event, Final | Error)
+        return event
+
 
 class Store:
-    def __init__(self, path: Path, limits: Limits) -> None:
-        self._folder, self._limits = Folder(path), limits
+    def __init__(self, path: Path, settings: Settings) -> None:
+        self._folder, self._limits, self._shared = Folder(path), settings.limits, settings.several_keys
         self._run, self._me = self._folder.database.execute, self._folder.server
+        self._transaction = self._folder.transaction
+        self.deliveries = Deliveries(self._folder)
+        #: Cancelled jobs, while a full disk keeps that from being recorded.
+        self._cancelled: set[str] = set()
 
     def close(self) -> None:
         self._folder.close()
@@ -67,6 +78,10 @@ class Store:
                 raise Refusal(
                     503, "queue_full", f"the queue is full at {count} jobs; try again as they finish"
                 )
+            own = self._one(f"SELECT count(*) FROM jobs WHERE {_OPEN} AND owner = ?", owner)
+            if not self._may_add(own, self._limits.jobs_queued - count):
+                message = f"this key has its share of the queue, {own} jobs; try again as they finish"
+                raise Refusal(503, "key_limit", message)
             self._run(
                 "INSERT INTO jobs (id, owner, state, server, model, created_at) VALUES (?, ?, ?, ?, ?, ?)",
                 (id, owner, "uploading", self._me, model, time.time()),
@@ -75,32 +90,43 @@ class Store:
 
     def claim_space(self, id: str, size: int) -> None:
         """Raises Refusal."""
+        way_out = "wait for jobs to finish, delete some, or raise --max-data-mb"
+        owner = "SELECT owner FROM jobs WHERE id = ?"
         with self._transaction():
             self._run("UPDATE jobs SET audio_bytes = max(audio_bytes, ?) WHERE id = ?", (size, id))
-            if self._used_bytes() > self._limits.data_bytes:
+            if (free := self._limits.data_bytes - self._used_bytes()) < 0:
                 limit = f"{self._limits.data_bytes / 2**20:g} MiB"
-                way_out = "wait for jobs to finish, delete some, or raise --max-data-mb"
                 raise Refusal(
                     507, "data_full", f"the file would take the data folder past {limit}; {way_out}"
                 )
+            own = f"SELECT total(text_bytes + audio_bytes * ({_OPEN})) FROM jobs WHERE owner = ({owner})"
+            if self._shared and not is_fair(int(self._one(own, id)), free):
+                message = f"the file would take this key past its share of the data folder; {way_out}"
+                raise Refusal(507, "key_limit", message)
 
-    def enqueue(self, id: str, name: str | None, options: dict[str, Any], duration_s: float | None) -> None:
+    def enqueue(
+        self,
+        id: str,
+        name: str | None,
+        options: dict[str, Any],
+        duration_s: float | None,
+        webhook: Webhook | None,
+    ) -> None:
         # The caller is about to be told that the job is safe. Finals need no such care: they can be redone.
-        self._run("PRAGMA synchronous = FULL")
-        try:
+        with self._transaction(durable=True):
             self._run(
                 "UPDATE jobs SET state = 'queued', name = ?, options = ?, duration_s = ? WHERE id = ?",
                 (name, json.dumps(options), duration_s, id),
             )
-        finally:
-            self._run("PRAGMA synchronous = NORMAL")
+            if webhook:
+                self.deliveries.add(id, webhook)
 
     # Callers
 
     def get(self, id: str, owner: str) -> Job:
         """Raises Refusal. Another key's job looks like none."""
         if row := self._run(f"{_WITH_POSITION} AND id = ?", (owner, id)).fetchone():
-            return _job_of(row)
+            return self._job_of(row)
         raise Refusal(
             404, "no_such_job", "this key has no such job; it may have been deleted, or have expired"
         )
@@ -113,9 +139,9 @@ class Store:
             f"{_WITH_POSITION} AND state = coalesce(?, state) AND number < ? ORDER BY number DESC LIMIT ?",
             (owner, state, after, limit + 1),
         ).fetchall()
-        return list(map(_job_of, rows[:limit])), rows[limit - 1]["number"] if rows[limit:] else None
+        return list(map(self._job_of, rows[:limit])), rows[limit - 1]["number"] if rows[limit:] else None
 
-    def news(self, id: str, owner: str, after: int) -> tuple[Job, int, list[Segment]]:
+    def since(self, id: str, owner: str, after: int) -> tuple[Job, int, list[Segment]]:
         """The job, its count of segments, and some that follow `after`, all as of one moment."""
         with self._transaction("DEFERRED"):
             segments = self._segments("number > ? ORDER BY number", id, after)
@@ -128,7 +154,16 @@ class Store:
             return self._segments("(start_s, number) > (?, ?) ORDER BY start_s, number", id, *place)
 
     def cancel(self, id: str) -> None:
-        self._finish(f"id = ? AND {_OPEN}", (id,), "cancelled")
+        """On a full disk it holds in memory, until `record_cancels` succeeds."""
+        try:
+            self._finish(f"id = ? AND {_OPEN}", (id,), "cancelled")
+        except sqlite3.OperationalError:
+            self._cancelled.add(id)
+            self._remove_audio(id)
+
+    def read_through(self, id: str) -> None:
+        """Meets any damage in the job's segments, while an answer can still say so."""
+        self._one("SELECT total(length(event)) FROM segments INDEXED BY segments_by_time WHERE job = ?", id)
 
     def delete(self, id: str) -> None:
         # The audio first: on a full disk, that makes the room to record the rest.
@@ -146,13 +181,20 @@ class Store:
 
     # Running
 
-    def take_next(self) -> Work | None:
-        row = self._run(
-            "SELECT * FROM jobs WHERE state = 'queued' AND server = ? ORDER BY number LIMIT 1",
+    def take_next(self, running: list[str]) -> Work | None:
+        """The oldest job of the key with the fewest running. `running` has each running job's owner."""
+        self.record_cancels()
+        held, free = Counter(running), self._limits.jobs_at_once - len(running)
+        oldest = self._run(
+            "SELECT min(number), id, owner, options FROM jobs WHERE state = 'queued' AND server = ? "
+            "GROUP BY owner ORDER BY 1",
             (self._me,),
-        ).fetchone()
+        ).fetchall()
+        row = min(oldest, key=lambda row: held[row["owner"]], default=None)
+        if not row or not self._may_add(held[row["owner"]], free):
+            return None
         start = "UPDATE jobs SET state = 'running' WHERE id = ? AND state = 'queued'"
-        if not row or not self._run(start, (row["id"],)).rowcount:
+        if not self._run(start, (row["id"],)).rowcount:
             return None
         channels = self._run(
             "SELECT channel, count(*), max(end_s) FROM segments WHERE job = ? GROUP BY channel", (row["id"],)
@@ -163,14 +205,13 @@ class Store:
     def add_segment(self, id: str, event: Final | Error) -> bool:
         """This and `note_progress` say whether the job is still this server's to run."""
         with self._transaction():
-            note = (
-                "UPDATE jobs SET crashes = 0, done_s = max(done_s, ?), failed_segments = failed_segments + ?"
-            )
+            wire = json.dumps(to_wire(event), separators=(",", ":"))
             if not self._run(
-                f"{note} WHERE {_MINE}", (event.end, isinstance(event, Error), id, self._me)
+                "UPDATE jobs SET crashes = 0, done_s = max(done_s, ?), "
+                f"failed_segments = failed_segments + ?, text_bytes = text_bytes + ? WHERE {_MINE}",
+                (event.end, isinstance(event, Error), len(wire), id, self._me),
             ).rowcount:
                 return False
-            wire = json.dumps(to_wire(event), separators=(",", ":"))
             self._run(
                 "INSERT INTO segments VALUES (?, ?, ?, ?, ?, ?)",
                 (id, self._count_segments(id) + 1, event.channel, event.start, event.end, wire),
@@ -181,12 +222,18 @@ class Store:
         note = f"UPDATE jobs SET done_s = max(done_s, ?) WHERE {_MINE}"
         return bool(self._run(note, (done_s, id, self._me)).rowcount)
 
-    def complete(self, id: str, duration_s: float, warning: str | None) -> None:
+    def complete(self, id: str, duration_s: float, warnings: list[str]) -> None:
+        self.record_cancels()
+        failed = self._one("SELECT max(failed_segments) FROM jobs WHERE id = ?", id)
+        spoken = (
+            "SELECT EXISTS (SELECT 1 FROM segments WHERE job = ? AND json_extract(event, '$.text') != '')"
+        )
+        if not failed and not self._one(spoken, id):
+            warnings = [*warnings, NO_SPEECH]
         self._run(
             f"UPDATE jobs SET done_s = ?, duration_s = ?, warning = ? WHERE {_MINE}",
-            (duration_s, duration_s, warning, id, self._me),
+            (duration_s, duration_s, "\n".join(warnings), id, self._me),
         )
-        failed = self._one("SELECT max(failed_segments) FROM jobs WHERE id = ?", id)
         if failed and failed == self._count_segments(id):
             self.fail(id, "model_error", "the model failed on every segment; the job's events say why")
         else:
@@ -199,6 +246,11 @@ class Store:
         self._run(f"UPDATE jobs SET state = 'queued' WHERE {_MINE}", (id, self._me))
 
     # Upkeep
+
+    def record_cancels(self) -> None:
+        for id in list(self._cancelled):
+            self._finish(f"id = ? AND {_OPEN}", (id,), "cancelled")
+            self._cancelled.remove(id)
 
     def adopt(self, model: str, *, of_any_model: bool) -> None:
         """Take over the jobs of servers that are gone."""
@@ -226,7 +278,12 @@ class Store:
             self._remove_audio(id)
 
     def expire(self) -> None:
-        due = self._run("SELECT id FROM jobs WHERE expires_at <= ? LIMIT ?", (time.time(), _PAGE))
+        """A job stays for as long as its webhook is being tried."""
+        due = self._run(
+            "SELECT id FROM jobs LEFT JOIN webhooks ON job = id "
+            "WHERE expires_at <= ? AND next_at IS NULL LIMIT ?",
+            (time.time(), _PAGE),
+        )
         for [id] in due.fetchall():
             self.delete(id)
 
@@ -240,8 +297,14 @@ class Store:
                 f"UPDATE jobs SET state = ?, error = ?, finished_at = ?, expires_at = ? WHERE {where}",
                 (state, error, now, now + self._limits.job_keep_s, *values),
             )
+            for [id] in ids:
+                self.deliveries.start(id)
         for [id] in ids:
             self._remove_audio(id)
+
+    def _may_add(self, own: int, free: int) -> bool:
+        """Whether a key that has `own` places may take a free one. Its first is never refused."""
+        return not (self._shared and own) or is_fair(own + 1, free - 1)
 
     def _remove_audio(self, id: str) -> None:
         # Windows cannot remove a file that a decoder still reads; the next start does.
@@ -263,25 +326,20 @@ class Store:
     def _one(self, query: str, *values: object) -> Any:
         return self._run(query, values).fetchone()[0]
 
-    @contextmanager
-    def _transaction(self, kind: str = "IMMEDIATE") -> Iterator[None]:
-        with self._folder.database:
-            self._run(f"BEGIN {kind}")
-            yield
-
-
-def _job_of(row: sqlite3.Row) -> Job:
-    progress = round(min(0.999, row["done_s"] / row["duration_s"]), 3) if row["duration_s"] else None
-    warnings = [row["warning"]] if row["warning"] else []
-    if row["failed_segments"]:
-        warnings.append(
-            f"segments that could not be transcribed: {row['failed_segments']}; the events say why"
+    def _job_of(self, row: sqlite3.Row) -> Job:
+        progress = round(min(0.999, row["done_s"] / row["duration_s"]), 3) if row["duration_s"] else None
+        warnings = (row["warning"] or "").splitlines()
+        if failed := row["failed_segments"]:
+            warnings.append(f"segments that could not be transcribed: {failed}; the events say why")
+        cancelled = row["id"] in self._cancelled and not row["finished_at"]
+        same = ("id", "name", "model", "done_s", "duration_s", "created_at", "finished_at", "expires_at")
+        return Job(
+            **{name: row[name] for name in same},
+            state="cancelled" if cancelled else row["state"],
+            position=None if cancelled else row["position"],
+            options=json.loads(row["options"]),
+            progress=1.0 if row["state"] == "done" else progress,
+            error=json.loads(row["error"] or "null"),
+            warnings=warnings,
+            webhook=self.deliveries.state_of(row["id"]),
         )
-    same = ("id", "state", "name", "model", "position", "done_s", "duration_s")
-    return Job(
-        **{name: row[name] for name in (*same, "created_at", "finished_at", "expires_at")},
-        options=json.loads(row["options"]),
-        progress=1.0 if row["state"] == "done" else progress,
-        error=json.loads(row["error"] or "null"),
-        warnings=warnings,
-    )

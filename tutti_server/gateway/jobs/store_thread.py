@@ -4,13 +4,15 @@ import asyncio
 import errno
 import logging
 import sqlite3
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import ParamSpec, TypeVar
 
 from tutti_server.gateway.access.refusal import Refusal
 from tutti_server.gateway.inputs.uploads import storage_refusal
+from tutti_server.gateway.jobs.folder import DATABASE
+from tutti_server.gateway.jobs.store import Segment, Store
 
 log = logging.getLogger(__name__)
 
@@ -20,7 +22,7 @@ T = TypeVar("T")
 _RETRY_S = 0.5
 
 
-class Desk:
+class StoreThread:
     def __init__(self) -> None:
         #: Why accepted work cannot be recorded just now.
         self.trouble: str | None = None
@@ -32,19 +34,20 @@ class Desk:
         try:
             return await asyncio.shield(call)
         except sqlite3.DatabaseError as error:
-            full = getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL
-            raise storage_refusal(OSError(errno.ENOSPC if full else errno.EIO, str(error))) from None
+            raise _refusal_of(error) from None
         except OSError as error:
             raise storage_refusal(error) from None
 
-    async def insist(self, function: Callable[P, T], *arguments: P.args, **named: P.kwargs) -> T:
+    async def retry(self, function: Callable[P, T], *arguments: P.args, **named: P.kwargs) -> T:
         """For accepted work, which waits out a full disk and loses nothing."""
         while True:
             try:
                 result = await self.call(function, *arguments, **named)
             except Refusal as refusal:
                 if not self.trouble:
-                    log.error("jobs cannot be recorded", extra={"code": refusal.code})
+                    log.error(
+                        "jobs cannot be recorded", extra={"code": refusal.code, "cause": refusal.message}
+                    )
                 self.trouble = refusal.message
                 await asyncio.sleep(_RETRY_S)
             else:
@@ -53,3 +56,25 @@ class Desk:
 
     def close(self) -> None:
         self._thread.shutdown(wait=False)
+
+
+async def pages_by_time(
+    thread: StoreThread, store: Store, id: str, owner: str
+) -> AsyncIterator[list[Segment]]:
+    """Raises Refusal."""
+    last = None
+    while page := await thread.call(store.by_time, id, owner, last):
+        yield page
+        last = page[-1]
+
+
+def _refusal_of(error: sqlite3.DatabaseError) -> Refusal:
+    # An extended code has the primary one in its low byte.
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+        way_out = "stop the server, and restore that file, mend it with sqlite3's .recover, or move it away"
+        return Refusal(
+            500, "database_damaged", f"{DATABASE} in the server's data folder is damaged; {way_out}"
+        )
+    full = code == sqlite3.SQLITE_FULL
+    return storage_refusal(OSError(errno.ENOSPC if full else errno.EIO, f"{DATABASE}: {error}"))
