@@ -3,19 +3,22 @@ import json
 import os
 import pty
 import signal
-from asyncio.subprocess import DEVNULL, PIPE
+from asyncio.subprocess import PIPE
 from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
+from tests.client.commands import finish, replay, run, start
 from tests.client.tools import closed_port, proxy_to, stereo, write_audio
 from tests.fakes import pcm, say
-from tests.servers import TUTTI, local_server, until
+from tests.gateway.jobs.media import with_tracks
+from tests.servers import local_server, until
 from tests.wire import wer
 from tutti import OptionError
-from tutti.formats import Format
-from tutti_server.cli.output import plan
+from tutti_server.cli.flags import OutputFormat
+from tutti_server.cli.result_file import ResultFile
+from tutti_server.cli.targets import find, plan
 
 SOUNDDEVICE = """
 import threading, types
@@ -42,26 +45,6 @@ def folder(tmp_path, monkeypatch):
     write_audio("b.flac", say([4]), codec="flac")
     Path("notes.txt").write_text("not audio")
     return tmp_path
-
-
-async def start(*arguments, **streams):
-    return await asyncio.create_subprocess_exec(
-        *TUTTI, *arguments, **{"stdin": DEVNULL, "stdout": PIPE, "stderr": PIPE} | streams
-    )
-
-
-async def finish(process, stdin=None):
-    out, err = await process.communicate(stdin)
-    assert b"Traceback" not in (err or b"")
-    return process.returncode, (out or b"").decode(), (err or b"").decode()
-
-
-async def run(*arguments, stdin=b""):
-    return await finish(await start(*arguments, stdin=PIPE), stdin)
-
-
-async def replay(server, *arguments, **more):
-    return await run("replay", "--url", server.url, "--speed", "max", *arguments, **more)
 
 
 async def test_replay_prints_results_alone_and_loads_no_server_code(tones):
@@ -95,16 +78,16 @@ async def test_files_wait_their_turn_at_a_full_server_and_json_lines_name_their_
 async def test_subtitles_of_several_files_go_to_a_folder_with_channels_in_the_order_of_time(tones):
     write_audio("call.wav", stereo(say([1, 2, 3, 4, 5, 6]), say([0.5, 9])))
     result = await replay(
-        tones, "call.wav", "b.flac", "--format", "vtt", "--output", "out", "--split-channels"
+        tones, "call.wav", "b.flac", "--format", "vtt", "--output", "out", "--channel-name", "Agent"
     )
-    assert result == (0, "", "")
+    assert result[:2] == (0, "")
     lines = Path("out/call.vtt").read_text().splitlines()
-    assert [lines[0], lines[3], lines[6]] == ["WEBVTT", "<v channel 0>w1 w2 w3 w4 w5 w6", "<v channel 1>w9"]
+    assert [lines[0], lines[3], lines[6]] == ["WEBVTT", "<v Agent>w1 w2 w3 w4 w5 w6", "<v channel 1>w9"]
     assert "w4" in Path("out/b.vtt").read_text()
 
 
 def test_results_never_share_a_file():
-    targets = plan(["x/a.wav", "y/a.wav", "y/a.mp3", "./x/a.wav", "-"], Format.SRT, Path("out"))
+    targets = plan(find(["x/a.wav", "y/a.wav", "y/a.mp3", "./x/a.wav", "-"]), OutputFormat.SRT, Path("out"))
     assert [str(each.path) for each in targets] == [
         "out/x/a.srt",
         "out/y/a.wav.srt",
@@ -113,7 +96,7 @@ def test_results_never_share_a_file():
     ]
     for sources, folder in ((["a", "b"], None), (["-", "-"], Path("out")), (["a"], Path("a.srt"))):
         with pytest.raises(OptionError):
-            plan(sources, Format.SRT, folder)
+            plan(find(sources), OutputFormat.SRT, folder)
 
 
 @pytest.mark.parametrize(
@@ -122,6 +105,8 @@ def test_results_never_share_a_file():
         (["--speed", "fast"], "--speed"),
         (["--endpoint-ms", "7"], "endpoint_ms 7"),
         (["--output", "a.wav/x"], "cannot write"),
+        (["--skip-done"], "add --output"),
+        (["--max-segment-s", "99"], "max_segment_s 99"),
     ],
 )
 async def test_a_bad_flag_gets_one_line(tones, flags, cause):
@@ -138,10 +123,78 @@ async def test_no_server_gets_one_line_and_spoils_no_earlier_result():
     assert Path("a.txt").read_text() == "earlier"
 
 
-async def test_a_failed_segment_is_reported(tones):
-    tones.model.hook = lambda rows: 1 / 0
-    status, out, err = await replay(tones, "b.flac")
-    assert (status, out) == (1, "") and "b.flac: segment 0" in err
+async def test_a_failed_segment_is_reported_and_spoils_no_earlier_result(tones):
+    tones.model.hook = lambda rows: 1 / all(row.draft or row.seconds - row.context_s > 0.95 for row in rows)
+    write_audio("c.wav", say([1, 0.9, 2, 3, 4, 5]))
+    Path("c.txt").write_text("earlier")
+    status, _, err = await replay(tones, "c.wav", "--output", ".", "--partial-ms", "0")
+    assert status == 1 and "c.wav: segment 0" in err and "c.txt.partial" in err
+    assert (Path("c.txt").read_text(), Path("c.txt.partial").read_text()) == ("earlier", "w2 w3 w4 w5\n")
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL], ids=lambda ending: ending.name)
+async def test_an_interrupted_replay_leaves_the_finished_result_and_a_partial_one_beside_it(tones, ending):
+    write_audio("c.wav", say([1, 3.0, 2, 600.0, 3]))
+    Path("c.srt").write_text("earlier")
+    flags = "--url", tones.url, "--speed", "5", "--format", "srt", "--output", "."
+    process = await start("replay", "c.wav", *flags)
+    await until(lambda: Path("c.srt.partial").exists() and "w1" in Path("c.srt.partial").read_text())
+    process.send_signal(ending)
+    status, _, err = await finish(process)
+    assert Path("c.srt").read_text() == "earlier"
+    assert ending is signal.SIGKILL or (status == 130 and "c.wav is not finished" in err)
+
+
+def test_a_finished_result_keeps_the_link_and_the_mode_of_the_one_it_replaces():
+    Path("kept.txt").touch(0o600)
+    Path("link.txt").symlink_to("kept.txt")
+    file = ResultFile(Path("link.txt"))
+    file.write("new")
+    file.finish()
+    assert Path("link.txt").is_symlink() and not file.partial.exists()
+    assert (Path("kept.txt").read_text(), Path("kept.txt").stat().st_mode & 0o777) == ("new", 0o600)
+
+
+async def test_a_folder_keeps_its_layout_skips_what_is_done_and_ends_with_a_summary(tones):
+    Path("in/day 1").mkdir(parents=True)
+    for old, new in (("a.wav", "day 1/A.WAV"), ("b.flac", "day 1/b.flac"), ("notes.txt", "day 1/bad.mp3")):
+        Path(old).rename(Path("in", new))
+    for name in ("in/._b.flac", "in/cover.jpg"):
+        Path(name).write_text("not audio")
+    write_audio("in/day 1/quiet.wav", say([1.0]))
+    status, _, err = await replay(tones, "in", "--output", "out")
+    assert status == 1 and "quiet.wav: no speech was found" in err
+    assert all(
+        part in err.splitlines()[-1]
+        for part in ("4 files: 2 transcribed", "1 failed", "1 with no speech", "1 more ignored")
+    )
+    assert sorted(os.listdir("out/day 1")) == ["A.txt", "b.txt", "quiet.txt"]
+    Path("in/day 1/bad.mp3").unlink()
+    for name in ("A", "b"):
+        Path(f"out/day 1/{name}.txt").write_text("edited")
+    os.utime("out/day 1/b.txt", (0, 0))
+    status, _, err = await replay(tones, "in", "--output", "out", "--skip-done")
+    assert status == 0 and "3 files: 1 transcribed, 2 skipped" in err
+    assert [Path(f"out/day 1/{name}.txt").read_text() for name in ("A", "b")] == ["edited", "w4\n"]
+    Path("torch.py").write_text("raise SystemExit('loaded')")
+    status, _, err = await run("transcribe", "in", "--output", "out", "--skip-done")
+    assert status == 0 and "3 skipped" in err
+    with pytest.raises(OptionError, match="no file in out"):
+        find(["out"])
+
+
+async def test_json_has_the_whole_file_with_its_warnings_and_a_track_can_be_chosen(tones):
+    Path("film.mkv").write_bytes(with_tracks(say([1, 1.0, 2]), say([3])))
+    status, out, err = await replay(tones, "film.mkv", "--format", "json")
+    whole = json.loads(out)
+    assert (status, whole["complete"], whole["text"], len(whole["segments"])) == (0, True, "w1 w2", 2)
+    assert "2 audio tracks" in whole["warnings"][0] and whole["warnings"][0] in err
+    assert await replay(tones, "film.mkv", "--track", "1", "--format", "paragraphs") == (0, "w3\n", "")
+
+
+async def test_with_turns_each_line_is_a_whole_turn(tones):
+    write_audio("c.wav", say([1, 0.2, 2, 3.0, 3]))
+    assert await replay(tones, "c.wav", "--turns", "--endpoint-ms", "200") == (0, "w1 w2\nw3\n", "")
 
 
 async def test_a_terminal_shows_partials_as_plain_text_and_replay_resumes(tones, monkeypatch):

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from tutti.errors import TuttiError
-from tutti_server.cli import bench, mic, replay, serve, transcribe
+from tutti_server.cli import bench, jobs, mic, replay, serve, transcribe
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -18,6 +18,7 @@ app = typer.Typer(
 )
 for command in (serve.serve, replay.replay, transcribe.transcribe, mic.mic, bench.bench):
     app.command()(command)
+app.add_typer(jobs.app, name="jobs")
 
 
 def _show_version(asked: bool) -> None:

@@ -14,6 +14,7 @@ import typer
 from tutti.bench.settings import Delay, Goal, Load
 from tutti.connection import DEFAULT_URL
 from tutti.errors import OptionError
+from tutti_server.cli.result_file import ResultFile
 
 _LOAD, _GOAL = Load(), Goal()
 
@@ -41,6 +42,9 @@ def bench(
     seed: Annotated[int, typer.Option(help="Chooses the clips, their order and the starts.")] = _LOAD.seed,
     partial_ms: Annotated[int | None, typer.Option(help="The session option; 0 is finals only.")] = None,
     endpoint_ms: Annotated[int | None, typer.Option(help="The session option.")] = None,
+    turns: Annotated[bool, typer.Option("--turns", help="The session option.")] = False,
+    numerals: Annotated[bool, typer.Option("--numerals", help="The session option.")] = False,
+    speakers: Annotated[bool, typer.Option("--speakers", help="The session option.")] = False,
     delay: Annotated[
         Delay, typer.Option(help="Judge by the final, or by the last word shown.")
     ] = _GOAL.delay,
@@ -68,7 +72,9 @@ def bench(
     counts = parse_counts(streams)
     load = Load(duration_s, gap_s, frame_ms, seed)
     goal = Goal(delay, max_p95_s, max_wer, max_partial_gap_s)
-    target = Target(url, api_key, {"partial_ms": partial_ms, "endpoint_ms": endpoint_ms})
+    switches = {"turns": turns, "numerals": numerals, "speakers": speakers}
+    options = {"partial_ms": partial_ms, "endpoint_ms": endpoint_ms}
+    target = Target(url, api_key, options | {name: True for name, on in switches.items() if on})
     for path in filter(None, (html, svg)):
         _check_writable(path, manifest)
     rows = read_manifest(manifest or Path(str(files("tutti.samples") / "manifest.jsonl")), seed)
@@ -79,18 +85,20 @@ def bench(
         print(
             f"Clips too long for --duration-s {duration_s:g}, left out: {planner.left_out}", file=sys.stderr
         )
+    whole = False
     try:
         sweep(report, target.measure, planner, counts, search=search)
+        whole = True
     finally:
         # After Ctrl-C, the runs that had ended are still worth their minutes.
         if report.runs:
             if as_json:
-                print(json.dumps(to_json(report), indent=2))
+                print(json.dumps(to_json(report) | {"complete": whole}, indent=2))
             else:
                 print_table(report, Console())
                 print(*advice(report.runs), sep="\n")
-            _write(html, page([report], advice(report.runs)))
-            _write(svg, plot([report]))
+            _write(html, page([report], advice(report.runs)), whole=whole)
+            _write(svg, plot([report]), whole=whole)
 
 
 def _check_writable(path: Path, manifest: Path | None) -> None:
@@ -113,9 +121,11 @@ def _check_options(server: dict[str, Any], load: Load, goal: Goal) -> None:
         raise OptionError("--max-partial-gap-s needs partials; set --partial-ms above 0")
 
 
-def _write(path: Path | None, text: str) -> None:
-    try:
-        if path:
-            path.write_text(text, encoding="utf-8", errors="replace")
-    except OSError as error:
-        raise OptionError(f"cannot write {path}: {error.strerror}") from None
+def _write(path: Path | None, text: str, *, whole: bool) -> None:
+    if path:
+        file = ResultFile(path)
+        file.write(text)
+        if whole:
+            file.finish()
+        else:
+            print(f"The benchmark did not finish; its runs so far are in {file.partial}", file=sys.stderr)

@@ -10,10 +10,18 @@ from typing import Annotated, Any
 import typer
 
 import tutti
-from tutti.connection import DEFAULT_URL
-from tutti.formats import Format
-from tutti_server.cli import replay
-from tutti_server.cli.output import Screen, Target, Transcript
+from tutti_server.cli.flags import (
+    FormatFlag,
+    LiveFlags,
+    OutputFormat,
+    ServerFlags,
+    SpeechFlags,
+    options_of,
+    with_groups,
+)
+from tutti_server.cli.screen import Screen
+from tutti_server.cli.targets import Target
+from tutti_server.cli.transcript import Transcript
 
 _BLOCK_S = 0.04
 #: Held here, beyond the session's own buffer.
@@ -21,36 +29,26 @@ _MOST_WAITING_S = 60
 _SILENT_DEVICE_S = 5
 
 
+@with_groups
 def mic(
-    url: replay.Url = DEFAULT_URL,
-    format: replay.FormatFlag = Format.TEXT,
+    server: ServerFlags,
+    speech: SpeechFlags,
+    live: LiveFlags,
+    format: FormatFlag = OutputFormat.TEXT,
     input: Annotated[
         str | None, typer.Option(metavar="DEVICE", help="A number or a name from `python -m sounddevice`.")
     ] = None,
-    language: replay.Language = None,
-    hint: replay.Hints = None,
-    partial_ms: replay.PartialMs = None,
-    endpoint_ms: replay.EndpointMs = None,
-    api_key: replay.ApiKey = None,
 ) -> None:
     """Transcribe the microphone until Ctrl-C."""
     screen = Screen()
     microphone = _Microphone(int(input) if input and input.isdecimal() else input, screen)
-    options: dict[str, Any] = {
-        "sample_rate": microphone.sample_rate,
-        "language": language,
-        "hint": hint,
-        "partial_ms": partial_ms,
-        "endpoint_ms": endpoint_ms,
-        "api_key": api_key,
-    }
+    options = options_of(speech, live) | {"sample_rate": microphone.sample_rate, "api_key": server.api_key}
+    target = Target("microphone", format)
 
     async def listen() -> None:
-        async with aclosing(tutti.stream(microphone.blocks(), url, **options)) as events:
+        async with aclosing(tutti.stream(microphone.blocks(), server.url, **options)) as events:
             await anext(events)
-            with Transcript(
-                Target("microphone", format), screen, None, 2 * microphone.sample_rate
-            ) as transcript:
+            with Transcript(target, screen, 2 * microphone.sample_rate, turns=live.turns) as transcript:
                 async for event in events:
                     transcript.take(event)
 
