@@ -16,7 +16,7 @@ async def start_upload(server):
     reader, writer = await asyncio.open_connection("127.0.0.1", server.port)
     writer.write(b"POST /v1/jobs HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n" % len(SHORT))
     writer.write(SHORT[:1000])
-    await until(lambda: server.service.uploads)
+    await until(lambda: server.service.admission.uploads.total)
     return reader, writer
 
 
@@ -52,7 +52,7 @@ async def test_an_upload_that_stalls_or_drops_frees_its_place(serving, tmp_path)
             await client(server).submit(SHORT)
         assert await client(server).list() == []
         writer.close()
-        await until(lambda: not server.service.uploads and not list((tmp_path / "data/audio").iterdir()))
+        await until(lambda: not server.service.admission.uploads.total and not list((tmp_path / "data/audio").iterdir()))
     async with serving(limits=Limits(upload_idle_s=0.3)) as server:
         reader, writer = await start_upload(server)
         assert b" 408 " in await reader.readline()
