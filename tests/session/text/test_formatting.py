@@ -64,6 +64,7 @@ FORMS = table("""
     $135.20. | one hundred and thirty five dollars and twenty cents. | $135 and 20 cents. | 135.20 dollars.
     $5.50 | five dollars fifty | 5 dollars, 50 cents | $5.5
     $2,500 | two thousand five hundred dollars | twenty-five hundred dollars | $2500
+    $5,000 | $5 thousand | five thousand dollars
     $2,500 | $2,500.00 | $2.5 thousand
     $2.5 million | two point five million dollars | 2.5 million dollars
     $5.05 | five dollars oh five | five dollars and five cents

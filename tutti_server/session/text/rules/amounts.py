@@ -99,8 +99,8 @@ def _with_scale(reader: Reader, number: _Number) -> _Number:
         return number
     if SCALES.get(name, 0) < 1000:
         return number
-    if name == "thousand" and not number.fraction:
-        return number._replace(end=number.end + 1, whole=f"{number.whole}000")
+    if name == "thousand" and not number.fraction and not number.unit:
+        return number
     return number._replace(end=number.end + 1, scale=f" {name}")
 
 

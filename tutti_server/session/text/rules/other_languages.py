@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from text_to_num import find_numbers
+from text_to_num import find_numbers  # type: ignore[import-untyped]
 
 from tutti_server.session.text.rules.reader import EDGE, Reader, Rewrite
 
