@@ -55,12 +55,14 @@ class SileroVad:
 
     frame_samples = silero.FRAME_SAMPLES
 
-    _STARTS_AT, _ENDS_BELOW, _SURE_AT, _SURE_WHEN_FADED_AT = 0.5, 0.35, 0.9, 0.97
+    _STARTS_AT, _ENDS_BELOW, _SURE_AT = 0.5, 0.35, 0.9
     # It misses a third of lone words at -30 dB, so quiet audio is raised towards this peak, for it alone.
     _WANTED_PEAK, _LEAST_PEAK, _PEAK_DECAY = 0.1, 0.005, 0.995
     # As shares of the peak: all recent frames are under the first after a fall, and over the second in noise.
     _RECENT_FRAMES, _FALLEN, _BACKGROUND = 6, 1 / 6, 0.15
     _FADE, _FRAMES_AFTER_FALL, _FRAMES_AFTER_SPEECH = 0.95, 15, 30
+    # With a faded memory a tick scores almost like speech, but only for a few frames.
+    _TICK_FRAMES, _ABOVE_A_TICK = 5, 0.995
 
     def __init__(self) -> None:
         self._network = silero.new_network()
@@ -68,7 +70,7 @@ class SileroVad:
         self._peak = 0.0
         self._recent_peaks: deque[float] = deque(maxlen=self._RECENT_FRAMES)
         self._frame = 0
-        self._fall_frame = self._speech_frame = self._masked_frame = -math.inf
+        self._fall_frame = self._speech_frame = self._fade_frame = self._silent_frame = -math.inf
 
     def judge(self, frames: Audio) -> list[Verdict]:
         data, size = np.asarray(frames, np.float32).tobytes(), 4 * self.frame_samples
@@ -83,10 +85,11 @@ class SileroVad:
         else:
             self._fade_memory()
         if chance < (self._ENDS_BELOW if self._verdict else self._STARTS_AT):
-            self._verdict = Verdict.SILENCE
+            self._verdict, self._silent_frame = Verdict.SILENCE, self._frame
         else:
-            faded = self._frame - self._masked_frame < self._FRAMES_AFTER_SPEECH
-            sure = chance >= (self._SURE_WHEN_FADED_AT if faded else self._SURE_AT)
+            faded = self._frame - self._fade_frame < self._FRAMES_AFTER_SPEECH
+            brief = self._frame - self._silent_frame < self._TICK_FRAMES
+            sure = chance >= (self._ABOVE_A_TICK if faded and brief else self._SURE_AT)
             self._verdict = Verdict.SPEECH if sure else Verdict.LIKELY
         return self._verdict
 
@@ -100,9 +103,9 @@ class SileroVad:
 
     def _fade_memory(self) -> None:
         after_speech = self._frame - self._speech_frame < self._FRAMES_AFTER_SPEECH
-        if after_speech and min(self._recent_peaks) > self._BACKGROUND * self._peak:
-            self._masked_frame = self._frame
-        if self._masked_frame == self._frame or self._frame - self._fall_frame < self._FRAMES_AFTER_FALL:
+        masked = after_speech and min(self._recent_peaks) > self._BACKGROUND * self._peak
+        if masked or self._frame - self._fall_frame < self._FRAMES_AFTER_FALL:
+            self._fade_frame = self._frame
             self._network.cell *= self._FADE
 
 
