@@ -58,6 +58,10 @@ class Part:
         size = self.source.size
         return 0 if size is None else max(0, self._start + self._stated_bytes() - size)
 
+    def breaks_off(self, last_position: int) -> bool:
+        """Whether more was meant to follow the last packet that FFmpeg found."""
+        return bool(self.breaks)
+
     def go_to_next(self) -> bool:
         """When this part has been decoded, move the source to the one that follows, if one does."""
         return False
@@ -85,6 +89,14 @@ class WavPart(Part):
         if self._end and not left and NEXT_WAV.match(self.source.peek(13)):
             return b""
         return super().read(min(size, left) if left > 0 else size)
+
+    def breaks_off(self, last_position: int) -> bool:
+        """A recorder that crashes leaves too small a size. A chunk or a tag would start with a name."""
+        if not self.seekable() or last_position >= self._end:
+            return False
+        self.seek(self._end, os.SEEK_SET)
+        rest = self.source.peek(_HEAD_BYTES)
+        return len(rest) == _HEAD_BYTES and any(rest) and not re.match(rb"\0?(?:[\w ]{4}|ID3|TAG)", rest)
 
     def go_to_next(self) -> bool:
         if self.seekable():

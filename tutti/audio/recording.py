@@ -74,7 +74,7 @@ class Recording:
         self.start_s = math.inf
         self._end_s = self._others_end_s = self._held_s = 0.0
         self._damaged = False
-        self._tag_end = 0
+        self._tag_end = self._position = 0
 
     def close(self) -> None:
         self._container.close()
@@ -124,7 +124,7 @@ class Recording:
         return None if b"mvex" in head else True
 
     def ends_in_damage(self) -> bool:
-        return self._damaged or bool(self.part.breaks)
+        return self._damaged or self.part.breaks_off(self._position)
 
     def _error(self, cause: str) -> AudioError:
         return AudioError(f"{self._name}: {cause}")
@@ -173,9 +173,9 @@ class Recording:
         return None
 
     def _decode(self) -> Iterator[Frame]:
-        breaks, position = self.part.breaks, 0
+        breaks = self.part.breaks
         for packet in self._packets():
-            position = packet.pos or position
+            position = self._position = packet.pos or self._position
             while breaks and breaks[0] <= position:
                 breaks.popleft()
                 self._damaged = True
@@ -191,7 +191,7 @@ class Recording:
                 damaged, self._damaged = self._damaged, False
                 yield Frame(audio, audio.time, damaged, position)
 
-    def _packets(self) -> Iterator[av.Packet]:
+    def _packets(self) -> Iterator["av.Packet[av.stream.Stream]"]:
         """The track's packets. The other streams tell when the file starts and ends."""
         try:
             for packet in self._container.demux(list(self._container.streams)):
@@ -206,7 +206,7 @@ class Recording:
         except av.FFmpegError:
             self._damaged = True
 
-    def _comfort_noise(self, packet: av.Packet) -> list[av.AudioFrame]:
+    def _comfort_noise(self, packet: "av.Packet[av.stream.Stream]") -> list[av.AudioFrame]:
         """Silence for the frames that a telephone sends in pauses, which FFmpeg's decoder rejects."""
         rate, first_type = _AMR.get(self._decoder.name, (0, 0))
         if not rate or not packet.size or bytes(packet)[0] >> 3 & 15 < first_type:
@@ -216,7 +216,7 @@ class Recording:
         audio.sample_rate = rate
         return [audio]
 
-    def _is_tag(self, packet: av.Packet, position: int) -> bool:
+    def _is_tag(self, packet: "av.Packet[av.stream.Stream]", position: int) -> bool:
         """Joined MP3s have tags between them, and a picture in a tag can pass for many broken frames."""
         if self._format in _UNTIMED and (tag := _TAGS.match(bytes(packet))):
             size = sum(byte << 7 * place for place, byte in enumerate(reversed(tag["size"] or b"")))

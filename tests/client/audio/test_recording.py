@@ -188,6 +188,15 @@ def test_a_tag_or_padding_after_the_audio_is_no_damage(opened, files, kind):
         assert audio.warning is None
 
 
+def test_a_wav_whose_header_states_too_little_is_not_taken_for_whole(files):
+    data = bytearray(files["wav"])
+    at = data.index(b"data") + 4
+    data[4:8], data[at : at + 4] = (at - 4 + 4 * RATE).to_bytes(4, "little"), (4 * RATE).to_bytes(4, "little")
+    audio = from_file(data)
+    decoded(audio)
+    assert "after 2.0 s" in audio.warning
+
+
 def test_a_stream_that_declares_a_huge_block_is_refused_at_its_header(files):
     data = files["live webm"]
     cluster = b"\x1f\x43\xb6\x75\xff" + b"\xe7\x82\x30\x00" + b"\xa3" + (1 << 28 | 250 << 20).to_bytes(4)

@@ -45,7 +45,7 @@ class CompiledNetwork:
     def __init__(self, library: ctypes.PyDLL) -> None:
         # silero.c's Stream: the LSTM's hidden state and cell, the window and its mean.
         self._stream = (ctypes.c_float * (2 * _STATE + _WINDOW_SAMPLES + 1))()
-        self.cell = np.frombuffer(self._stream, np.float32)[_STATE : 2 * _STATE]
+        self.cell = np.ctypeslib.as_array(self._stream)[_STATE : 2 * _STATE]
         self._push = partial(library.silero_push, self._stream)
         self._chance = partial(library.silero_chance, ctypes.c_void_p(_weights().ctypes.data), self._stream)
 
