@@ -1,8 +1,9 @@
-# Tutti on Kubernetes with the KubeRay operator. This file has been linted, and never applied.
+# Tutti on Kubernetes with the KubeRay operator, 1.6 or later. This file has been linted, and never applied.
 #
 # 1. Build an image with Tutti's `ray` extra and a CUDA build of torch, and put its name in place of tutti:ray.
 # 2. kubectl create secret generic tutti --from-literal=TUTTI_API_KEY=...
-# 3. kubectl apply -f deploy/kuberay.yaml
+# 3. kubectl create secret generic tutti-ray --from-literal=auth_token="$(openssl rand -hex 32)"
+# 4. kubectl apply -f deploy/kuberay.yaml
 #
 # It is a RayCluster and a Job, because a RayService takes its readiness from Serve's proxy, which Tutti does not use.
 apiVersion: ray.io/v1
@@ -11,12 +12,18 @@ metadata:
   name: tutti
 spec:
   rayVersion: "2.61.0"
+  # Ray's nodes and clients prove themselves to each other with this token. The operator gives it to each Ray pod.
+  authOptions:
+    mode: token
+    secretName: tutti-ray
   enableInTreeAutoscaling: true
   headGroupSpec:
     rayStartParams:
       num-cpus: "0"
     template:
       spec:
+        # Or the Service named tutti would set TUTTI_PORT, and others, in every pod.
+        enableServiceLinks: false
         containers:
           - name: ray
             image: &image tutti:ray
@@ -43,6 +50,7 @@ spec:
           labels:
             app.kubernetes.io/name: tutti-gateway
         spec:
+          enableServiceLinks: false
           containers:
             - name: ray
               image: *image
@@ -65,6 +73,7 @@ spec:
         num-cpus: "0"
       template:
         spec:
+          enableServiceLinks: false
           containers:
             - name: ray
               image: *image
@@ -111,10 +120,17 @@ spec:
   template:
     spec:
       restartPolicy: OnFailure
+      enableServiceLinks: false
       containers:
         - name: deploy
           image: tutti:ray
           command: [serve, deploy, --address, "http://tutti-head-svc:8265", /config/serve.yaml]
+          env:
+            - name: RAY_AUTH_MODE
+              value: token
+            - name: RAY_AUTH_TOKEN
+              valueFrom:
+                secretKeyRef: {name: tutti-ray, key: auth_token}
           volumeMounts:
             - {name: config, mountPath: /config}
       volumes:

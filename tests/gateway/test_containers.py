@@ -104,6 +104,58 @@ async def test_finalize_keeps_its_place_among_the_bytes():
     assert told == ["|", "w1 w2", "|", "w3 w4"]
 
 
+async def test_a_configure_before_the_header_holds_for_the_audio_after_it():
+    messages = ['{"type":"configure","language":"xx"}', '{"type":"configure","language":"fr"}']
+    languages = set()
+    async with local_server() as server:
+        server.model.hook = lambda rows: languages.update(row.language for row in rows)
+        events = await send(server, [*messages, encode(say([1, 2]), "webm")])
+    assert [event["type"] for event in events[1:3]] == ["error", "configured"]
+    assert (text_of(events), languages) == ("w1 w2", {"fr"})
+
+
+async def test_other_tracks_are_noticed_and_track_picks_one(tmp_path):
+    with av.open(tmp_path / "two.mka", "w", format="matroska") as container:
+        tracks = [container.add_stream("flac", rate=16_000, layout="mono") for _ in range(2)]
+        for word, track in enumerate(tracks):
+            frame = av.AudioFrame.from_ndarray(
+                np.frombuffer(pcm(say([word, 0.6])), "<i2")[None], "s16", "mono"
+            )
+            frame.sample_rate, frame.pts = 16_000, 0
+            container.mux(track.encode(frame) + track.encode(None))
+    data = (tmp_path / "two.mka").read_bytes()
+    async with local_server() as server:
+        first, second, third = [
+            await send(server, [data], **each) for each in ({}, {"track": 1}, {"track": 2})
+        ]
+        filed = await run_file(server, tmp_path / "two.mka") + await run_file(
+            server, tmp_path / "two.mka", track=1
+        )
+    assert (text_of(first), codes(first), text_of(second), codes(second)) == (
+        "w0",
+        ["other_tracks"],
+        "w1",
+        [],
+    )
+    assert (codes(third), "track" in third[-1]["message"]) == (["bad_audio"], True)
+    told = [
+        each.code if isinstance(each, Error) else each.text
+        for each in filed
+        if isinstance(each, Error | Final)
+    ]
+    assert told == ["other_tracks", "w0", "w1"]
+
+
+async def test_a_block_of_250_mb_is_refused_before_it_is_read():
+    webm = encode(say([1, 2]), "webm", seekable=False)
+    unsized_cluster, timestamp = b"\x1f\x43\xb6\x75\xff", b"\xe7\x81\x00"
+    block = b"\xa3" + (1 << 56 | 250_000_000).to_bytes(8) + b"\x81\x00\x00\x80"
+    head = webm[: webm.index(unsized_cluster[:4])] + unsized_cluster + timestamp + block
+    async with local_server() as server, dial(server, encoding="container") as socket, asyncio.timeout(30):
+        await socket.send(head + bytes(2**20))
+        assert codes(await read_until(socket)) == ["bad_audio"]
+
+
 async def test_a_session_with_no_bytes_ends_well():
     async with local_server() as server:
         assert [event["type"] for event in await send(server, [b""])] == ["ready", "done"]

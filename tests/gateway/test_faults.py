@@ -85,6 +85,22 @@ async def test_a_worker_that_hangs_turns_health_red_and_fails_its_segments_by_na
         assert (await server.get("/healthz")).status_code == 200
 
 
+async def test_a_model_that_fails_on_any_audio_turns_health_red_until_it_recovers():
+    def fail(rows):
+        raise RuntimeError("the GPU has fallen off the bus")
+
+    async with local_server() as server:
+        server.model.hook = fail
+        assert of_type(await exchange(server, [SPEECH], partial_ms=0), "error")[0]["segment"] == 0
+        await until(lambda: server.service.state == "unhealthy")
+        assert [(await server.get(path)).status_code for path in ("/healthz", "/readyz")] == [503, 503]
+        assert (await server.status())["workers"]["failed"] == 1
+        assert 'tutti_workers{state="failed"} 1.0' in (await server.get("/metrics")).text
+        server.model.hook = None
+        await until(lambda: server.service.state == "ready")
+        assert text_of(await exchange(server, [SPEECH])) == "w1 w2 w3"
+
+
 async def test_the_work_of_a_client_that_left_is_dropped():
     async with local_server(batch_rows=1) as server:
         server.model.gate.clear()
@@ -112,6 +128,22 @@ async def test_sigterm_lets_a_speaker_finish_tells_it_to_move_and_admits_no_one(
             events = await read_until(socket)
         assert (probes, text_of(events)) == ([200, 503], "w1 w2 w3")
         assert (events[-1]["code"], socket.close_code, server.process.wait(30)) == ("draining", 1012, 0)
+
+
+async def test_a_drain_lets_a_turn_go_on_through_its_pause():
+    async with (
+        local_server() as server,
+        dial(server, turns=True, endpoint_ms=2000, max_segment_s=2) as socket,
+    ):
+        await socket.send(pcm(say([1, 2, 3, 4, 0.4])))
+        events = await read_until(socket, "speech_start")
+        draining = asyncio.create_task(server.service.drain())
+        events += await read_until(socket, "draining")
+        await socket.send(pcm(say([5, 6, 3.0])))
+        events += await read_until(socket)
+        await draining
+    assert [turn["text"] for turn in of_type(events, "turn_end")] == ["w1 w2 w3 w4 w5 w6"]
+    assert events[-1]["code"] == "draining"
 
 
 async def test_a_drain_does_not_wait_for_ever_for_a_pause_and_still_gives_the_final():

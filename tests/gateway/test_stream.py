@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from contextlib import suppress
 
 import pytest
 from websockets.asyncio.client import connect
@@ -147,6 +148,78 @@ async def test_a_resume_takes_the_session_from_a_connection_that_only_seems_aliv
             await new.send(SPEECH)
             assert text_of(await read_until(new, "final")) == "w1 w2 w3"
             assert await read_until(old) == []
+
+
+async def test_a_resume_after_the_last_event_is_closed_and_holds_no_slot():
+    async with local_server() as server:
+        events = await exchange(server, [SPEECH], resumable=True)
+        token, last = events[0]["resume_token"], events[-1]["seq"]
+        async with asyncio.timeout(30), resume(server, token, last) as socket:
+            [error] = await read_until(socket)
+        assert (error["code"], "has ended" in error["message"]) == ("resume_failed", True)
+        assert not server.service.holding_slots()
+        async with resume(server, token, last - 1) as socket:
+            assert (await read_until(socket))[-1] == events[-1]
+
+
+async def test_a_resume_with_a_seq_that_was_never_sent_leaves_the_session_unharmed():
+    async with local_server() as server, dial(server, resumable=True) as owner:
+        token = json.loads(await owner.recv())["resume_token"]
+        async with resume(server, token, 99) as socket:
+            assert [event["code"] for event in await read_until(socket)] == ["resume_failed"]
+        await owner.send(SPEECH)
+        assert text_of(await read_until(owner, "final")) == "w1 w2 w3"
+
+
+async def test_of_five_resumes_at_once_one_wins_and_the_rest_are_closed():
+    async def speak(socket):
+        with suppress(ConnectionClosed):
+            await socket.send(SPEECH)
+            await socket.send(END)
+        return await read_until(socket)
+
+    async with local_server() as server, dial(server, resumable=True) as old:
+        token = json.loads(await old.recv())["resume_token"]
+        sockets = await asyncio.gather(*(resume(server, token, 0) for _ in range(5)))
+        await until(lambda: sum(socket.close_code is not None for socket in sockets) == 4)
+        results = await asyncio.gather(*map(speak, sockets))
+    assert sorted(map(text_of, results)) == ["", "", "", "", "w1 w2 w3"]
+
+
+async def test_a_resume_tells_the_options_that_configure_has_set():
+    async with local_server() as server, dial(server, resumable=True) as old:
+        await old.send('{"type":"configure","language":"fr"}')
+        events = await read_until(old, "configured")
+        async with resume(server, events[0]["resume_token"], events[-1]["seq"]) as socket:
+            ready = json.loads(await socket.recv())
+    assert (ready["language"], ready["received_controls"]) == ("fr", 1)
+
+
+async def test_the_most_hints_fit_a_configure_however_they_are_escaped_but_not_many_times_a_second():
+    hints = [f"{number:03}" + "\U00020000" * 97 for number in range(200)]
+    message = json.dumps({"type": "configure", "hint": hints})
+    async with (
+        local_server(limits=Limits(control_burst=50, controls_per_s=1)) as server,
+        dial(server) as socket,
+    ):
+        await socket.send(message)
+        assert (await read_until(socket, "configured"))[-1]["hint"] == hints
+        await socket.send(message)
+        assert (await read_until(socket))[-1]["code"] == "limit"
+
+
+async def test_a_configure_nested_to_any_depth_is_refused_and_the_session_goes_on():
+    messages = [f'{{"type":"configure","hint":{"[" * depth}{"]" * depth}}}' for depth in range(900, 1000)]
+    async with local_server() as server:
+        events = await exchange(server, [*messages, SPEECH])
+    assert {error["code"] for error in of_type(events, "error")} <= {"bad_option", "bad_message"}
+    assert (len(of_type(events, "error")), text_of(events)) == (100, "w1 w2 w3")
+
+
+async def test_a_track_is_refused_by_name_for_pcm():
+    async with local_server() as server, dial(server, track=1) as socket:
+        [error] = await read_until(socket)
+    assert (error["code"], error["message"].split()[0]) == ("bad_option", "track")
 
 
 async def test_a_guessed_token_resumes_nothing_and_harms_no_one():

@@ -3,13 +3,14 @@
 import asyncio
 import json
 import logging
+import re
 
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.fakes import pcm, say
 from tests.servers import ROOT, local_server, until
 from tests.wire import dial, exchange, read_until
-from tutti_server.gateway.server.logs import JsonFormatter
+from tutti_server.gateway.server.logs import JsonFormatter, TerminalFormatter
 
 SPEECH = pcm(say([71, 72, 1.0]))
 
@@ -72,6 +73,36 @@ async def test_logs_are_json_with_the_sessions_id_and_hold_no_secret_and_no_text
     assert about_it == ["session opened", "session error", "session closed"]
     assert "ValueError" in [line.get("exception") for line in lines]
     assert not any(word in text for word in ("secret-", "w71", events[0]["resume_token"]))
+
+
+async def test_a_refusals_log_line_names_the_route_and_the_option_and_no_value(caplog):
+    caplog.set_level(logging.INFO, "tutti_server")
+    async with local_server(api_key=("key",)) as server:
+        headers = {"Authorization": "Bearer key"}
+        await server.request("POST", "/v1/listen?language=secret", content=b"x", headers=headers)
+        await server.request("POST", "/v1/tokens?scope=secret", headers=headers)
+        await server.get("/v1/jobs/secret/result")
+        await server.get("/secret", headers=headers)
+    lines = [json.loads(JsonFormatter().format(each)) for each in caplog.records if each.msg == "refused"]
+    assert [(line["code"], line.get("route"), line.get("option")) for line in lines] == [
+        ("bad_option", "/v1/listen", "language"),
+        ("bad_option", "/v1/tokens", "scope"),
+        ("unauthorized", "/v1/jobs/{id}/result", None),
+        ("not_found", None, None),
+    ]
+    assert "secret" not in str(lines)
+
+
+def test_a_terminal_gets_lines_to_read_that_cannot_move_its_cursor():
+    fields = {
+        "msg": "session error",
+        "levelname": "WARNING",
+        "levelno": 30,
+        "code": "a\x1b[2J\nb",
+        "no": None,
+    }
+    line = TerminalFormatter().format(logging.makeLogRecord(fields))
+    assert re.sub(r"\d\d:\d\d:\d\d", "TIME", line) == r"TIME warning: session error  code=a\x1b[2J\nb"
 
 
 async def test_the_manual_names_every_metric_and_every_limit():

@@ -58,9 +58,10 @@ async def _no_such_route(request: Request, error: Any) -> Response:
 
 @router.get("/healthz")
 async def health(request: Request) -> Response:
-    """200 while alive; 503 while a worker hangs."""
+    """200 while alive; 503 while a worker hangs, or once every worker has failed."""
     service: Service = request.app.state.service
-    return JSONResponse({"state": service.state}, 503 if service.batcher and service.batcher.hung else 200)
+    healthy = not service.batcher or service.batcher.healthy
+    return JSONResponse({"state": service.state}, 200 if healthy else 503)
 
 
 @router.get("/readyz")

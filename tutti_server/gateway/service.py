@@ -34,7 +34,7 @@ State = Literal["warming", "ready", "draining", "unhealthy"]
 _NOT_READY = {
     "warming": "the server is still loading its model; try again shortly",
     "draining": "the server is shutting down; try again, or try another",
-    "unhealthy": "the server's model does not answer; try again, or try another server",
+    "unhealthy": "the server's model hangs or fails; try again, or try another server",
 }
 
 
@@ -90,14 +90,15 @@ class Service:
             return "draining"
         if not self.batcher:
             return "warming"
-        return "unhealthy" if self.batcher.hung else "ready"
+        return "ready" if self.batcher.healthy else "unhealthy"
 
     @property
     def capacity(self) -> int:
         """How many streams the workers carry, by their measured speed."""
         if not (batcher := self.batcher):
             return 0
-        carried = streams_carried(batcher.scheduler.cost, len(batcher.workers), batcher.slowdown)
+        workers = len(batcher.workers) - len(batcher.failed)
+        carried = streams_carried(batcher.scheduler.cost, workers, batcher.slowdown)
         return max(1, min(SESSIONS_PER_PROCESS, int(carried)))
 
     @property
@@ -133,7 +134,8 @@ class Service:
         self.check_ready()
         if options.track is not None and options.encoding != "container":
             raise OptionError(
-                "track picks one of a container's tracks; leave it out, or use encoding=container"
+                "track picks one of a container's tracks; leave it out, or use encoding=container",
+                option="track",
             )
         self._admit(owner, options.channels if options.split_channels else 1)
         self.stats.sessions += 1

@@ -57,7 +57,7 @@ class _Collected(Collector):
 
 
 async def _health(request: Request) -> Response:
-    """Serve replaces a hung model replica; restarting a gateway would only drop its sessions."""
+    """Serve replaces a hung or failed model replica; restarting a gateway would only drop its sessions."""
     return JSONResponse({"state": request.app.state.service.state})
 
 

@@ -13,7 +13,7 @@ from ray.serve.exceptions import RayServeException
 from ray.serve.handle import DeploymentHandle
 
 from tutti_server.batcher.records import Row, Transcript
-from tutti_server.batcher.workers import RemoteWorker, Worker, WorkerLost
+from tutti_server.batcher.workers import PROBE, RemoteWorker, Worker, WorkerLost
 from tutti_server.gateway.cluster.hooks import WANTED
 from tutti_server.gateway.cluster.process import set_up_replica
 from tutti_server.gateway.cluster.records import ReplicaInfo
@@ -56,6 +56,7 @@ class ModelReplica:
             self._free.put_nowait(worker)
         self._busy_since: dict[Worker, float] = {}
         self._worked_s = 0.0
+        self._last_batch_failed = self._probe_failed = False
         self._marks = deque([(time.monotonic(), 0.0)], maxlen=_UTILIZATION_BEATS)
         self._wanted: dict[str, float] = {}
 
@@ -72,6 +73,7 @@ class ModelReplica:
         finally:
             self._worked_s += time.monotonic() - self._busy_since.pop(worker)
             self._free.put_nowait(worker)
+        self._last_batch_failed = isinstance(outcome, str)
         return Answer(outcome, started_at - arrived_at, time.monotonic() - started_at)
 
     async def describe(self, wanted: float | None) -> ReplicaInfo:
@@ -82,14 +84,26 @@ class ModelReplica:
         then, worked_then_s = self._marks[0]
         self._marks.append((now, worked_s))
         utilization = (worked_s - worked_then_s) / (now - then) / self._info.workers
-        return replace(self._info, busy=len(self._busy_since), hung=self._hung(), utilization=utilization)
+        return replace(
+            self._info,
+            busy=len(self._busy_since),
+            hung=self._hung(),
+            failed=self._info.workers * self._probe_failed,
+            utilization=utilization,
+        )
 
     async def record_autoscaling_stats(self) -> dict[str, float]:
         return self._wanted
 
     async def check_health(self) -> None:
+        """Serve replaces a replica that fails three checks in a row. A probe rules out a bad row."""
         if self._hung():
             raise RuntimeError(f"a batch has run for over {self._hang_s:g} s")
+        self._probe_failed = self._last_batch_failed and isinstance(
+            (await self.run("", [PROBE])).outcome, str
+        )
+        if self._probe_failed:
+            raise RuntimeError("the model fails on any audio")
 
     def _hung(self) -> int:
         return sum(time.monotonic() - since > self._hang_s for since in self._busy_since.values())

@@ -26,7 +26,12 @@ class ReplicaInfo:
     workers: int
     busy: int = 0
     hung: int = 0
+    failed: int = 0
     utilization: float = 0.0
+
+    @property
+    def sound_workers(self) -> int:
+        return max(0, self.workers - self.hung - self.failed)
 
 
 @dataclass(frozen=True)

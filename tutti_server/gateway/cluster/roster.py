@@ -71,7 +71,7 @@ class Roster:
             return self._settings.max_sessions or 0
         gateways = sum(each.status["state"] != "draining" for each in self._figures())
         carried = sum(
-            self._streams_of(replica) * (1 - replica.hung / replica.workers) for replica in self.replicas
+            self._streams_of(replica) * replica.sound_workers / replica.workers for replica in self.replicas
         )
         return max(1, min(SESSIONS_PER_PROCESS * gateways, int(carried)))
 

@@ -89,9 +89,7 @@ class ClusterService(Service):
             return own
         if not self.view.replicas or self._loop.time() - self._heard_at > SILENT_S:
             return "warming"
-        return (
-            "unhealthy" if all(replica.hung == replica.workers for replica in self.view.replicas) else "ready"
-        )
+        return "ready" if any(replica.sound_workers for replica in self.view.replicas) else "unhealthy"
 
     @property
     def session_limit(self) -> int:

@@ -99,6 +99,7 @@ class Totals:
                 "count": workers,
                 "busy": sum(replica.busy for replica in replicas),
                 "hung": sum(replica.hung for replica in replicas),
+                "failed": sum(replica.failed for replica in replicas),
                 "utilization": round(sum(c.utilization * c.workers for c in replicas) / max(1, workers), 3),
             },
             "queue": {

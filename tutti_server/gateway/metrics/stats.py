@@ -40,19 +40,19 @@ class Stats:
         for entry in report.batch.entries:
             request, queue_s = entry.request, max(0.0, report.started_at - entry.queued_at)
             self._queued.labels(entry.rank).observe(queue_s)
-            self.repairs.update(entry.transcript.repairs if entry.transcript else ())
             self._batches["queue_s"] += queue_s
-            self._batches["audio_s"] += request.row.seconds
+            self._batches["audio_s"] += entry.seconds
             rows.append(
                 {
                     "session": request.source.partition("/")[0],
                     "segment": request.segment,
                     "kind": request.kind,
                     "rank": entry.rank,
-                    "audio_s": round(request.row.seconds, 3),
+                    "audio_s": round(entry.seconds, 3),
                     "queue_s": round(queue_s, 4),
                 }
             )
+        self.repairs.update(name for transcript in report.transcripts for name in transcript.repairs)
         self._batches["total"] += 1
         self._batches["multi_session"] += len({row["session"] for row in rows}) > 1
         self._batches["rows"] += len(rows)

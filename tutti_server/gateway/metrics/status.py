@@ -9,8 +9,9 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from tutti_server.batcher.batcher import Batcher
-from tutti_server.batcher.queue import Rank, TurnQueue
+from tutti_server.batcher.queue import Rank, Queue
 from tutti_server.batcher.records import ModelInfo
+from tutti_server.batcher.share import BURST, RATE
 from tutti_server.gateway.access.admission import Admission
 from tutti_server.gateway.metrics.stats import Stats
 from tutti_server.gateway.settings import Settings
@@ -58,7 +59,7 @@ def status_of(service: Observed) -> dict[str, Any]:
     streams, limit = service.holding_slots(), service.session_limit
     slots, admission = service.slots_taken, service.admission
     attached = sum(stream.attached for stream in streams)
-    queues = batcher.scheduler.queues if batcher else dict.fromkeys(Rank, TurnQueue())
+    queues = batcher.scheduler.queues if batcher else dict.fromkeys(Rank, Queue())
     return {
         "state": service.state,
         "model": service.model.name,
@@ -77,6 +78,7 @@ def status_of(service: Observed) -> dict[str, Any]:
             "count": len(batcher.workers) if batcher else 0,
             "busy": batcher.busy if batcher else 0,
             "hung": len(batcher.hung) if batcher else 0,
+            "failed": len(batcher.failed) if batcher else 0,
             "utilization": round(batcher.utilization(), 3) if batcher else 0.0,
         },
         "queue": {rank: _queue(queue, now) for rank, queue in queues.items()},
@@ -105,17 +107,19 @@ def status_of(service: Observed) -> dict[str, Any]:
         | {
             "sessions": limit,
             "sessions_per_key": service.settings.max_sessions_per_key,
+            "live_rows_per_s": RATE,
+            "live_rows_burst": BURST,
             "hints": MAX_HINTS,
             "hint_chars": MAX_HINT_CHARS,
         },
     }
 
 
-def _queue(queue: TurnQueue, now: float) -> dict[str, float]:
+def _queue(queue: Queue, now: float) -> dict[str, float]:
     entries = list(queue)
     return {
         "length": len(entries),
-        "audio_s": round(sum(entry.request.row.seconds for entry in entries), 3),
+        "audio_s": round(sum(entry.seconds for entry in entries), 3),
         "oldest_s": round(max((now - entry.queued_at for entry in entries), default=0.0), 3),
     }
 
@@ -143,8 +147,13 @@ class StatusCollector(Collector):
         yield _by(
             gauge, "sessions", "Open sessions", "state", {k: sessions[k] for k in ("active", "detached")}
         )
-        idle = workers["count"] - workers["busy"]
-        states = {"idle": idle, "busy": workers["busy"] - workers["hung"], "hung": workers["hung"]}
+        idle = max(0, workers["count"] - workers["busy"] - workers["failed"])
+        states = {
+            "idle": idle,
+            "busy": workers["busy"] - workers["hung"],
+            "hung": workers["hung"],
+            "failed": workers["failed"],
+        }
         yield _by(gauge, "workers", "Workers", "state", states)
         for name, field, meaning in (
             ("queue_length", "length", "Requests waiting"),

@@ -4,21 +4,25 @@ import asyncio
 import errno
 import ipaddress
 import logging
+import os
 import socket
 import ssl
+import sys
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
 import uvicorn
 from starlette.types import ASGIApp
 
+from tutti_server.gateway.server.connection import Connection, Pending
 from tutti_server.gateway.server.link import Link
-from tutti_server.gateway.settings import Settings, StartError
+from tutti_server.gateway.settings import Limits, Settings, StartError
 
 log = logging.getLogger(__name__)
 
 _BACKLOG = 2048
 _GOODBYE_S = 5
+_OUT_OF_FILES_S = 0.1
 
 
 class _Server(uvicorn.Server):
@@ -27,9 +31,28 @@ class _Server(uvicorn.Server):
         # uvicorn would close every socket on SIGTERM, before its finals are out.
         yield
 
-    def stop_accepting(self) -> None:
-        for each in self.servers:
-            each.close()
+    async def accept(self, sock: socket.socket, limits: Limits) -> None:
+        """uvicorn would show a connection only after its TLS handshake. Closes the socket at the end."""
+        loop, pending = asyncio.get_running_loop(), Pending(_most_pending(limits), limits.request_head_s)
+        tasks = self.server_state.tasks
+        with sock:
+            sock.setblocking(False)
+            while True:
+                try:
+                    client, _ = await loop.sock_accept(sock)
+                except OSError as error:
+                    await asyncio.sleep(0 if error.errno == errno.ECONNABORTED else _OUT_OF_FILES_S)
+                    continue
+                given = {"config": self.config, "server_state": self.server_state, "app_state": {}}
+                tasks.add(task := loop.create_task(Connection(pending, limits, **given).open(client)))
+                task.add_done_callback(tasks.discard)
+
+
+def _most_pending(limits: Limits) -> int:
+    """Most of the process's files are for the connections at work."""
+    if sys.platform == "win32":
+        return limits.connections_pending
+    return min(limits.connections_pending, os.sysconf("SC_OPEN_MAX") // 4)
 
 
 @asynccontextmanager
@@ -50,15 +73,17 @@ async def listen(
         host, port = sock.getsockname()[:2]
         if not settings.api_key and not ipaddress.ip_address(host).is_loopback:
             log.warning("listening beyond loopback with no --api-key: anyone who reaches the port can use it")
-        serving = asyncio.create_task(server.serve([sock]))
+        serving = asyncio.create_task(server.serve([]))
+        accepting = asyncio.create_task(server.accept(sock, settings.limits))
         if shared_until:
-            shared_until.add_done_callback(lambda _: server.stop_accepting())
+            shared_until.add_done_callback(lambda _: accepting.cancel())
         scheme = "https" if settings.tls_cert else "http"
         try:
             yield f"{scheme}://{f'[{host}]' if ':' in host else host}:{port}"
         finally:
+            accepting.cancel()
             server.should_exit = True
-            await serving
+            await asyncio.gather(serving, asyncio.wait([accepting]))
 
 
 def bind(host: str, port: int, *, shared: bool = False) -> socket.socket:
@@ -83,11 +108,12 @@ def _config(app: ASGIApp, settings: Settings) -> uvicorn.Config:
         raise StartError("--tls-key needs --tls-cert")
     config = uvicorn.Config(
         app,
+        http="h11",
+        h11_max_incomplete_event_size=settings.limits.request_head_bytes,
         ws=Link,
         ws_max_size=settings.limits.message_bytes,
         # Audio hardly deflates, and the attempt costs more than VAD.
         ws_per_message_deflate=False,
-        backlog=_BACKLOG,
         lifespan="off",
         log_config=None,
         access_log=False,
