@@ -87,7 +87,7 @@ async def test_a_refusals_log_line_names_the_route_and_the_option_and_no_value(c
     assert [(line["code"], line.get("route"), line.get("option")) for line in lines] == [
         ("bad_option", "/v1/listen", "language"),
         ("bad_option", "/v1/tokens", "scope"),
-        ("unauthorized", "/v1/jobs/{id}/result", None),
+        ("unauthorized", "/v1/jobs", None),
         ("not_found", None, None),
     ]
     assert "secret" not in str(lines)

@@ -5,7 +5,6 @@ import re
 
 from starlette.requests import HTTPConnection
 from starlette.responses import JSONResponse
-from starlette.routing import Match
 
 from tutti_server.session.options import Options
 
@@ -39,11 +38,8 @@ def log_refusal(connection: HTTPConnection, code: str, message: str, option: str
 
 
 def _route_of(connection: HTTPConnection) -> str | None:
-    """As it is declared, since the path itself is the client's text."""
-    scope = dict(connection.scope)
-    for route in () if "route" in scope else connection.app.routes:
-        match, found = route.matches(scope)
-        if match is Match.FULL:
-            scope |= found
-            break
-    return getattr(scope.get("route"), "path", None)
+    """As it is declared, since a path is the client's text. Before routing, only the path's first words."""
+    if route := connection.scope.get("route"):
+        return str(route.path)
+    start = re.match(r"/(v[12]/[a-z]{1,12}|metrics)(?=/|$)", connection.scope["path"])
+    return start[0] if start else None

@@ -9,7 +9,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from tutti_server.batcher.batcher import Batcher
-from tutti_server.batcher.queue import Rank, Queue
+from tutti_server.batcher.queue import Queue, Rank
 from tutti_server.batcher.records import ModelInfo
 from tutti_server.batcher.share import BURST, RATE
 from tutti_server.gateway.access.admission import Admission
