@@ -57,7 +57,7 @@ async def test_eight_speakers_at_once_each_get_partials_and_their_own_words(serv
         async with dial(server) as socket:
             first, rest = clip.pcm[:64_000], clip.pcm[64_000:]
             await socket.send(first)
-            events = await read_until(socket, "partial", "final")
+            events = await read_until(socket, "partial")
             for message in (*chunks(rest, 3200), END):
                 await socket.send(message)
             return events + await read_until(socket)

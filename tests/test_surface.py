@@ -45,10 +45,11 @@ def python_names():
     yield from described("tutti.audio.read_audio", read_audio)
 
 
-def flags():
-    for name, command in get_command(commands).commands.items():
+def flags(group, path="tutti"):
+    for name, command in getattr(group, "commands", {}).items():
+        yield from flags(command, f"{path} {name}")
         for each in command.params:
-            yield f"tutti {name} {' '.join(each.opts)} {each.envvar or ''}".strip()
+            yield f"{path} {name} {' '.join(each.opts)} {each.envvar or ''}".strip()
 
 
 def routes(app):
@@ -64,7 +65,7 @@ async def test_the_public_surface_is_the_one_on_record(tmp_path):
         status, metrics = await server.status(), (await server.get("/metrics")).text
     surface = {
         *python_names(),
-        *flags(),
+        *flags(get_command(commands)),
         *routes(create_app(Service(Settings()))),
         *(f"option {name}" for name in Options.model_fields),
         *(f"encoding {name}" for name in get_args(Encoding)),

@@ -133,6 +133,9 @@ class Jobs:
     def wait(self, job: Job | str) -> Job:
         return _once(lambda: self._jobs.wait(job))
 
+    def webhook_secret(self) -> str:
+        return _once(self._jobs.webhook_secret)
+
     def events(self, job: Job | str) -> Generator[Final | Error | Job]:
         return _blocking(self._jobs.events(job))
 

@@ -12,6 +12,8 @@ from tutti_server.session.text.formatting import check_formatting
 
 MAX_CHANNELS = 8
 MAX_SPEAKERS = 16
+#: No one waits for a file's finals, so by default only a pause that ends a sentence ends its segments.
+FILE_ENDPOINT_MS = 1500
 MAX_HINTS = 200
 MAX_HINT_CHARS = 100
 
