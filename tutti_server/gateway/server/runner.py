@@ -14,6 +14,7 @@ from typing import Any
 
 from tutti_server.gateway.access.admission import SESSIONS_PER_PROCESS
 from tutti_server.gateway.app import create_app
+from tutti_server.gateway.dialects.routes import WEBHOOK_BODIES
 from tutti_server.gateway.dialects.wyoming.server import listen_wyoming
 from tutti_server.gateway.engine import StartEngine, start_local_engine
 from tutti_server.gateway.jobs.queue import keeping_jobs
@@ -27,7 +28,7 @@ async def running(service: Service) -> AsyncIterator[str]:
     """Gives the URL once the server is ready. It listens before that, so probes see it warming."""
     host, wyoming_port = service.settings.host, service.settings.wyoming_port
     async with (
-        keeping_jobs(service),
+        keeping_jobs(service, WEBHOOK_BODIES),
         listen(create_app(service), service.settings) as url,
         nullcontext() if wyoming_port is None else listen_wyoming(service, bind(host, wyoming_port)),
     ):

@@ -14,12 +14,13 @@ from tutti.errors import AudioError
 from tutti_server.gateway.access.guard import grant_token
 from tutti_server.gateway.access.keys import MAX_TOKEN_S
 from tutti_server.gateway.access.refusal import Refusal
-from tutti_server.gateway.dialects.deepgram import results, shapes
+from tutti_server.gateway.dialects.deepgram import callback, results, shapes
 from tutti_server.gateway.dialects.deepgram.query import Query, encoding_fault, is_on, read_query
 from tutti_server.gateway.dialects.reading import bad_option, parse_object
 from tutti_server.gateway.dialects.recording import Recording
 from tutti_server.gateway.inputs.decoder import open_upload
 from tutti_server.gateway.inputs.uploads import storage_refusal, temporary_path, temporary_upload
+from tutti_server.gateway.jobs.submit import submit_for_dialect
 from tutti_server.gateway.service import Service
 from tutti_server.session.audio.pcm import PcmDecoder
 from tutti_server.session.options import Options
@@ -40,16 +41,30 @@ async def listen_prerecorded(request: Request) -> Response:
     if request.headers.get("content-type", "").lower().startswith("application/json"):
         raise bad_option("this server does not fetch a `url`; send the audio itself as the body")
     try:
-        return await _transcribe(request, query)
+        return await (_submit if is_on(request.query_params, "callback") else _transcribe)(request, query)
     except Refusal as refusal:
         if refusal.code == "bad_audio" and (fault := encoding_fault(request.query_params)):
             raise bad_option(f"{fault} ({refusal.message})", "encoding") from None
         raise
 
 
+async def _submit(request: Request, query: Query) -> Response:
+    params = request.query_params
+    if params.get("callback_method", "post").lower() != "post":
+        raise bad_option(
+            "this server calls back only with POST; leave out `callback_method`", "callback_method"
+        )
+    job = await submit_for_dialect(
+        request,
+        query.options,
+        params["callback"],
+        dialect=callback.DIALECT,
+        prepare=lambda path: callback.to_stored(*_prepare(path, query.options), query.layout),
+    )
+    return JSONResponse({"request_id": shapes.request_id_of(job.id)})
+
+
 async def _transcribe(request: Request, query: Query) -> Response:
-    if is_on(request.query_params, "callback"):
-        raise bad_option("this server cannot call back; leave out `callback`", "callback")
     async with temporary_upload(request) as upload:
         sha256, channels = await asyncio.to_thread(_prepare, upload.path, query.options)
         recording = Recording(request, upload.path, query.options)
