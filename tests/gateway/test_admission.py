@@ -73,30 +73,35 @@ async def test_one_of_several_keys_leaves_the_last_slots_to_the_others(keys, adm
 
 @pytest.mark.parametrize("options", [{}, {"encoding": "container"}, {"resumable": True}], ids=str)
 async def test_a_session_that_sends_no_audio_gives_its_slot_to_a_newcomer_and_a_speaker_does_not(options):
-    async with local_server(max_sessions=2, limits=Limits(no_audio_when_full_s=0.1)) as server:
-        async with dial(server) as speaker, dial(server, **options) as silent:
-            await speaker.send(SPEECH)
-            await read_until(speaker, "final")
-            await silent.send(b"R")
-            await until(lambda: any(stream.idle for stream in server.service.holding_slots()))
-            async with dial(server) as newcomer:
-                assert (await read_until(silent))[-1]["code"] == "idle"
-                await newcomer.send(SPEECH)
-                await read_until(newcomer, "final")
-                assert "overloaded" in await refusal_of(dial(server))
-            await speaker.send(END)
-            assert (await read_until(speaker))[-1]["type"] == "done"
+    async with (
+        local_server(max_sessions=2, limits=Limits(no_audio_when_full_s=0.1)) as server,
+        dial(server) as speaker,
+        dial(server, **options) as silent,
+    ):
+        await speaker.send(SPEECH)
+        await read_until(speaker, "final")
+        await silent.send(b"R")
+        await until(lambda: any(stream.idle for stream in server.service.holding_slots()))
+        async with dial(server) as newcomer:
+            assert (await read_until(silent))[-1]["code"] == "idle"
+            await newcomer.send(SPEECH)
+            await read_until(newcomer, "final")
+            assert "overloaded" in await refusal_of(dial(server))
+        await speaker.send(END)
+        assert (await read_until(speaker))[-1]["type"] == "done"
 
 
 async def test_a_session_that_fell_silent_gives_way_only_when_the_server_is_full_and_keeps_its_words():
-    async with local_server(max_sessions=2, limits=Limits(idle_when_full_s=0.1)) as server:
-        async with dial(server) as muted:
-            await muted.send(pcm(say([1, 2])))
-            await until(lambda: any(stream.idle for stream in server.service.holding_slots()))
+    async with (
+        local_server(max_sessions=2, limits=Limits(idle_when_full_s=0.1)) as server,
+        dial(server) as muted,
+    ):
+        await muted.send(pcm(say([1, 2])))
+        await until(lambda: any(stream.idle for stream in server.service.holding_slots()))
+        async with dial(server):
+            assert len(server.service.holding_slots()) == 2
             async with dial(server):
-                assert len(server.service.holding_slots()) == 2
-                async with dial(server):
-                    events = await read_until(muted)
+                events = await read_until(muted)
     assert (text_of(events), events[-1]["code"]) == ("w1 w2", "idle")
 
 

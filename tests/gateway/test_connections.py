@@ -85,11 +85,13 @@ async def test_more_silent_sockets_than_the_server_has_files_keep_no_one_out(cap
     ids=["nothing", "half a head", "half a second head", "half a refused body"],
 )
 async def test_a_request_that_is_never_finished_is_closed_and_one_at_work_is_not(sent):
-    async with local_server(api_key=("key",), limits=Limits(request_head_s=0.5)) as server:
-        async with dial(server, {"Authorization": "Bearer key"}) as caller:
-            answer = await answer_of(*await begin(server, sent))
-            await caller.send(SPEECH)
-            assert text_of(await read_until(caller, "final")) == "w1 w2"
+    async with (
+        local_server(api_key=("key",), limits=Limits(request_head_s=0.5)) as server,
+        dial(server, {"Authorization": "Bearer key"}) as caller,
+    ):
+        answer = await answer_of(*await begin(server, sent))
+        await caller.send(SPEECH)
+        assert text_of(await read_until(caller, "final")) == "w1 w2"
     assert answer.startswith(b"HTTP/1.1") == (b"\r\n\r\n" in sent)
 
 
