@@ -12,14 +12,21 @@ _OPPOSED = -0.3
 _STEADY_RATIO, _STEADY_BLOCKS = 3, 48
 #: Steady noise is lowered towards this share of a voice's amplitude, but no further than by this gain.
 _NOISE_SHARE, _LEAST_GAIN = 0.03, 0.01
+#: A channel is alone once it has this many times the power of all others, and until one is louder.
+_ALONE_RATIO = 10
+#: It is then raised towards this share of the loudest channel's amplitude, by at most this gain.
+_RAISED_SHARE, _MOST_GAIN = 0.5, 16
+#: In a block. A loud voice starts softly too, and must not be raised into clipping.
+_MOST_RISE = 1.4
 _TINY = 1e-14
 
 
 class Mixer:
-    """An average, but for three cases in which an average loses a voice.
+    """An average, but for four cases in which an average loses a voice.
 
     A channel that would cancel the others is inverted. Silent channels do not dilute the rest. Hum or hiss on
-    one channel is lowered if it would cover another. The weights come from earlier blocks, so nothing waits.
+    one channel is lowered if it would cover another. A quiet channel is raised while it sounds alone, or the
+    model would skip it beside a loud one. The weights come from earlier blocks, so nothing waits.
     """
 
     def __init__(self, channels: int, sample_rate: int) -> None:
@@ -30,7 +37,8 @@ class Mixer:
         self._powers = np.zeros((_STEADY_BLOCKS, channels))
         self._blocks = 0
         self._loudest = np.full(channels, _TINY)
-        self._signs, self._gains = np.ones(channels), np.ones(channels)
+        self._signs, self._gains, self._raised = np.ones((3, channels))
+        self._alone: int | None = None
         self._weights = np.full((channels, 1), 1 / channels, np.float32)
         self._change = np.zeros_like(self._weights)
 
@@ -61,6 +69,7 @@ class Mixer:
         self._lower_noise(covariance.diagonal())
         levels = self._gains * np.sqrt(self._loudest)
         weights = self._signs * self._gains * (levels.max() / levels.sum())
+        self._raise_quiet(weights, covariance.diagonal())
         self._weights += self._change
         self._change = weights[:, None].astype(np.float32) - self._weights
 
@@ -83,3 +92,15 @@ class Mixer:
         self._gains[~steady] = 1
         if steady.any() and (voices := self._loudest[~steady & (most > _TINY)]).size:
             self._gains[steady] = (_NOISE_SHARE * np.sqrt(voices.max() / most[steady])).clip(_LEAST_GAIN, 1)
+
+    def _raise_quiet(self, weights: NDArray[np.float64], powers: NDArray[np.float32]) -> None:
+        top = int(powers.argmax())
+        others, floor = powers.sum() - powers[top], self._powers[:, top].min()
+        if powers[top] > _ALONE_RATIO * max(others, floor, _TINY):
+            self._alone = top
+        elif self._alone != top:
+            self._alone = None
+        if self._alone is not None:
+            gain = _RAISED_SHARE * (self._loudest.max() / self._loudest[top]) ** 0.5
+            self._raised[top] = min(max(1, gain), _MOST_GAIN, _MOST_RISE * self._raised[top])
+            weights[top] *= self._raised[top]

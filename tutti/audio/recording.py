@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import av
 
@@ -37,6 +38,8 @@ _UNTIMED = ("mp3", "aac")
 _AMR = {"amrnb": (8000, 8), "amrwb": (16_000, 9)}
 #: What may stand between or after bare frames: tags, or a little padding.
 _TAGS = re.compile(rb"\0*(?:TAG.{125})?(?:ID3...(?P<size>....)|APETAGEX|LYRICS|TAG)|\0{1,4096}\Z", re.DOTALL)
+
+_Packet: TypeAlias = "av.Packet[Any]"
 
 
 @dataclass
@@ -191,7 +194,7 @@ class Recording:
                 damaged, self._damaged = self._damaged, False
                 yield Frame(audio, audio.time, damaged, position)
 
-    def _packets(self) -> Iterator["av.Packet[av.stream.Stream]"]:
+    def _packets(self) -> Iterator[_Packet]:
         """The track's packets. The other streams tell when the file starts and ends."""
         try:
             for packet in self._container.demux(list(self._container.streams)):
@@ -206,7 +209,7 @@ class Recording:
         except av.FFmpegError:
             self._damaged = True
 
-    def _comfort_noise(self, packet: "av.Packet[av.stream.Stream]") -> list[av.AudioFrame]:
+    def _comfort_noise(self, packet: _Packet) -> list[av.AudioFrame]:
         """Silence for the frames that a telephone sends in pauses, which FFmpeg's decoder rejects."""
         rate, first_type = _AMR.get(self._decoder.name, (0, 0))
         if not rate or not packet.size or bytes(packet)[0] >> 3 & 15 < first_type:
@@ -216,7 +219,7 @@ class Recording:
         audio.sample_rate = rate
         return [audio]
 
-    def _is_tag(self, packet: "av.Packet[av.stream.Stream]", position: int) -> bool:
+    def _is_tag(self, packet: _Packet, position: int) -> bool:
         """Joined MP3s have tags between them, and a picture in a tag can pass for many broken frames."""
         if self._format in _UNTIMED and (tag := _TAGS.match(bytes(packet))):
             size = sum(byte << 7 * place for place, byte in enumerate(reversed(tag["size"] or b"")))

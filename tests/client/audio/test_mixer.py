@@ -54,12 +54,13 @@ def test_a_voice_on_any_one_of_six_channels_keeps_its_level(voices, live):
 
 
 @pytest.mark.parametrize("gain", [1, 0.03])
-def test_channels_that_take_turns_are_both_kept_from_their_first_sound(voices, gain):
+def test_channels_that_take_turns_come_out_at_like_levels(voices, gain):
     first, second = voices
     left, right = np.concatenate([first, 0 * second]), np.concatenate([0 * first, gain * second])
     mix = mixed(left + hiss(left, 2e-5), right + hiss(right, 2e-5, 2))
-    for part, voice in zip(np.split(mix, 2), (first, gain * second), strict=True):
-        assert likeness(voice, part) > 0.95 and part.std() > 0.45 * voice.std()
+    for part, voice in zip(np.split(mix, 2), voices, strict=True):
+        assert likeness(voice, part) > 0.9
+        assert 0.25 * voice.std() < part.std() < 1.05 * voice.std()
 
 
 def test_hum_on_one_channel_does_not_cover_a_quiet_voice_on_another(voices):

@@ -73,6 +73,9 @@ class SileroVad:
         self._fall_frame = self._speech_frame = self._fade_frame = self._silent_frame = -math.inf
 
     def judge(self, frames: Audio) -> list[Verdict]:
+        if not self._frame:
+            # After zeros, a DC offset would start with a step.
+            self._network.push(np.full(self.frame_samples, frames[0, 0], np.float32).tobytes())
         data, size = np.asarray(frames, np.float32).tobytes(), 4 * self.frame_samples
         return [self._next_verdict(data[at : at + size]) for at in range(0, len(data), size)]
 
