@@ -145,6 +145,19 @@ async def test_an_interrupted_replay_leaves_the_finished_result_and_a_partial_on
     assert ending is signal.SIGKILL or (status == 130 and "c.wav is not finished" in err)
 
 
+async def test_an_interrupted_bench_leaves_the_finished_report(tones):
+    Path("clips.jsonl").write_text(json.dumps({"audio_filepath": "b.flac", "text": "w4"}))
+    Path("report.html").write_text("earlier")
+    flags = "--streams", "1,2,3,4", "--duration-s", "2", "--gap-s", "0.6", "--max-p95-s", "60", "--json"
+    process = await start("bench", "clips.jsonl", "--url", tones.url, *flags, "--html", "report.html")
+    # One session tries the options, and one is the first run.
+    await until(lambda: tones.service.stats.sessions > 2 or process.returncode is not None)
+    process.send_signal(signal.SIGINT)
+    _, out, err = await finish(process)
+    assert (Path("report.html").read_text(), json.loads(out)["complete"]) == ("earlier", False)
+    assert "report.html.partial" in err and "<svg" in Path("report.html.partial").read_text()
+
+
 def test_a_finished_result_keeps_the_link_and_the_mode_of_the_one_it_replaces():
     Path("kept.txt").touch(0o600)
     Path("link.txt").symlink_to("kept.txt")

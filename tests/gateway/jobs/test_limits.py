@@ -52,7 +52,11 @@ async def test_an_upload_that_stalls_or_drops_frees_its_place(serving, tmp_path)
             await client(server).submit(SHORT)
         assert await client(server).list() == []
         writer.close()
-        await until(lambda: not server.service.admission.uploads.total and not list((tmp_path / "data/audio").iterdir()))
+        await until(
+            lambda: (
+                not server.service.admission.uploads.total and not list((tmp_path / "data/audio").iterdir())
+            )
+        )
     async with serving(limits=Limits(upload_idle_s=0.3)) as server:
         reader, writer = await start_upload(server)
         assert b" 408 " in await reader.readline()

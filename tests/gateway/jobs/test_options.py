@@ -10,6 +10,7 @@ from tests.client.tools import stereo
 from tests.fakes import say
 from tests.gateway.jobs.helpers import SHORT, Voices, client, finish
 from tests.gateway.jobs.media import encode, with_tracks
+from tests.wire import wer
 
 
 async def test_a_file_that_gives_no_text_says_so(serving):
@@ -52,3 +53,12 @@ async def test_no_redacted_number_reaches_the_data_folder(serving, tmp_path):
         assert not any(word.encode() in stored() for word in Voices.NUMBERS.values())
         await finish(server, audio)
         assert all(word.encode() in stored() for word in Voices.NUMBERS.values())
+
+
+async def test_two_real_voices_get_a_paragraph_each(server, samples):
+    clips = {clip.path.stem: clip for clip in samples}
+    audio = np.concatenate([clips["garden"].audio, np.zeros(8000), clips["train"].audio])
+    job = await finish(server, encode(audio, "wav"), speakers=True, language="en")
+    first, second = (await client(server).result(job, "paragraphs")).split("\n\n")
+    assert first.startswith("[speaker 0] ") and second.startswith("[speaker 1] ")
+    assert wer(clips["train"].text, second.removeprefix("[speaker 1] ")) < 15

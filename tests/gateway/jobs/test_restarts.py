@@ -180,6 +180,10 @@ async def test_a_damaged_page_gives_an_error_that_names_the_database(serving, tm
             with pytest.raises(tutti.JobError, match=r"jobs\.sqlite .* is damaged"):
                 await read(job)
         assert (await server.get("/healthz")).status_code == 200
+    change(path.parent, "UPDATE jobs SET state = 'running'")
+    async with serving() as server:
+        failed = await when(client(server), job, lambda job: job.finished)
+    assert failed.error["code"] == "database_damaged"
 
 
 async def test_a_job_that_starts_again_keeps_each_voices_label(serving, tmp_path):

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from collections import Counter
 from contextlib import aclosing
 from dataclasses import replace
 
@@ -23,7 +22,6 @@ _PROGRESS_EVERY_S = 0.25
 
 async def run_job(service: Service, thread: StoreThread, store: Store, work: Work) -> None:
     """A job that is cut off by the server's state, not by a fault of its own, goes back to the queue."""
-    log.info("job started", extra={"job": work.id, "from_s": min(work.known.values(), default=0)})
     try:
         await _transcribe(service, thread, store, work)
     except Refusal as refusal:
@@ -37,13 +35,15 @@ async def run_job(service: Service, thread: StoreThread, store: Store, work: Wor
 
 
 async def _transcribe(service: Service, thread: StoreThread, store: Store, work: Work) -> None:
+    counts, known = await thread.call(store.so_far, work.id)
+    log.info("job started", extra={"job": work.id, "from_s": min(known.values(), default=0)})
     options, path = from_stored(work.options, service.model), store.audio_of(work.id)
     if not path.exists():
         raise Refusal(410, "audio_lost", "the job's audio is gone from the data folder; upload it again")
-    now, counts = asyncio.get_running_loop().time, Counter(work.counts)
+    now = asyncio.get_running_loop().time
     done_s, noted_at, wanted = 0.0, now(), True
     warnings: list[str] = []
-    async with aclosing(transcribe_file(service, path, options, work.owner, known=work.known)) as events:
+    async with aclosing(transcribe_file(service, path, options, work.owner, known=known)) as events:
         async for event in events:
             if isinstance(event, Progress):
                 done_s = event.done_s
@@ -53,7 +53,7 @@ async def _transcribe(service: Service, thread: StoreThread, store: Store, work:
                 raise Refusal(503, event.code, event.message)
             elif isinstance(event, Error) and event.segment is None:
                 warnings.append(event.message)
-            elif fresh := _past(work.known.get(event.channel, -1), event):
+            elif fresh := _past(known.get(event.channel, -1), event):
                 fresh = replace(fresh, segment=counts[event.channel])
                 counts[event.channel] += 1
                 wanted = await thread.retry(store.add_segment, work.id, fresh)

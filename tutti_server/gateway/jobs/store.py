@@ -32,13 +32,9 @@ _MOST_CRASHES = 5
 
 
 class Work(NamedTuple):
-    """A job to run, and for each channel how many segments it has and where the last one ends."""
-
     id: str
     owner: str
     options: dict[str, Any]
-    counts: dict[int | None, int]
-    known: dict[int | None, float]
 
 
 class Segment(NamedTuple):
@@ -196,11 +192,14 @@ class Store:
         start = "UPDATE jobs SET state = 'running' WHERE id = ? AND state = 'queued'"
         if not self._run(start, (row["id"],)).rowcount:
             return None
-        channels = self._run(
-            "SELECT channel, count(*), max(end_s) FROM segments WHERE job = ? GROUP BY channel", (row["id"],)
+        return Work(row["id"], row["owner"], json.loads(row["options"]))
+
+    def so_far(self, id: str) -> tuple[Counter[int | None], dict[int | None, float]]:
+        """For each channel, how many segments it has, and where the last one ends."""
+        rows = self._run(
+            "SELECT channel, count(*), max(end_s) FROM segments WHERE job = ? GROUP BY channel", (id,)
         ).fetchall()
-        counts, known = ({each[0]: each[column] for each in channels} for column in (1, 2))
-        return Work(row["id"], row["owner"], json.loads(row["options"]), counts, known)
+        return Counter({row[0]: row[1] for row in rows}), {row[0]: row[2] for row in rows}
 
     def add_segment(self, id: str, event: Final | Error) -> bool:
         """This and `note_progress` say whether the job is still this server's to run."""

@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from datetime import UTC, datetime
+from functools import cached_property
 from http import HTTPStatus
 from typing import Any
 
@@ -63,9 +64,11 @@ class WebhookSender:
     ) -> None:
         self._thread, self._store, self._hosts, self._bodies, self._wake = thread, store, hosts, bodies, wake
         self._under_way: dict[asyncio.Task[None], Attempt] = {}
-        # Unlike a client, a bare transport follows no redirect, takes no proxy from the environment,
-        # keeps no cookie and logs no URL.
-        self._transport = httpx.AsyncHTTPTransport(limits=httpx.Limits(max_keepalive_connections=0))
+
+    @cached_property
+    def _transport(self) -> httpx.AsyncHTTPTransport:
+        """Unlike a client, it follows no redirect, takes no proxy from the environment, and logs no URL."""
+        return httpx.AsyncHTTPTransport(limits=httpx.Limits(max_keepalive_connections=0))
 
     async def send_due(self) -> None:
         """Starts the attempts that are due, and waits for none. Raises Refusal."""
