@@ -11,7 +11,7 @@ from tutti.bench.native import batches_between
 from tutti.bench.page import page
 from tutti.bench.plot import plot
 from tutti.bench.report import Report, print_table, to_json
-from tutti.bench.search import advice, most_held
+from tutti.bench.search import advice, finding, most_held
 from tutti.bench.settings import Goal, Load
 from tutti.bench.summary import Batches
 from tutti.bench.sweep import sweep
@@ -67,6 +67,17 @@ def test_an_invalid_run_ends_a_search_and_proves_no_limit():
 
 def test_a_recommendation_from_few_utterances_says_so():
     assert "few utterances (3)" in advice([run_of([answered(0.5)] * 3)])[-1]
+
+
+def test_the_page_first_says_how_many_streams_were_held_and_why_the_next_count_failed():
+    runs = [run_of([answered(0.5)] * 4), run_of([answered(3.0)] * 6), run_of([refused()] * 8)]
+    html = page([Report("Tutti", {}, "m", Load(), Goal(), runs)], advice(runs))
+    first = html.split("<p>")[1].partition("</p>")[0]
+    assert first == "Tutti: 4 streams were held; 6 failed (final p95 3.00 s is over 1.5 s)."
+    assert finding(runs[:1]) == "4 streams were held, and no higher count was tried."
+    assert finding(runs[2:]).startswith("no stream count was held; 8 failed (refused: 8 overloaded")
+    late = run_of([answered(0.5)] * 5, lateness_s=[1.0])
+    assert "5 could not be measured (the generator was late" in finding([runs[0], late])
 
 
 def test_a_plot_does_not_pass_refused_streams_off_as_served(report):

@@ -5,6 +5,7 @@ from html import escape
 
 from tutti.bench.plot import plot
 from tutti.bench.report import Report
+from tutti.bench.search import finding
 
 _HEAD = """<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
@@ -32,7 +33,8 @@ _METHOD = (
 
 
 def page(reports: Sequence[Report], headline: Iterable[str]) -> str:
-    parts = [_HEAD, _paragraphs("advice", headline), f'<div class="wide">{plot(reports)}</div>']
+    findings = [f"{report.name}: {finding(report.runs)}" for report in reports]
+    parts = [_HEAD, _paragraphs("advice", [*findings, *headline]), f'<div class="wide">{plot(reports)}</div>']
     for report in reports:
         parts += [f"<h2>{escape(report.name)}</h2>", _paragraphs("quiet", report.setting()), *_table(report)]
         parts += ["<ul>", *(f"<li>{escape(remark)}</li>" for remark in report.remarks()), "</ul>"]

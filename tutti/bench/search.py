@@ -30,6 +30,19 @@ def next_count(runs: Sequence[Run]) -> int | None:
     return (low + above.streams) // 2 if above.streams - low > max(1, _PRECISION * low) else None
 
 
+def finding(runs: Sequence[Run]) -> str:
+    """One sentence: how many streams were held, and why the next count was not."""
+    best = most_held(runs) or 0
+    held = f"{best} stream{' was' if best == 1 else 's were'} held" if best else "no stream count was held"
+    above = _least_above(runs, best) or min(
+        (run for run in runs if run.streams > best), key=lambda run: run.streams, default=None
+    )
+    if above is None:
+        return f"{held}, and no higher count was tried."
+    outcome = "failed" if above.valid else "could not be measured"
+    return f"{held}; {above.streams} {outcome} ({'; '.join(above.reasons)})."
+
+
 def advice(runs: Sequence[Run]) -> list[str]:
     best = most_held(runs)
     lines = [f"Recommended: tutti serve --max-sessions {best}" if best else "No stream count was held."]
