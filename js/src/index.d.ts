@@ -5,6 +5,7 @@ export interface Changes {
   language?: string | null;
   hint?: string | readonly string[] | null;
   expect?: "digits" | "letters" | null;
+  numerals?: boolean | null;
   endpoint_ms?: number | null;
   turn_max_ms?: number | null;
 }
@@ -17,7 +18,6 @@ export interface SessionOptions extends Changes {
   track?: number;
   partial_ms?: number;
   max_segment_s?: number;
-  numerals?: boolean;
   turns?: boolean;
   speakers?: boolean;
   max_speakers?: number;

@@ -4,6 +4,12 @@
 import { ReplayBuffer } from "./buffer.js";
 
 /** @import { Wire } from "./server.js" */
+/**
+ * @typedef {object} Control
+ * @property {number} at The count of audio bytes before it.
+ * @property {Wire} message
+ * @property {boolean} [restoring] It restores a lost session's state, so its answer is not the user's.
+ */
 
 /** The audio that is kept to be sent again; well above the longest segment, which must fit. */
 const BUFFER_S = 180;
@@ -22,21 +28,30 @@ class Source {
   lastMarked = {};
   /** @type {Map<number, string>} */
   stable = new Map();
+  nextTurn = 0;
+  /** @type {Wire[]} The finals with text since the last `turn_end`. */
+  openTurn = [];
+  /** A new session cannot know the earlier voices, so its labels go on from those in use. */
+  speakers = 0;
+  firstSpeaker = 0;
 }
 
 export class Ledger {
   /** @type {string | null} */
   resumeToken = null;
   seq = 0;
-  /** @type {import("tutti-asr").Changes} What the server has accepted of `configure`, for a new session to start with. */
-  changes = {};
+  #turns;
   #silence;
   #frameBytes;
   /** @type {Map<number | undefined, Source>} */
   #sources = new Map();
   #audio = new ReplayBuffer();
-  /** @type {{at: number, message: Wire}[]} Each unanswered control message, with the count of audio bytes before it. */
+  /** @type {Control[]} Those not yet answered. */
   #controls = [];
+  /** @type {Wire | null} What `configure` has changed before the audio that is kept. */
+  #configured = null;
+  /** @type {Control[]} The changes made within it. */
+  #configures = [];
   #answeredControls = 0;
   #sentControls = 0;
   #originByte = 0;
@@ -50,6 +65,7 @@ export class Ledger {
 
   /** @param {Wire} ready */
   constructor(ready) {
+    this.#turns = ready.turns;
     this.#silence = SILENCE[ready.encoding] ?? [];
     this.#frameBytes = this.#silence.length * ready.channels;
     /** 0 for a container, whose bytes have no fixed rate. */
@@ -113,13 +129,15 @@ export class Ledger {
    */
   restarted(ready) {
     this.#repeatedUntilS = Math.max(this.#repeatedUntilS, this.#sentBytes / this.bytesPerSecond);
-    this.#audio.forgetBefore(this.#firstOwedByte());
+    this.#forgetBefore(this.#firstOwedByte());
     this.#originByte = this.#ackedBytes = this.#audio.start;
     this.#originS = this.#originByte / this.bytesPerSecond;
     for (const [channel, source] of this.#sources) {
       source.firstSegment = source.nextSegment;
+      source.firstSpeaker = source.speakers;
       if (channel !== undefined) this.#mute(channel, this.#byteAt(source.endS));
     }
+    this.#restore();
     this.#begin(ready);
   }
 
@@ -139,15 +157,14 @@ export class Ledger {
         return this.#partial(event);
       case "final":
         return this.#answer(event);
+      case "turn_end":
+        return this.#turnEnd(event);
       case "finalized":
-        this.#answerControl();
-        break;
       case "configured":
-        this.changes = { ...this.changes, ...this.#answerControl() };
-        break;
+        return this.#answered(event);
       case "error":
         if ("segment" in event) return this.#answer(event);
-        if (event.code === "bad_option") this.#answerControl();
+        if (event.code === "bad_option") return this.#answered(event);
     }
     return event;
   }
@@ -160,12 +177,44 @@ export class Ledger {
     this.seq = ready.seq ?? 0;
   }
 
-  /** Returns the answered message's fields. */
-  #answerControl() {
+  /** Have the new session configured as the last one was, and go on with each open turn. */
+  #restore() {
+    const messages = this.#configured ? [this.#configured] : [];
+    for (const [channel = null, { openTurn, firstSpeaker }] of this.#sources) {
+      if (!openTurn.length) continue;
+      const words = openTurn.flatMap(wordsOf).map((word) => moved(word, -this.#originS, -firstSpeaker));
+      const span = moved({ start: openTurn[0].start, end: openTurn[openTurn.length - 1].end }, -this.#originS, 0);
+      messages.push({ type: "configure", open_turn: { channel, ...span, words } });
+    }
+    const restoring = [...messages.map((message) => ({ at: this.#originByte, message })), ...this.#configures];
+    this.#controls = [...restoring.map((each) => ({ ...each, restoring: true })), ...this.#controls.filter((each) => !each.restoring)];
+  }
+
+  /** @param {number} byte */
+  #forgetBefore(byte) {
+    this.#audio.forgetBefore(byte);
+    while (this.#configures.length && this.#configures[0].at <= this.#audio.start) {
+      this.#configured = { ...this.#configured, ...this.#configures.shift()?.message };
+    }
+  }
+
+  /** @param {Wire} answer The answer to the oldest control. */
+  #answered(answer) {
+    const control = this.#controls.shift();
     this.#answeredControls++;
-    const fields = { ...this.#controls.shift()?.message };
-    delete fields.type;
-    return fields;
+    if (!control || answer.type !== "configured") return answer;
+    if (control.restoring) return null;
+    this.#configures.push(control);
+    this.#forgetBefore(this.#audio.start);
+    return answer;
+  }
+
+  /** @param {Wire} wire */
+  #turnEnd(wire) {
+    const source = this.#source(wire.channel);
+    const move = (/** @type {Wire} */ span) => moved(span, this.#originS, source.firstSpeaker);
+    source.openTurn = [];
+    return { ...move(wire), turn: source.nextTurn++, time: this.#time(wire.time), words: wire.words.map(move) };
   }
 
   /**
@@ -189,7 +238,7 @@ export class Ledger {
 
   /** @param {number} time */
   #time(time) {
-    return Math.round((this.#originS + time) * 1000) / 1000;
+    return rounded(this.#originS + time);
   }
 
   /** @param {number | undefined} channel */
@@ -204,7 +253,7 @@ export class Ledger {
   #ack(ack) {
     const bytes = (this.#ackedBytes = this.#originByte + ack.bytes);
     this.#settledS = Math.max(this.#settledS, this.#time(ack.settled));
-    this.#audio.forgetBefore(this.#frameBytes ? Math.min(bytes - (bytes % this.#frameBytes), this.#firstOwedByte()) : bytes);
+    this.#forgetBefore(this.#frameBytes ? Math.min(bytes - (bytes % this.#frameBytes), this.#firstOwedByte()) : bytes);
     if (bytes <= this.#reportedBytes) return null;
     this.#reportedBytes = bytes;
     return { ...ack, bytes, settled: this.#settledS };
@@ -233,16 +282,31 @@ export class Ledger {
   #answer(wire) {
     const source = this.#source(wire.channel);
     /** @type {(span: Wire) => Wire} After a restart, a segment's first moment may reach into the muted end of the one before. */
-    const timed = (span) => ({
-      ...span,
-      start: Math.max(this.#time(span.start), source.endS),
-      end: Math.max(this.#time(span.end), source.endS),
-    });
+    const timed = (span) => {
+      const { start, end, ...rest } = moved(span, this.#originS, source.firstSpeaker);
+      source.speakers = Math.max(source.speakers, (rest.speaker ?? -1) + 1);
+      return { ...rest, start: Math.max(start, source.endS), end: Math.max(end, source.endS) };
+    };
     const answer = timed({ ...wire, segment: source.firstSegment + wire.segment });
     if (wire.words) answer.words = wire.words.map(timed);
     source.stable.delete(answer.segment);
     source.nextSegment = answer.segment + 1;
     source.endS = answer.end;
+    if (this.#turns && answer.text) source.openTurn.push(answer);
     return answer;
   }
+}
+
+/** @param {number} time */
+const rounded = (time) => Math.round(time * 1000) / 1000;
+
+/** @type {(span: Wire, byS: number, bySpeakers: number) => Wire} */
+function moved(span, byS, bySpeakers) {
+  const speaker = "speaker" in span && { speaker: span.speaker + bySpeakers };
+  return { ...span, start: rounded(span.start + byS), end: rounded(span.end + byS), ...speaker };
+}
+
+/** @type {(final: Wire) => Wire[]} Some models give no words. */
+function wordsOf({ words, text, start, end }) {
+  return words.length ? words : text.split(" ").map((/** @type {string} */ word) => ({ word, start, end, confidence: 1 }));
 }

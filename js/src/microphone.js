@@ -8,6 +8,7 @@ const MAX_CHANNELS = 8;
 const MAX_UNREAD_S = 600;
 /** A suspended context never hands over its last samples. */
 const FLUSH_MS = 2000;
+const START_MS = 10_000;
 /** @type {Record<string, string>} */
 const CAUSES = {
   NotAllowedError: "the microphone is blocked; allow it in this site's settings, beside the address bar, and try again",
@@ -30,7 +31,11 @@ export async function openMicrophone(audio) {
     const media = await navigator.mediaDevices.getUserMedia({ audio: constraints }).catch((cause) => {
       throw new TuttiError("microphone", CAUSES[cause.name] ?? `the microphone could not be started: ${cause}`, { cause });
     });
-    return new Microphone(context, media);
+    const microphone = new Microphone(context, media);
+    await Promise.race([context.resume(), new Promise((resolve) => setTimeout(resolve, START_MS))]);
+    if (context.state === "running") return microphone;
+    for (const track of media.getTracks()) track.stop();
+    throw new TuttiError("microphone", "the browser did not start its audio; it needs a click first, and Firefox needs a sound output too");
   } catch (error) {
     context.close();
     throw error;
@@ -69,7 +74,6 @@ class Microphone {
     this.#track.onended = () => this.stop();
     // The node writes silence; some browsers run only nodes that lead to the destination.
     context.createMediaStreamSource(media).connect(this.#capture).connect(context.destination);
-    context.resume();
   }
 
   stop() {

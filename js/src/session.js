@@ -15,6 +15,8 @@ const SILENCE_MS = 20_000;
 const BEHIND_EVENTS = 1000;
 const MAX_UNREAD_EVENTS = 100_000;
 const MAX_WAITING_CONTROLS = 1000;
+const MAX_CONFIGURE_CHARS = 250_000;
+const MAX_CONFIGURE_VALUES = 5000;
 /** A sender that never awaits is refused when the replay buffer holds this many times its size. */
 const MAX_FULLNESS = 4;
 const FIRST_BACKOFF_S = 0.05;
@@ -91,8 +93,12 @@ export class Session {
   }
 
   /** @param {Changes} changes */
-  configure(changes) {
-    return this.#control({ ...changes, type: "configure" });
+  async configure(changes) {
+    // The server would not count such a message, and so could not say where to resume.
+    if (JSON.stringify(changes).length > MAX_CONFIGURE_CHARS || Object.values(changes).flat(Infinity).length > MAX_CONFIGURE_VALUES) {
+      throw new TuttiError("bad_option", "these options are too long for one message; send fewer hints");
+    }
+    await this.#control({ ...changes, type: "configure" });
   }
 
   async end() {
@@ -260,7 +266,7 @@ export class Session {
   }
 
   async #restart() {
-    const connection = await this.#server.open({ ...this.#options, ...this.#ledger.changes });
+    const connection = await this.#server.open(this.#options);
     this.#ledger.restarted(connection.ready);
     this.restarts++;
     return connection;
