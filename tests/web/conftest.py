@@ -5,6 +5,7 @@ import pytest_asyncio
 from playwright.async_api import async_playwright, expect
 
 from tests.servers import local_server
+from tests.web.node import MODULES, install
 from tests.web.visitor import INSECURE_HOST, PATIENCE_MS, Visitor
 
 FLAGS = [
@@ -23,7 +24,7 @@ FLAGS = [
 expect.set_options(timeout=PATIENCE_MS)
 
 
-@pytest_asyncio.fixture(scope="module", loop_scope="module")
+@pytest_asyncio.fixture(scope="session", loop_scope="session")
 async def browser(hello):
     """Its microphone says the sample once."""
     if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
@@ -35,7 +36,7 @@ async def browser(hello):
         await browser.close()
 
 
-@pytest_asyncio.fixture(loop_scope="module")
+@pytest_asyncio.fixture(loop_scope="session")
 async def visitor(browser):
     """Every test fails on a script error, a CSP violation or a console error that it did not expect."""
     context = await browser.new_context()
@@ -47,8 +48,17 @@ async def visitor(browser):
     assert complaints == []
 
 
-@pytest_asyncio.fixture(scope="module", loop_scope="module")
+@pytest_asyncio.fixture(scope="session", loop_scope="session")
 async def tones():
     """A server over the tone model, for tests that leave it as it is."""
     async with local_server() as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def project(tmp_path_factory):
+    """A Node project's folder, with the client installed."""
+    if not (shutil.which("npm") and MODULES.is_dir()):
+        pytest.skip("the JavaScript client's tests need Node, and `npm --prefix js install`")
+    install(folder := tmp_path_factory.mktemp("project"))
+    return folder

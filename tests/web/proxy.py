@@ -18,6 +18,10 @@ class Proxy:
             writer.transport.abort()
         self.deaf = False
 
+    def go_down(self):
+        self.target = None
+        self.cut()
+
     async def carry(self, from_client, to_client):
         writers = [to_client]
         self._writers.add(to_client)
@@ -50,5 +54,4 @@ async def proxy_to(target):
         try:
             yield proxy
         finally:
-            proxy.target = None
-            proxy.cut()
+            proxy.go_down()

@@ -7,18 +7,20 @@ import pytest
 from playwright.async_api import expect
 
 from tests.fakes import pcm, say
+from tests.gateway.jobs.helpers import SHORT, client, held
 from tests.servers import local_server
 from tests.web.proxy import proxy_to
 from tests.wire import exchange, text_of
+from tutti_server.gateway.settings import Limits
 
-pytestmark = pytest.mark.asyncio(loop_scope="module")
+pytestmark = pytest.mark.asyncio(loop_scope="session")
 
 
 async def test_sessions_show_as_lanes_with_their_shared_batch_and_no_text(visitor):
     page = visitor.page
     async with local_server(batch_window_ms=300) as server:
         await visitor.open(f"{server.http}/#live")
-        await expect(page.locator("#lanes")).to_contain_text("No one is speaking")
+        await expect(page.locator("#lanes")).to_contain_text("Nothing is being transcribed")
 
         runs = await asyncio.gather(*(exchange(server, [pcm(say([word]))]) for word in (41, 42, 43)))
         assert [text_of(events) for events in runs] == ["w41", "w42", "w43"]
@@ -30,6 +32,24 @@ async def test_sessions_show_as_lanes_with_their_shared_batch_and_no_text(visito
         assert (await page.locator(".mark.shared").get_attribute("d")).count("M") == shared
         await expect(page.locator("#batches")).to_contain_text(names[0])
         assert not re.search(r"w4[123]|NaN|undefined|null", await page.locator("#live-view").inner_html())
+
+
+async def test_jobs_are_counted_and_keep_the_worker_busy_and_an_old_delay_is_not_shown(visitor, tmp_path):
+    page = visitor.page
+    async with local_server(data_dir=tmp_path, limits=Limits(jobs_at_once=1)) as server:
+        await visitor.open(f"{server.http}/#live")
+        await exchange(server, [pcm(say([1]))])
+        await expect(page.locator("#delay-value")).to_have_text(re.compile(r"\d m?s"))
+        with held(server.model):
+            for _ in range(3):
+                await client(server).submit(SHORT)
+            await expect(page.locator("#job-count-note")).to_have_text("1 running, 2 queued")
+            await expect(page.locator("#load-value")).to_have_text(re.compile(r"^[1-9]\d+%"))
+        status = await server.status()
+        status["finals"]["age_s"] = 125
+        await page.route("**/v1/status", lambda route: route.fulfill(json=status))
+        await expect(page.locator("#delay-note")).to_have_text("no live final for 2:05")
+        await expect(page.locator("#delay-value")).not_to_have_text(re.compile(r"\d"))
 
 
 async def test_hundreds_of_sessions_fit_on_a_phone(visitor, tones):
@@ -57,8 +77,7 @@ async def test_a_lost_server_is_noticed_and_found_again(visitor, tones):
     visitor.expects_failed_requests = True
     async with proxy_to(tones) as proxy:
         await visitor.open(f"{proxy.http}#live")
-        proxy.target = None
-        proxy.cut()
+        proxy.go_down()
         await expect(visitor.page.locator("#live-problem")).to_contain_text("cannot be reached")
         proxy.target = tones
         await expect(visitor.page.locator("#server-state")).to_have_text("Ready")

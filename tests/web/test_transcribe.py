@@ -1,23 +1,22 @@
 """The transcribe view, with a server that stays up."""
 
-import os
+import asyncio
 import re
-from base64 import b64encode
 from dataclasses import replace
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
 from playwright.async_api import expect
 
-from tests.fakes import ToneModel, words_of
+from tests.fakes import ToneModel
+from tests.gateway.jobs.helpers import held
 from tests.servers import local_server
 from tests.web.visitor import INSECURE_HOST, wav
 from tests.wire import wer
 from tutti_server.batcher.records import Transcript
 
-pytestmark = pytest.mark.asyncio(loop_scope="module")
+pytestmark = pytest.mark.asyncio(loop_scope="session")
 
-SCRIPT = [1.0, 1, 2, 3, 1.0, 4, 4, 5]
 MARKUP = "<img/src=x/onerror=alert(1)>&amp;-->"
 
 
@@ -41,6 +40,8 @@ async def test_a_microphone_at_the_browsers_own_rate_gives_the_right_words(visit
     # Audio is captured in blocks of 128 samples, so a part of one means that the last were left behind.
     assert sum(map(len, sent[:-1])) % (128 * 2) == 0
     assert sent[-1] == '{"type":"end"}'
+    await page.reload()
+    await expect(visitor.finals.first).to_contain_text("Hello")
 
 
 async def test_a_chosen_file_of_speech_gives_the_right_words(visitor, server, samples):
@@ -52,96 +53,131 @@ async def test_a_chosen_file_of_speech_gives_the_right_words(visitor, server, sa
     assert wer(clip.text, " ".join(await visitor.words_when_done())) == 0
 
 
+async def show(visitor, *events):
+    """Give events to one live transcript, with no server behind it."""
+    await visitor.page.evaluate(
+        """async (events) => {
+            const { Transcript } = await import("./static/transcript.js");
+            window.transcript ??= new Transcript({ name: "Test", live: true });
+            for (const event of events) transcript.show({ end: event.start + 1, words: [], ...event });
+        }""",
+        events,
+    )
+
+
 async def test_a_partial_shows_its_stable_prefix_until_the_final_replaces_it(visitor, tones):
     await visitor.open(tones.http)
-    shown = await visitor.page.evaluate("""async () => {
-        const { Transcript } = await import("./static/transcript.js");
-        const transcript = new Transcript({ name: "Test", live: true });
-        const texts = (selector) => [...document.querySelectorAll(selector)].map((node) => node.textContent);
-        transcript.showPartial({ segment: 1, start: 65, text: "so far so", stable: "so far" });
-        transcript.showPartial({ segment: 0, start: 0, text: "um", stable: "" });
-        const before = [texts(".text"), texts(".unstable")];
-        transcript.showFinal({ segment: 0, start: 0, text: "", words: [] });
-        transcript.showFinal({ segment: 1, start: 65, text: "So far, so good.", words: [] });
-        return [...before, texts(".text"), texts(".time")];
-    }""")
-    assert shown == [["um", "so far so"], ["um", " so"], ["So far, so good."], ["1:05"]]
-
-
-async def test_the_newest_words_stay_in_sight_when_the_screen_turns_unless_the_reader_scrolls_up(
-    visitor, tones
-):
-    page = visitor.page
-    await visitor.open(tones.http)
-    await page.evaluate("""async () => {
-        const { Transcript } = await import("./static/transcript.js");
-        window.transcript = new Transcript({ name: "Test", live: true });
-    }""")
-
-    async def hidden_px_after(count):
-        return await page.evaluate(
-            """(count) => {
-                while (count--) transcript.showFinal({ start: 0, text: "word ".repeat(14), words: [] });
-                const lines = document.querySelector(".lines");
-                return lines.scrollHeight - lines.scrollTop - lines.clientHeight;
-            }""",
-            count,
-        )
-
-    assert await hidden_px_after(6) < 2
-    await page.set_viewport_size({"width": 320, "height": 640})
-    assert await hidden_px_after(1) < 2
-    await page.evaluate("document.querySelector('.lines').scrollTop -= 100")
-    assert await hidden_px_after(2) > 200
-
-
-async def test_a_dropped_file_can_be_copied_and_downloaded_and_outlasts_the_next(visitor, tones):
-    page = visitor.page
-    await page.context.grant_permissions(["clipboard-read", "clipboard-write"])
-    await visitor.open(tones.http)
-    dragged = await page.evaluate_handle(
-        """(base64) => {
-            const dragged = new DataTransfer();
-            const bytes = Uint8Array.from(atob(base64), (c) => c.charCodeAt(0));
-            dragged.items.add(new File([bytes], "my.talk.wav"));
-            return dragged;
-        }""",
-        b64encode(wav(SCRIPT, 44_100)).decode(),
+    await show(
+        visitor,
+        {"type": "partial", "segment": 1, "start": 65, "text": "so far so", "stable": "so far"},
+        {"type": "partial", "segment": 0, "start": 0, "text": "um", "stable": ""},
     )
-    await page.dispatch_event("body", "drop", {"dataTransfer": dragged})
-    assert await visitor.words_when_done() == words_of(SCRIPT)
-
-    await visitor.press("Copy")
-    await expect(visitor.transcript).to_contain_text("Copied")
-    assert await page.evaluate("navigator.clipboard.readText()") == "w1 w2 w3\nw4 w4 w5\n"
-    assert await visitor.download("text") == ("my.talk.txt", "w1 w2 w3\nw4 w4 w5\n")
-    _, srt = await visitor.download("SRT")
-    times = r"00:00:0(\d),\d{3} --> 00:00:0\d,\d{3}"
-    assert re.fullmatch(rf"1\n{times}\nw1 w2 w3\n\n2\n{times}\nw4 w4 w5\n\n", srt)[2] == "3"
-
-    await visitor.choose(wav([9]))
-    await expect(page.locator(".final .text")).to_have_text(["w9", "w1 w2 w3", "w4 w4 w5"])
+    assert await visitor.page.locator(".text").all_text_contents() == ["um", "so far so"]
+    assert await visitor.page.locator(".unstable").all_text_contents() == ["um", " so"]
+    await show(
+        visitor,
+        {"type": "final", "segment": 0, "start": 0, "text": ""},
+        {"type": "final", "segment": 1, "start": 65, "text": "So far, so good."},
+    )
+    assert await visitor.page.locator(".time, .text").all_text_contents() == ["1:05", "So far, so good."]
 
 
-async def test_files_that_cannot_be_used_are_named_with_the_cause(visitor, tones, tmp_path):
+async def test_each_change_of_speaker_starts_a_labelled_line_and_a_turn_replaces_its_finals(visitor, tones):
+    def final(start, **speakers):
+        words = [
+            {"word": word, "start": start + at, "end": start + at + 0.9, "confidence": 1, "speaker": speaker}
+            for at, (word, speaker) in enumerate(speakers.items())
+        ]
+        span = {"start": start, "end": start + len(words)}
+        return {"type": "final", "segment": start, "text": " ".join(speakers), "words": words} | span
+
     await visitor.open(tones.http)
-    await visitor.choose(b"Dear diary\n" * 100, "<b>notes.wav")
-    await expect(visitor.problem).to_contain_text("“<b>notes.wav” holds no audio")
-    await visitor.choose(b"")
-    await expect(visitor.problem).to_contain_text("is empty")
+    await show(visitor, final(0, Well=0, yes=0, No=1), final(5, four=1), final(7, two=1))
+    lines = visitor.page.locator(".who:visible, .text, .turn")
+    await expect(lines).to_have_text(["speaker 0", "Well yes", "speaker 1", "No", "four", "two"])
+    await show(visitor, final(5, **{"42": 1}) | {"type": "turn_end", "end": 8})
+    await expect(lines).to_have_text(["speaker 0", "Well yes", "speaker 1", "No", "42", "End of turn"])
+    assert (await visitor.download("text"))[1] == "[speaker 0] Well yes\n[speaker 1] No\n[speaker 1] 42\n"
+    name, paragraphs = await visitor.download("paragraphs")
+    assert name == "Test (paragraphs).txt"
+    assert re.match(r"\[speaker 0\] Well yes.?\n\n\[speaker 1\] No", paragraphs)
 
-    path = tmp_path / "long.wav"
-    path.write_bytes(wav([31 * 60.0], 3000))
-    await visitor.page.locator("#file").set_input_files(path)
-    await expect(visitor.problem).to_contain_text("limit of 30 minutes")
-    os.truncate(path, 401_000_000)
-    await visitor.page.locator("#file").set_input_files(path)
-    await expect(visitor.problem).to_contain_text("limit of 400 MB")
-    path.unlink()
 
-    await visitor.choose(wav([1.0]))
-    await expect(visitor.activity).to_have_text("No speech was heard")
-    await expect(visitor.problem).to_be_empty()
+async def test_on_a_phone_the_newest_words_stay_in_sight_unless_the_reader_scrolls_up(visitor, tones):
+    page, newest = visitor.page, visitor.transcript.locator(".line").last
+    await page.set_viewport_size({"width": 360, "height": 560})
+    await page.clock.install()
+    await visitor.open(tones.http)
+    await visitor.option("Language")
+    await visitor.play([each for word in range(60) for each in (word, 0.62)] + [60.0])
+    await expect(visitor.finals.first).to_have_text("w0")
+
+    async def hear_up_to(word):
+        await page.clock.fast_forward(14_000)
+        await expect(visitor.transcript).to_contain_text(word)
+
+    await hear_up_to("w14")
+    await expect(newest).to_be_in_viewport(ratio=0.99)
+    await page.set_viewport_size({"width": 560, "height": 320})
+    await hear_up_to("w28")
+    await expect(newest).to_be_in_viewport(ratio=0.99)
+    await expect(page.get_by_role("button", name="Stop")).to_be_in_viewport()
+    await page.evaluate("document.querySelector('.lines').scrollTop = 0")
+    await hear_up_to("w42")
+    await expect(newest).not_to_be_in_viewport()
+
+
+async def test_words_and_options_outlast_a_reload_and_going_back_until_they_are_cleared(visitor, tones):
+    page = visitor.page
+    await visitor.open(tones.http)
+    await (await visitor.option("Language")).select_option(label="French")
+    await (await visitor.option("Hints")).fill("Zoë")
+    await (await visitor.option("Leave out")).check()
+    await visitor.play([1, 2])
+    assert await visitor.words_when_done() == ["w1", "w2"]
+    await page.reload()
+    await page.goto(f"{tones.http}/healthz")
+    await page.go_back()
+    await expect(visitor.finals).to_have_text(["w1 w2"])
+    await expect(await visitor.option("Language")).to_have_value("fr")
+    await expect(await visitor.option("Hints")).to_have_value("Zoë")
+    await expect(await visitor.option("Leave out")).to_be_checked()
+    assert visitor.dialogs == []
+
+    await visitor.play([3, 4, 5, 6] * 20)
+    await expect(page.locator(".partial .text")).to_contain_text("w3")
+    await page.reload()
+    assert visitor.dialogs == ["beforeunload"]
+    await expect(visitor.transcript).to_contain_text(re.compile(r"w3.*closed before this was finished", re.S))
+
+    await visitor.press("Remove")
+    await expect(page.locator(".transcript .text")).to_have_text(["w1 w2"])
+    await visitor.press("Remove all")
+    await visitor.option("Language")
+    await visitor.press("Reset options")
+    assert await page.evaluate("localStorage.length") == 0
+    await expect(page.get_by_text("Words appear here")).to_be_visible()
+
+
+async def test_words_that_the_browser_has_no_room_for_are_shown_with_a_warning(visitor, tones):
+    await visitor.open(tones.http)
+    await visitor.page.evaluate("() => { Storage.prototype.setItem = () => { throw new Error('full'); }; }")
+    await visitor.choose(wav([1]))
+    assert await visitor.words_when_done() == ["w1"]
+    await expect(visitor.notes).to_contain_text("no room to keep these words")
+
+
+@pytest.mark.parametrize("pause_s", [0, 1.2])
+async def test_enter_pressed_twice_on_stop_keeps_the_last_sentence(visitor, tones, pause_s):
+    page = visitor.page
+    await visitor.open(tones.http)
+    await visitor.play([1, 2, 3, 4] * 20)
+    await expect(page.locator(".partial .text")).to_contain_text("w1 w2")
+    with held(tones.model):
+        await page.get_by_role("button", name="Stop").press("Enter")
+        await asyncio.sleep(pause_s)
+        await page.keyboard.press("Enter")
+    assert (await visitor.words_when_done())[:2] == ["w1", "w2"]
 
 
 async def test_a_denied_or_missing_microphone_is_explained(visitor, tones):
@@ -153,6 +189,18 @@ async def test_a_denied_or_missing_microphone_is_explained(visitor, tones):
     }""")
     await visitor.press("Record")
     await expect(visitor.problem).to_contain_text("No microphone was found")
+    await visitor.page.evaluate("navigator.mediaDevices.dispatchEvent(new Event('devicechange'))")
+    await expect(visitor.problem).to_be_empty()
+
+
+async def test_a_browser_that_will_not_run_its_audio_is_not_shown_as_listening(visitor, tones):
+    await visitor.page.context.grant_permissions(["microphone"])
+    await visitor.open(tones.http)
+    await visitor.page.evaluate(
+        "Object.defineProperty(AudioContext.prototype, 'state', { value: 'suspended' }), 0"
+    )
+    await visitor.press("Record")
+    await expect(visitor.problem).to_contain_text("did not start its audio")
 
 
 async def test_an_insecure_origin_is_explained_and_still_plays_the_sample(visitor, tones):
@@ -165,20 +213,69 @@ async def test_an_insecure_origin_is_explained_and_still_plays_the_sample(visito
     await expect(visitor.transcript).to_contain_text("Selected")
 
 
-async def test_options_reach_the_model_and_a_refused_one_shows_the_servers_message(visitor):
-    async with local_server() as server:
-        heard = []
-        server.model.hook = heard.extend
-        await visitor.open(server.http)
-        await visitor.page.get_by_text("Options").click()
-        await visitor.page.get_by_label("Language").fill("xx")
-        await visitor.page.get_by_label("Hints").fill(" Zoë & co,,\nR+D ")
-        await visitor.choose(wav([1]))
-        await expect(visitor.problem).to_contain_text("language 'xx'; use one of en, fr")
-        await visitor.page.get_by_label("Language").fill(" fr ")
+async def test_a_listed_language_and_two_hundred_long_hints_reach_the_model(visitor, tones):
+    heard, hints = [], ("Zoë & co", "R+D", *(f"{number} {'é' * 90}" for number in range(198)))
+    await visitor.open(tones.http)
+    language = await visitor.option("Language")
+    await expect(language.locator("option")).to_have_text(["Detect it", "English", "French"])
+    await language.select_option(label="French")
+    await (await visitor.option("Hints")).fill(" Zoë & co,,\n" + "\n".join(hints[1:]))
+    tones.model.hook = heard.extend
+    try:
         await visitor.choose(wav([1]))
         assert await visitor.words_when_done() == ["w1"]
-        assert {(row.language, row.hints) for row in heard} == {("fr", ("Zoë & co", "R+D"))}
+        await visitor.play([2])
+        await expect(visitor.finals).to_have_text(["w2"])
+    finally:
+        tones.model.hook = None
+    assert {(row.language, row.hints) for row in heard} == {("fr", hints)}
+
+
+async def test_a_refused_option_is_named_until_it_is_changed(visitor, tones):
+    visitor.expects_failed_requests = True
+    await visitor.open(tones.http)
+    speakers = await visitor.option("Tell speakers apart")
+    for act in (visitor.play([1]), visitor.choose(wav([1]))):
+        await speakers.check()
+        await act
+        await expect(visitor.problem).to_contain_text("refused an option: tones cannot tell speakers apart")
+        await speakers.uncheck()
+        await expect(visitor.problem).to_be_empty()
+
+
+async def test_real_speech_comes_with_its_speaker_and_its_turn(visitor, server, samples):
+    clip = next(clip for clip in samples if clip.path.name == "garden.flac")
+    await visitor.open(server.http)
+    await (await visitor.option("Language")).select_option(label="English")
+    for label in ("Tell speakers apart", "Mark the end"):
+        await (await visitor.option(label)).check()
+    await visitor.page.route("**/sample.wav", lambda route: route.fulfill(path=clip.path))
+    await visitor.press("Play the sample")
+    assert wer(clip.text, " ".join(await visitor.words_when_done())) <= 10
+    await expect(visitor.transcript.locator(".who").first).to_have_text("speaker 0")
+    await expect(visitor.transcript.locator(".line").last).to_contain_text("End of turn")
+
+
+class Counting(ToneModel):
+    """Hears w1 and w2 as the words of a number."""
+
+    def transcribe(self, rows):
+        said = {"w1": "forty", "w2": "two", "w3": "um", "w4": "apples"}
+        heard = [
+            [replace(word, word=said.get(word.word, "")) for word in each.words]
+            for each in super().transcribe(rows)
+        ]
+        return [Transcript(" ".join(word.word for word in words), tuple(words)) for words in heard]
+
+
+async def test_numbers_can_be_written_as_digits_or_hidden_and_fillers_left_out(visitor):
+    async with local_server(Counting()) as server:
+        await visitor.open(server.http)
+        await (await visitor.option("Language")).select_option(label="English")
+        for label, text in (("Leave out", "forty two"), ("as digits", "42"), ("Hide numbers", "[number]")):
+            await (await visitor.option(label)).check()
+            await visitor.choose(wav([1, 2, 4, 3]))
+            await expect(visitor.finals).to_have_text([f"{text} apples"])
 
 
 class Awkward(ToneModel):
@@ -200,10 +297,10 @@ async def test_markup_stays_text_and_a_failed_segment_is_shown_in_its_place(visi
     async with local_server(Awkward()) as server:
         server.model.warm = True
         await visitor.open(server.http)
-        await visitor.choose(wav([1, 1.0, 2, 1.0, 3]), "<img src=x>.wav")
+        await visitor.choose(wav([1, 3.0, 2, 3.0, 3]), "<img src=x>.wav")
         assert await visitor.words_when_done() == [MARKUP, "w3"]
         failure = visitor.transcript.locator(".line").nth(1)
-        await expect(failure).to_contain_text("from 0:01 to 0:01 could not be transcribed")
+        await expect(failure).to_contain_text("from 0:03 to 0:03 could not be transcribed")
         await expect(failure).to_contain_text(MARKUP)
         await expect(visitor.transcript.locator("img")).to_have_count(0)
         (_, srt), (_, vtt) = await visitor.download("SRT"), await visitor.download("VTT")
@@ -226,7 +323,7 @@ async def test_the_page_works_by_keyboard_alone_and_fits_a_small_phone(visitor, 
     await tab_through("Transcribe", "Live view", "Record", "Play the sample")
     await page.keyboard.press("Enter")
     await expect(page.get_by_role("log")).to_contain_text("w7 w8")
-    await tab_through("Stop", key="Shift+Tab")
+    await expect(page.locator(":focus")).to_have_accessible_name("Stop")
     await page.keyboard.press("Space")
     assert await visitor.words_when_done() == ["w7", "w8"]
     assert await page.evaluate("document.documentElement.scrollWidth") == 320
@@ -234,6 +331,7 @@ async def test_the_page_works_by_keyboard_alone_and_fits_a_small_phone(visitor, 
     await tab_through("Record", "Play the sample", "Choose a file")
     await page.keyboard.press("Tab")
     await page.keyboard.press("Enter")
-    await tab_through(
-        "Language", "Hints", "Copy", "Download text", "Download SRT", "Download VTT", "Transcript"
-    )
+    await tab_through("Language", "Hints", "Tell speakers apart")
+    await page.get_by_role("button", name="Reset options").focus()
+    downloads = [f"Download {kind}" for kind in ("text", "paragraphs", "SRT", "VTT")]
+    await tab_through("Copy", *downloads, "Remove", "Transcript")

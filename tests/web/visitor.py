@@ -12,7 +12,7 @@ PATIENCE_MS = 15_000
 #: The browser maps it to loopback, but does not count it as secure.
 INSECURE_HOST = "tutti.internal"
 #: Chromium itself logs each request that fails.
-_NETWORK_ERROR = re.compile(r"Failed to load resource|WebSocket connection to .* failed")
+_NETWORK_ERROR = re.compile(r"Failed to load resource|WebSocket connection to .* failed|.* blocked by CORS")
 
 
 def wav(script, rate=16_000):
@@ -31,7 +31,10 @@ class Visitor:
         self.activity, self.problem = page.locator("#activity"), page.locator("#problem")
         self.transcript = page.locator(".transcript").first
         self.finals = self.transcript.locator(".final .text")
+        self.notes = self.transcript.locator(".notes")
+        self.dialogs = []
         self._errors = []
+        page.on("dialog", lambda dialog: self.dialogs.append(dialog.type) or dialog.accept())
         page.on("pageerror", lambda error: self._errors.append(str(error)))
         page.on("console", lambda line: line.type == "error" and self._errors.append(line.text))
         page.on("request", lambda request: self.urls.append(request.url))
@@ -50,6 +53,20 @@ class Visitor:
 
     async def choose(self, content, name="talk.wav"):
         await self.page.locator("#file").set_input_files({"name": name, "mimeType": "", "buffer": content})
+
+    async def choose_all(self, contents):
+        files = [{"name": name, "mimeType": "", "buffer": data} for name, data in contents.items()]
+        await self.page.locator("#file").set_input_files(files)
+
+    async def option(self, label):
+        if not await self.page.locator("#options").is_visible():
+            await self.page.locator("#options-panel summary").click()
+        return self.page.get_by_label(label)
+
+    async def enter_key(self, secret):
+        await expect(self.page.get_by_label("API key or token")).to_be_focused()
+        await self.page.keyboard.insert_text(secret)
+        await self.page.keyboard.press("Enter")
 
     async def play(self, script):
         """Send tones at the pace of speech, in the sample's place."""

@@ -1,4 +1,4 @@
-"""Serves the page and its files."""
+"""Serves the page, its files and the JavaScript client."""
 
 from importlib.resources import files
 from pathlib import Path
@@ -7,10 +7,14 @@ from fastapi import APIRouter
 from starlette.exceptions import HTTPException
 from starlette.responses import FileResponse, Response
 
-_WEB = Path(__file__).with_name("static")
+from tutti_server.gateway.web import transcripts
+
+_HERE = Path(__file__).parent
+# A wheel holds js/src as client/.
+_CLIENT = _HERE / "client" if (_HERE / "client").is_dir() else _HERE.parents[2] / "js" / "src"
 # Stated here, because some systems' own tables call JavaScript plain text, which browsers then refuse.
 _MEDIA_TYPES = {".js": "text/javascript", ".css": "text/css"}
-_PAGE_HEADERS = {
+_HEADERS = {
     "Content-Security-Policy": (
         "default-src 'self'; media-src 'self' blob:; base-uri 'none'; frame-ancestors 'none'"
     ),
@@ -19,18 +23,35 @@ _PAGE_HEADERS = {
     "Cache-Control": "no-cache",
 }
 
-router = APIRouter()
+router = APIRouter(include_in_schema=False)
+router.include_router(transcripts.router)
 
 
-@router.get("/", include_in_schema=False)
+@router.get("/")
 async def page() -> Response:
     return await static("index.html")
 
 
-@router.get("/static/{name}", include_in_schema=False)
+@router.get("/static/sample.wav")
+async def sample() -> Response:
+    return _file(Path(str(files("tutti.samples"))), "hello.wav")
+
+
+@router.get("/static/{name}")
 async def static(name: str) -> Response:
-    paths = {path.name: path for path in _WEB.iterdir()}
-    paths["sample.wav"] = Path(str(files("tutti.samples") / "hello.wav"))
-    if name not in paths:
+    return _file(_HERE / "static", name)
+
+
+@router.get("/static/tutti-asr/{name}")
+async def client(name: str) -> Response:
+    """Any site may import the code. Whether it may open a stream is for the guard to say."""
+    response = _file(_CLIENT, name)
+    response.headers["Access-Control-Allow-Origin"] = "*"
+    return response
+
+
+def _file(folder: Path, name: str) -> Response:
+    path = next((path for path in folder.iterdir() if path.name == name), None)
+    if not path:
         raise HTTPException(404)
-    return FileResponse(paths[name], headers=_PAGE_HEADERS, media_type=_MEDIA_TYPES.get(paths[name].suffix))
+    return FileResponse(path, headers=_HEADERS, media_type=_MEDIA_TYPES.get(path.suffix))

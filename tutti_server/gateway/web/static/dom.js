@@ -2,6 +2,8 @@
 
 export const byId = (id) => document.getElementById(id);
 
+export const fromTemplate = (id) => byId(id).content.firstElementChild.cloneNode(true);
+
 export function element(tag, className, ...children) {
   const node = document.createElement(tag);
   if (className) node.className = className;
@@ -19,4 +21,10 @@ export function shape(tag, attributes, ...children) {
 /** Writing the same text again would make a screen reader repeat it. */
 export function setText(node, text) {
   if (node.textContent !== text) node.textContent = text;
+}
+
+/** A `share` of null is one that is not known. */
+export function setProgress(bar, share) {
+  if (Number.isFinite(share)) bar.value = share;
+  else bar.removeAttribute("value");
 }

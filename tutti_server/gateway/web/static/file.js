@@ -1,63 +1,69 @@
-// An audio or video file as a source, decoded in the browser. transcribe.js says what a source is.
+// A file on its way into a transcript. The server decodes it, and keeps nothing of it.
 
-import { toInt16 } from "./pcm.js";
+import { authorized } from "./access.js";
+import { clock, percent } from "./format.js";
+import { fileOptions } from "./options.js";
+import { unreachable, upload } from "./server.js";
+import { TuttiError } from "./tutti-asr/index.js";
 
-// A browser decodes a file whole, so these bound the tab's memory.
-const MAX_MEGABYTES = 400;
-const MAX_MINUTES = 30;
-const WAY_OUT = "The command “tutti replay” takes any length and more formats.";
+const PATIENCE_MS = 300_000;
+const RETRY_MS = 1000;
+const PASSING = ["unreachable", "draining", "warming", "overloaded", "unhealthy"];
 
-export const DECODED_RATE = 16_000;
-export const FILE_LIMITS = `Files of up to ${MAX_MINUTES} minutes and ${MAX_MEGABYTES} MB.`;
+/** A task of the transcribe view. */
+export class FileTask {
+  activity = "Uploading the file";
+  #file;
+  #options = fileOptions();
+  /** For each channel, the end of its last final. */
+  #knownS = new Map();
+  #doneS = 0;
+  /** When the server last got further than before. */
+  #servedAtMs = null;
 
-export async function openFile(file) {
-  const refusal = (cause) => new Error(`“${file.name}” ${cause}. ${WAY_OUT}`);
-  if (!file.size) throw new Error(`“${file.name}” is empty.`);
-  if (file.size > MAX_MEGABYTES * 1e6) throw refusal(`is larger than this page's limit of ${MAX_MEGABYTES} MB`);
-  const checkLength = (seconds) => {
-    if (seconds > MAX_MINUTES * 60) throw refusal(`is longer than this page's limit of ${MAX_MINUTES} minutes`);
-  };
-  checkLength(await statedSeconds(file));
-  const samples = await decode(file).catch(() => {
-    throw refusal("holds no audio that this browser can read");
-  });
-  const durationS = samples.length / DECODED_RATE;
-  checkLength(durationS);
-  return {
-    name: file.name,
-    activity: "Transcribing the file",
-    live: false,
-    sampleRate: DECODED_RATE,
-    durationS,
-    start({ write, end }) {
-      write(samples);
-      end();
-    },
-  };
-}
-
-/** The audio of a Blob, mixed to mono at DECODED_RATE. */
-export async function decode(blob) {
-  const audio = await new OfflineAudioContext(1, 1, DECODED_RATE).decodeAudioData(await blob.arrayBuffer());
-  const channels = Array.from({ length: audio.numberOfChannels }, (_, number) => audio.getChannelData(number));
-  const samples = new Int16Array(audio.length);
-  for (let index = 0; index < samples.length; index++) {
-    let sum = 0;
-    for (const channel of channels) sum += channel[index];
-    samples[index] = toInt16(sum / channels.length);
+  constructor(file, transcript) {
+    this.#file = file;
+    this.transcript = transcript;
   }
-  return samples;
-}
 
-/** The length in a file's header, or 0. A small file can hold hours, so this is asked before decoding. */
-async function statedSeconds(file) {
-  const url = URL.createObjectURL(file);
-  const audio = new Audio();
-  await new Promise((resolve) => {
-    Object.assign(audio, { onloadedmetadata: resolve, onerror: resolve, preload: "metadata", src: url });
-    // A phone, or a tab in the background, may put off loading.
-    setTimeout(resolve, 3000);
-  });
-  URL.revokeObjectURL(url);
-  return Number.isFinite(audio.duration) ? audio.duration : 0;
+  get rest() {
+    return this.transcript.empty ? null : { message: `The audio after ${clock(this.#doneS)} has not been transcribed.` };
+  }
+
+  async run({ signal, onconnection }) {
+    for (;;) {
+      try {
+        await this.#post(signal, onconnection);
+        if (this.transcript.empty) this.transcript.note("no speech was found");
+        return;
+      } catch (error) {
+        if (error.code === "bad_audio") error.message = `“${this.#file.name}” was not taken: ${error.message.replace(/^the file: /, "")}`;
+        if (!PASSING.includes(error.code) || this.#servedAtMs === null || performance.now() - this.#servedAtMs > PATIENCE_MS) throw error;
+      }
+      onconnection(false);
+      await new Promise((resolve) => setTimeout(resolve, RETRY_MS));
+    }
+  }
+
+  async #post(signal, onconnection) {
+    let last;
+    const onSent = (share) => {
+      this.activity = share < 1 ? `Uploading the file · ${percent(share)}` : "Transcribing the file";
+      onconnection(true);
+    };
+    const onLine = (line) => this.#take((last = JSON.parse(line)));
+    await authorized((token) => upload("page/transcribe", token, { file: this.#file, options: this.#options, signal, onSent, onLine }));
+    if (last?.type !== "done") throw last?.fatal ? new TuttiError(last.code, last.message) : unreachable();
+  }
+
+  /** Cuts depend on the audio alone, so a second try gives the same finals again. */
+  #take(event) {
+    if (event.type === "progress" && event.done_s >= this.#doneS) {
+      this.#servedAtMs = event.done_s > this.#doneS ? performance.now() : (this.#servedAtMs ?? performance.now());
+      this.transcript.showProgress((this.#doneS = event.done_s), event.duration_s);
+    } else if (!event.fatal && !(event.end <= this.#knownS.get(event.channel))) {
+      if ("segment" in event) this.#knownS.set(event.channel, event.end);
+      this.transcript.show(event);
+    }
+  }
 }

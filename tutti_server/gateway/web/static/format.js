@@ -13,3 +13,8 @@ export const duration = (seconds) => (seconds < 1 ? `${Math.round(seconds * 1000
 export const percent = (share) => `${Math.round(share * 100)}%`;
 
 export const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
+
+export const date = (unixS) => new Date(unixS * 1000).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
+
+/** The server's messages have no capital and no full stop. */
+export const sentence = (text) => text.replace(/^\p{Ll}(?!\S*\/)/u, (first) => first.toUpperCase()).replace(/[^.!?]$/, "$&.");

@@ -38,7 +38,7 @@ export function drawLanes(svg, recent, nowS) {
   const ticks = [[spanS, "start"], [0, "end"]].map(([agoS, anchor]) =>
     shape("text", { x: x(nowS - agoS), y: height + AXIS_PX / 2, "text-anchor": anchor }, agoS ? `${agoS} s ago` : "now"),
   );
-  const idle = shape("text", { class: "idle", x: width / 2, y: height / 2, "text-anchor": "middle" }, "No one is speaking");
+  const idle = shape("text", { class: "idle", x: width / 2, y: height / 2, "text-anchor": "middle" }, "Nothing is being transcribed");
   svg.setAttribute("height", height + AXIS_PX);
   svg.replaceChildren(...lanes, ...marks(batches, { x, middles, lanePx }), ...ticks, ...(sessions.length ? [] : [idle]));
 

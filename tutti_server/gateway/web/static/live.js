@@ -2,16 +2,20 @@
 
 import { drawChart } from "./chart.js";
 import { byId, element, setText } from "./dom.js";
-import { count, duration, percent } from "./format.js";
+import { clock, count, duration, percent } from "./format.js";
 import { LANES_S, drawLanes } from "./lanes.js";
 
 const HISTORY_S = 60;
+/** With no live final for this long, the delay is history. */
+const CURRENT_S = 20;
 const TABLE_BATCHES = 10;
 const TABLE_ROWS = 8;
 
 const batches = new Map();
 let history = [];
 let paused = false;
+
+const isCurrent = ({ age_s }) => age_s !== null && age_s <= CURRENT_S;
 
 export function showStatusProblem(message) {
   setText(byId("live-problem"), message);
@@ -46,8 +50,8 @@ function draw() {
   const queues = ["bulk", "partial", "final"].map((rank) => series(`${rank} queue`, rank, ({ queue }) => queue[rank].audio_s));
   drawChart(byId("queue-chart"), queues, inSeconds);
   const delays = [
-    series("p95 delay", "speculative", ({ finals }) => finals.delay_p95_s),
-    series("median delay", "final", ({ finals }) => finals.delay_p50_s),
+    series("p95 delay", "speculative", ({ finals }) => (isCurrent(finals) ? finals.delay_p95_s : null)),
+    series("median delay", "final", ({ finals }) => (isCurrent(finals) ? finals.delay_p50_s : null)),
   ];
   drawChart(byId("delay-chart"), delays, inSeconds);
   const loads = [
@@ -58,14 +62,17 @@ function draw() {
   byId("batches").replaceChildren(...status.batches.recent.slice(-TABLE_BATCHES).reverse().map(tableRow));
 }
 
-function showFigures({ sessions, load, workers, device, finals, batches: sums }) {
+function showFigures({ sessions, workers, device, jobs, finals, batches: sums }) {
   const show = (name, value, note) => {
     setText(byId(`${name}-value`), value);
     setText(byId(`${name}-note`), note);
   };
   show("sessions", `${sessions.active}`, `limit ${sessions.limit}${sessions.detached ? `, ${sessions.detached} reconnecting` : ""}`);
-  show("load", percent(load), `${count(workers.count, "worker")} on ${device ?? "no device yet"}${workers.hung ? `, ${workers.hung} hung` : ""}`);
+  if (jobs) show("job-count", `${jobs.running + jobs.queued}`, `${jobs.running} running, ${jobs.queued} queued`);
+  else show("job-count", "–", "this server keeps none");
+  show("load", percent(workers.utilization), `${count(workers.count, "worker")} on ${device ?? "no device yet"}${workers.hung ? `, ${workers.hung} hung` : ""}`);
   if (finals.delay_p50_s === null) show("delay", "–", "no live finals yet");
+  else if (!isCurrent(finals)) show("delay", "–", `no live final for ${clock(finals.age_s)}`);
   else show("delay", duration(finals.delay_p50_s), `median from the endpoint; p95 ${duration(finals.delay_p95_s)}`);
   if (!sums.total) show("rows", "–", "no batches yet");
   else show("rows", (sums.rows / sums.total).toFixed(1), `${percent(sums.multi_session / sums.total)} held several sessions`);

@@ -1,25 +1,29 @@
 // Starts the page: switches views, and keeps the server's state in sight.
 
+import { askForKey, hasToken, request } from "./access.js";
 import { byId, setText } from "./dom.js";
-import { showJobs, startJobsView } from "./jobs.js";
-import { askForKey } from "./key-dialog.js";
+import { acceptFiles, showFileLimits } from "./files.js";
+import { followJobs, refreshJobs, startJobsView } from "./jobs.js";
 import { showStatus, showStatusProblem } from "./live.js";
-import { fetchStatus } from "./server.js";
+import { offerLanguages } from "./options.js";
+import { clearProblems, explain } from "./problems.js";
 import { startTranscribeView } from "./transcribe.js";
 
-const POLL_MS = { jobs: 1000, live: 1000, transcribe: 5000 };
+const POLL_MS = { jobs: 1000, live: 1000, transcribe: 3000 };
 const STATES = {
   ready: "Ready",
   warming: "Warming up",
   draining: "Shutting down",
   unhealthy: "Unhealthy",
-  offline: "Offline",
+  unreachable: "Offline",
   unauthorized: "Key needed",
 };
 
 const currentView = () => (["#jobs", "#live"].includes(location.hash) ? location.hash.slice(1) : "transcribe");
 let timer;
 let polls = 0;
+/** Once asked, the visitor is left in peace until a key has worked again. */
+let asked = false;
 
 function showView() {
   for (const link of document.querySelectorAll("nav a")) {
@@ -28,33 +32,45 @@ function showView() {
     byId(`${link.hash.slice(1)}-view`).hidden = !current;
     if (current) document.title = `${link.textContent} · Tutti`;
   }
+  (byId(`${currentView()}-view`).querySelector(".options-place") ?? byId("transcribe-view").querySelector(".options-place")).append(byId("options-panel"));
 }
 
 function showState(state) {
   byId("server-state").dataset.state = state;
   setText(byId("server-state"), STATES[state] ?? "Refused");
-  byId("key-open").hidden = state !== "unauthorized";
+  byId("key-open").hidden = state !== "unauthorized" && !hasToken();
+  setText(byId("key-open"), hasToken() ? "Change key" : "Enter key");
 }
 
-/** Resolves to the server's state. */
+function showAnswer(status) {
+  showState(status.state);
+  clearProblems(...Object.keys(STATES).filter((state) => state !== status.state), status.load < 1 && "overloaded");
+  setText(byId("server-model"), status.model ?? "");
+  offerLanguages(status.languages);
+  showFileLimits(status);
+  showStatus(status);
+}
+
 async function poll() {
   clearTimeout(timer);
   const number = ++polls;
-  const answer = await fetchStatus().catch((refusal) => refusal);
-  const refused = answer instanceof Error;
-  const state = refused ? answer.code : answer.state;
-  if (number !== polls) return state;
-  // Without a key there is nothing to learn until one is given.
-  if (!document.hidden && state !== "unauthorized") timer = setTimeout(poll, POLL_MS[currentView()]);
-  showState(state);
-  if (refused) {
-    showStatusProblem(answer.message);
+  const answer = await request("v1/status", { ask: false }).catch((error) => error);
+  if (number !== polls) return;
+  if (answer instanceof Error) {
+    showState(answer.code);
+    showStatusProblem(explain(answer));
+    if (answer.code === "unauthorized") {
+      if (!asked) askForKey();
+      asked = true;
+      // There is nothing to learn until a key is given.
+      return;
+    }
   } else {
-    setText(byId("server-model"), answer.model ?? "");
-    showStatus(answer);
-    showJobs(answer);
+    asked = false;
+    showAnswer(answer);
+    if (answer.jobs && currentView() === "jobs") await refreshJobs().then(followJobs);
   }
-  return state;
+  if (number === polls && !document.hidden) timer = setTimeout(poll, POLL_MS[currentView()]);
 }
 
 addEventListener("hashchange", () => {
@@ -63,8 +79,12 @@ addEventListener("hashchange", () => {
 });
 document.addEventListener("visibilitychange", poll);
 byId("key-open").addEventListener("click", askForKey);
-byId("key-dialog").addEventListener("close", poll);
+byId("key-dialog").addEventListener("close", () => {
+  asked = true;
+  poll();
+});
 showView();
+acceptFiles();
 startTranscribeView();
 startJobsView();
-if ((await poll()) === "unauthorized") askForKey();
+poll();

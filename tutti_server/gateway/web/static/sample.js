@@ -1,43 +1,29 @@
-// The sample as a source, played aloud and sent at the pace of speech. transcribe.js says what a source is.
+// The sample, played aloud and given at the pace of speech, as a microphone would give it.
 
-import { DECODED_RATE, decode } from "./file.js";
-import { Refusal } from "./server.js";
+import { send } from "./server.js";
 
-const SAMPLE_URL = new URL("sample.wav", import.meta.url);
+const RATE = 16_000;
 const TICK_MS = 40;
 
 export async function openSample() {
-  const response = await fetch(SAMPLE_URL).catch(() => {
-    throw new Refusal("offline");
-  });
-  if (!response.ok) throw new Error(`The server has no sample to play (HTTP ${response.status}).`);
-  const blob = await response.blob();
-  const samples = await decode(blob);
-  const speaker = new Audio(URL.createObjectURL(blob));
-  let timer;
-  let length = samples.length;
-  let sent = 0;
+  const blob = await send("static/sample.wav", null, { read: (response) => response.blob() });
+  const audio = await new OfflineAudioContext(1, 1, RATE).decodeAudioData(await blob.arrayBuffer());
+  const samples = Int16Array.from(audio.getChannelData(0), (sample) => Math.max(-1, Math.min(1, sample)) * 32767);
+  let stopped = false;
   return {
-    name: "Sample",
-    activity: "Playing the sample",
-    live: true,
-    sampleRate: DECODED_RATE,
-    start({ write, end }) {
+    sample_rate: RATE,
+    channels: 1,
+    ends: true,
+    stop: () => (stopped = true),
+    async *[Symbol.asyncIterator]() {
+      const speaker = new Audio(URL.createObjectURL(blob));
       // The clock sets the pace, so the sample also works where there is no sound.
       speaker.play().catch(() => {});
       const startMs = performance.now();
-      timer = setInterval(() => {
-        const due = Math.min(length, Math.round(((performance.now() - startMs) * DECODED_RATE) / 1000));
-        write(samples.subarray(sent, due));
-        sent = due;
-        if (sent === length) end();
-      }, TICK_MS);
-    },
-    stop() {
-      length = sent;
-    },
-    close() {
-      clearInterval(timer);
+      for (let given = 0; given < samples.length && !stopped; ) {
+        await new Promise((resolve) => setTimeout(resolve, TICK_MS));
+        yield samples.subarray(given, (given = Math.round(((performance.now() - startMs) * RATE) / 1000)));
+      }
       speaker.pause();
       URL.revokeObjectURL(speaker.src);
     },

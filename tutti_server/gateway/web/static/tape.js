@@ -1,33 +1,54 @@
-// The audio that may have to be sent again. Positions count samples from the start of the source.
+// The recorded audio that has no final yet. Positions count samples, of all channels, from the start of the recording.
 
 export class Tape {
   #chunks = [];
-  start = 0;
-  end = 0;
+  #format;
+  #start = 0;
+  #end = 0;
+
+  /** `format` has `sample_rate` and `channels`. */
+  constructor(format) {
+    this.#format = format;
+  }
+
+  get startS() {
+    return this.#secondsOf(this.#start);
+  }
+
+  get endS() {
+    return this.#secondsOf(this.#end);
+  }
+
+  get held() {
+    return this.#chunks.map(({ first, samples }) => samples.subarray(Math.max(0, this.#start - first)));
+  }
 
   append(samples) {
-    if (samples.length) this.#chunks.push({ first: this.end, samples, atMs: performance.now() });
-    this.end += samples.length;
+    this.#chunks.push({ first: this.#end, samples, atMs: performance.now() });
+    this.#end += samples.length;
   }
 
-  /** Between one and `most` samples from `position` on. */
-  read(position, most) {
-    const { first, samples } = this.#chunkAt(position);
-    return samples.subarray(position - first, position - first + most);
+  /** When the audio at `timeS` was heard, on the clock of performance.now(). */
+  heardAtMs(timeS) {
+    const chunk = this.#chunks.findLast(({ first }) => this.#secondsOf(first) <= timeS);
+    return chunk && chunk.atMs - (this.#secondsOf(chunk.first + chunk.samples.length) - timeS) * 1000;
   }
 
-  /** When a sample was heard, on the clock of performance.now(). */
-  heardAtMs(position, sampleRate) {
-    const chunk = this.#chunkAt(position);
-    return chunk && chunk.atMs - ((chunk.first + chunk.samples.length - position) * 1000) / sampleRate;
+  forgetBefore(timeS) {
+    const { sample_rate, channels } = this.#format;
+    this.#start = Math.max(this.#start, Math.min(this.#end, Math.round(timeS * sample_rate) * channels));
+    while (this.#chunks.length > 1 && this.#chunks[1].first <= this.#start) this.#chunks.shift();
   }
 
-  forgetBefore(position) {
-    this.start = Math.max(this.start, position);
-    while (this.#chunks.length > 1 && this.#chunks[1].first <= this.start) this.#chunks.shift();
+  toWav() {
+    const { sample_rate, channels } = this.#format;
+    const bytes = 2 * (this.#end - this.#start);
+    const [u16, u32] = [Uint16Array, Uint32Array].map((kind) => (...values) => kind.from(values));
+    const format = [u32(16), u16(1, channels), u32(sample_rate, 2 * channels * sample_rate), u16(2 * channels, 16)];
+    return new Blob(["RIFF", u32(36 + bytes), "WAVEfmt ", ...format, "data", u32(bytes), ...this.held]);
   }
 
-  #chunkAt(position) {
-    return this.#chunks.findLast(({ first }) => first <= position);
+  #secondsOf(position) {
+    return position / this.#format.channels / this.#format.sample_rate;
   }
 }

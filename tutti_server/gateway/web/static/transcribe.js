@@ -1,36 +1,54 @@
-// The transcribe view: runs one source at a time through a stream and into a transcript.
+// The transcribe view: runs one task at a time, which is a Recording or a FileTask.
 //
-// A source has `name`, `activity`, `live`, `sampleRate` and `start({write, end, warn})`, and may have
-// `durationS` and `close()`. A live one has `stop()`, after which it writes what is left and calls `end`.
+// A task has `transcript`, `activity` and `run({signal, onconnection})`. If that throws, its `rest` is what is left to
+// transcribe, and it may be run again. While it is `capturing`, it has `stop()`.
 
 import { byId, setText } from "./dom.js";
-import { FILE_LIMITS, openFile } from "./file.js";
-import { askForKey } from "./key-dialog.js";
-import { openMicrophone } from "./microphone.js";
-import { loudness } from "./pcm.js";
+import { FileTask } from "./file.js";
+import { clearProblems, showProblem } from "./problems.js";
+import { Recording } from "./recording.js";
 import { openSample } from "./sample.js";
-import { Stream } from "./stream.js";
 import { Transcript } from "./transcript.js";
+import { TuttiError, openMicrophone } from "./tutti-asr/index.js";
 
-/** A recording stops once this much of it waits for the server. */
-const MAX_BACKLOG_MINUTES = 5;
-const BUTTON_LABELS = { idle: "Record", running: "Stop", waiting: "Cancel" };
+/** A press this soon after Stop is the same press. */
+const SAME_PRESS_MS = 1000;
+/** A server that is there gets this long for the last words before the wait can be ended. */
+const FINISH_MS = 8000;
 
-const [record, level, problem, picker] = ["record", "level", "problem", "file"].map(byId);
+const [record, level, problem] = ["record", "level", "problem"].map(byId);
 
-/** What the big button does now, or null when nothing runs. */
-let interrupt = null;
+/** The task that runs, with `connected`, `giveUp()` and `stoppedAtMs`; or while its source opens, only `giveUp()`. */
+let current = null;
+let stoppedAtMs = -Infinity;
+let outcome = "Ready when you are";
 
-const warn = (message) => setText(problem, message);
+/** The big button's look, label and action, and the words under it. */
+function controls() {
+  if (!current) return ["idle", "Record", () => start(openMicrophone, "Microphone", "Listening"), outcome];
+  const { task, connected, giveUp } = current;
+  if (!task) return ["waiting", "Cancel", giveUp, "Starting…"];
+  const link = { null: "Connecting…", false: "Reconnecting… your audio is kept" }[connected];
+  if (task.capturing) return ["running", "Stop", stop, link ?? task.activity];
+  if (task instanceof FileTask) return ["waiting", "Stop", giveUp, link ?? task.activity];
+  const patient = connected !== false && performance.now() - stoppedAtMs < FINISH_MS;
+  return patient ? ["waiting", "Finishing", null, "Finishing…"] : ["waiting", "Stop waiting", giveUp, link ?? "Finishing…"];
+}
 
-function show(state, activity, onPress = null) {
-  interrupt = onPress;
+function refresh() {
+  const [state, label, act, activity] = controls();
   record.dataset.state = state;
-  setText(byId("record-label"), BUTTON_LABELS[state]);
+  setText(byId("record-label"), label);
   setText(byId("activity"), activity);
-  byId("options").disabled = state !== "idle";
   // Unlike `disabled`, this leaves the keyboard's focus where it is.
-  for (const id of ["sample", "choose"]) byId(id).setAttribute("aria-disabled", state !== "idle");
+  record.setAttribute("aria-disabled", !act);
+  for (const id of ["sample", "choose"]) byId(id).setAttribute("aria-disabled", Boolean(current));
+}
+
+function stop() {
+  stoppedAtMs = performance.now();
+  current.task.stop();
+  setTimeout(refresh, FINISH_MS + 100);
 }
 
 function showLevel(share) {
@@ -38,135 +56,80 @@ function showLevel(share) {
   level.setAttribute("aria-valuenow", Math.round(share * 100));
 }
 
-function chosenOptions() {
-  const hints = byId("hints").value.split(/[,\n]/).map((hint) => ["hint", hint.trim()]);
-  return [["language", byId("language").value.trim()], ...hints].filter(([, value]) => value);
+function checkIdle() {
+  if (current) throw new TuttiError("busy", "one thing at a time: stop what is running first");
 }
 
-async function run(open, activity) {
-  if (interrupt) return;
-  warn("");
-  let outcome = "Stopped";
+async function start(open, name, activity) {
+  if (current) return;
+  showProblem(problem);
+  // On a phone, the button that was pressed makes way for the words.
+  record.focus({ preventScroll: true });
+  let source = null;
   try {
-    // A permission prompt can stay open for ever, so opening can be cancelled.
-    const cancelled = new Promise((resolve) => show("waiting", activity, () => resolve(null)));
     const opening = open();
-    const source = await Promise.race([opening, cancelled]);
-    if (source) outcome = await transcribe(source);
-    else opening.then((late) => late.close?.()).catch(() => {});
+    // A permission prompt can stay open for ever, so opening can be cancelled.
+    source = await new Promise((resolve, reject) => {
+      current = { giveUp: () => resolve(null) };
+      refresh();
+      opening.then(resolve, reject);
+    });
+    if (!source) opening.then((late) => late.stop()).catch(() => {});
   } catch (error) {
-    warn(error.message);
+    showProblem(problem, error);
   }
-  show("idle", outcome);
+  [current, outcome] = [null, "Stopped"];
+  if (source) run(new Recording(source, new Transcript({ name, live: true }), { activity, onLevel: showLevel, onEnd: refresh }));
+  refresh();
 }
 
-/** Resolves to a few words on how it ended. */
-async function transcribe(source) {
-  const transcript = new Transcript(source);
-  const stream = new Stream({ sampleRate: source.sampleRate, options: chosenOptions(), onEvent, askForKey });
-  let [link, open, cancelled] = ["Connecting…", true, false];
-
-  function refresh() {
-    const recording = source.live && open;
-    const activity = link ?? (open || !source.live ? source.activity : "Finishing…");
-    if (recording) show("running", activity, source.stop);
-    else show("waiting", activity, cancel);
-  }
-
-  function cancel() {
-    cancelled = true;
-    stream.cancel();
-  }
-
-  function closeSource() {
-    if (open) source.close?.();
-    open = false;
-    showLevel(0);
-  }
-
-  function onEvent(event) {
-    if (event.type === "ready") {
-      link = null;
-      // A new session hears the unfinished audio again, and may cut it differently.
-      if (event.fresh) transcript.dropPartials();
-    } else if (event.type === "reconnecting") link = "Reconnecting… your audio is kept";
-    else if (event.type === "partial") transcript.showPartial(event);
-    else if (event.type === "final") transcript.showFinal(event);
-    else if (event.type === "error" && "segment" in event) transcript.showFailure(event);
-    else if (event.type === "error") warn(event.message);
-    transcript.showProgress(source.live ? stream.writtenS : stream.settledS);
+async function run(task) {
+  const abort = new AbortController();
+  const attempt = (current = { task, connected: null, giveUp: () => abort.abort() });
+  const onconnection = (connected) => {
+    attempt.connected = connected;
     refresh();
-  }
-
-  function write(samples) {
-    stream.write(samples);
-    if (!source.live) return;
-    showLevel(loudness(samples));
-    transcript.showProgress(stream.writtenS);
-    if (stream.writtenS - stream.settledS > MAX_BACKLOG_MINUTES * 60) {
-      warn(`The recording has ended, because ${MAX_BACKLOG_MINUTES} minutes of it are waiting for the server.`);
-      source.stop();
-    }
-  }
-
-  function end() {
-    closeSource();
-    stream.end();
-    refresh();
-  }
-
-  try {
-    source.start({ write, end, warn });
-    refresh();
-    await stream.run();
-    if (cancelled) return "Stopped";
-    transcript.showProgress(stream.writtenS);
-    return transcript.empty ? "No speech was heard" : "Done";
-  } finally {
-    closeSource();
-    transcript.close();
-  }
+  };
+  showProblem(problem);
+  refresh();
+  task.transcript.begin();
+  const error = await task.run({ signal: abort.signal, onconnection }).then(() => null, (thrown) => thrown);
+  [current, outcome] = [null, error ? "Stopped" : task.transcript.empty ? "No speech" : "Done"];
+  refresh();
+  const retry = () => {
+    checkIdle();
+    run(task);
+  };
+  task.transcript.finish(error && task.rest && { ...task.rest, retry });
+  showProblem(problem, error);
+  clearProblems("busy");
 }
 
-function takeFiles(files) {
+export function transcribeFiles(files, limitBytes) {
   location.hash = "transcribe";
-  if (interrupt) warn("One thing at a time: stop what is running, then add the file.");
-  else if (files.length > 1) warn("Add one file at a time.");
-  else if (files.length) run(() => openFile(files[0]), "Reading the file…");
-}
-
-function acceptDrops() {
-  const holdsFiles = (event) => event.dataTransfer.types.includes("Files");
-  const highlight = (on) => document.body.classList.toggle("dropping", on);
-  addEventListener("dragover", (event) => {
-    if (!holdsFiles(event)) return;
-    event.preventDefault();
-    highlight(true);
-  });
-  addEventListener("dragleave", () => highlight(false));
-  addEventListener("drop", (event) => {
-    if (!holdsFiles(event)) return;
-    event.preventDefault();
-    highlight(false);
-    takeFiles([...event.dataTransfer.files]);
-  });
+  try {
+    checkIdle();
+    if (files.length > 1) throw new TuttiError("files", "this server keeps no jobs, so add one file at a time");
+    if (files[0].size > limitBytes) throw new TuttiError("too_large", `“${files[0].name}” is larger than the server takes`);
+    run(new FileTask(files[0], new Transcript({ name: files[0].name, live: false })));
+  } catch (error) {
+    showProblem(problem, error);
+  }
 }
 
 export function startTranscribeView() {
-  byId("file-limit").textContent = FILE_LIMITS;
+  Transcript.restoreAll();
   record.addEventListener("click", ({ detail: clicks }) => {
-    // The second half of a double click on Stop would land on Cancel, and lose the last words.
-    if (clicks > 1) return;
-    if (interrupt) interrupt();
-    else run(openMicrophone, "Waiting for the microphone…");
+    if (clicks < 2 && performance.now() - stoppedAtMs > SAME_PRESS_MS) controls()[2]?.();
   });
-  byId("sample").addEventListener("click", () => run(openSample, "Loading the sample…"));
-  byId("choose").addEventListener("click", () => interrupt || picker.click());
-  picker.addEventListener("change", () => {
-    takeFiles([...picker.files]);
-    // Otherwise choosing the same file again is no change.
-    picker.value = "";
-  });
-  acceptDrops();
-  addEventListener("beforeunload", (event) => interrupt && event.preventDefault());
+  byId("sample").addEventListener("click", () => start(openSample, "Sample", "Playing the sample"));
+  byId("choose").addEventListener("click", () => current || byId("file").click());
+  byId("clear").addEventListener("click", () => confirm("Remove all transcripts from this browser?") && Transcript.removeAll());
+  addEventListener("beforeunload", (event) => Transcript.atRisk && event.preventDefault());
+  const microphoneChanged = () => clearProblems("microphone");
+  navigator.mediaDevices?.addEventListener("devicechange", microphoneChanged);
+  navigator.permissions?.query({ name: "microphone" }).then(
+    (permission) => (permission.onchange = () => permission.state === "denied" || microphoneChanged()),
+    () => {},
+  );
 }

@@ -1,0 +1,58 @@
+// The options form, which both views share and the browser remembers.
+
+import { byId, setText } from "./dom.js";
+import { clearProblems } from "./problems.js";
+import { keep, kept } from "./storage.js";
+
+const form = byId("options");
+const { language } = form.elements;
+const names = new Intl.DisplayNames("en", { type: "language" });
+let listed = "";
+
+const chosen = () => Object.fromEntries([...new FormData(form)].filter(([, value]) => value.trim()));
+
+function common() {
+  const { hint = "", turns, track, split_channels, ...options } = chosen();
+  options.hint = hint.split(/[,\n\t]/).map((each) => each.trim()).filter(Boolean);
+  return { options, turns, track, split_channels };
+}
+
+export function liveOptions() {
+  const { options, turns } = common();
+  return { ...options, turns };
+}
+
+export function fileOptions() {
+  const { options, track, split_channels = "auto" } = common();
+  return { ...options, split_channels, ...(track && { track }) };
+}
+
+/** List the model's languages. One that was chosen stays, so that the server can say that it lacks it. */
+export function offerLanguages(codes, current = language.value) {
+  if (listed === String(codes) && current === language.value) return;
+  listed = String(codes);
+  const options = [...new Set([...codes, current])].filter(Boolean).map((code) => new Option(names.of(code), code));
+  language.replaceChildren(language.options[0], ...options.sort((one, other) => one.text.localeCompare(other.text)));
+  language.value = current;
+}
+
+function remember() {
+  const count = Object.keys(chosen()).length;
+  keep("options", count ? chosen() : null);
+  setText(byId("options-count"), count ? `${count} set` : "");
+  clearProblems("bad_option");
+}
+
+const [saved = {}] = kept("options");
+offerLanguages([], saved.language ?? "");
+for (const field of form.elements) {
+  if (field.type === "checkbox") field.checked = field.name in saved;
+  else if (field.name in saved) field.value = saved[field.name];
+}
+remember();
+form.addEventListener("input", remember);
+form.addEventListener("submit", (event) => event.preventDefault());
+byId("options-reset").addEventListener("click", () => {
+  form.reset();
+  remember();
+});

@@ -1,0 +1,121 @@
+// Live audio on its way into a transcript. What has no final yet is kept, so that it can be tried again or saved.
+
+import { workingToken } from "./access.js";
+import { clock } from "./format.js";
+import { liveOptions } from "./options.js";
+import { ROOT } from "./server.js";
+import { Tape } from "./tape.js";
+import { connect } from "./tutti-asr/index.js";
+
+/** How long a lost server is waited for, and how much of a recording may wait for it. */
+const PATIENCE_MINUTES = 5;
+/** Less than this, with no session yet, is only the moment that the refusal took. */
+const WORTH_KEEPING_S = 3;
+const QUIETEST_DB = -60;
+
+/** From 0 (60 dB below full scale, or less) to 1. */
+function loudness(samples) {
+  const power = samples.reduce((sum, sample) => sum + sample * sample, 0) / (samples.length || 1);
+  return Math.max(0, 1 - (10 * Math.log10(power / 32768 ** 2)) / QUIETEST_DB);
+}
+
+/** A task of the transcribe view. */
+export class Recording {
+  capturing = true;
+  #source;
+  #tape;
+  #session = null;
+  #captured;
+  #stopped = false;
+  #accepted = false;
+  #nextSegment = 0;
+  /** A later try cannot know the earlier voices. */
+  #nextSpeaker = 0;
+  #speechEndsMs = new Map();
+
+  /** `source` is the client's Microphone, or is like it. `onLevel` gets its loudness, and `onEnd` is told of its end. */
+  constructor(source, transcript, { activity, onLevel, onEnd }) {
+    this.transcript = transcript;
+    this.activity = activity;
+    this.#source = source;
+    this.#tape = new Tape(source);
+    this.#captured = this.#capture(onLevel).then(onEnd);
+  }
+
+  get rest() {
+    const { startS, endS } = this.#tape;
+    if (!this.#accepted && endS < WORTH_KEEPING_S) return null;
+    return { message: `The audio from ${clock(startS)} to ${clock(endS)} has not been transcribed.`, audio: () => this.#tape.toWav() };
+  }
+
+  stop() {
+    this.#stopped = true;
+    this.#source.stop();
+  }
+
+  async run({ signal, onconnection }) {
+    const { sample_rate, channels } = this.#source;
+    const origin = { timeS: this.#tape.startS, segment: this.#nextSegment, speaker: this.#nextSpeaker };
+    const own = { token: workingToken, reconnect_s: PATIENCE_MINUTES * 60, signal, onconnection };
+    try {
+      const session = await connect(ROOT, { ...liveOptions(), sample_rate, channels, ...own });
+      [this.#session, this.#accepted] = [session, true];
+      onconnection(true);
+      for (const samples of this.#tape.held) this.#send(samples);
+      this.#captured.then(() => session.end()).catch(() => {});
+      for await (const event of session) this.#take(shifted(event, origin));
+      signal.throwIfAborted();
+      if (this.transcript.empty) this.transcript.note("no speech was heard; check that the right microphone is chosen");
+    } finally {
+      this.#session?.close();
+      this.#session = null;
+      this.stop();
+      await this.#captured;
+    }
+  }
+
+  async #capture(onLevel) {
+    for await (const samples of this.#source) {
+      this.#tape.append(samples);
+      this.#send(samples);
+      onLevel(loudness(samples));
+      this.transcript.showProgress(this.#tape.endS);
+      if (this.#tape.endS - this.#tape.startS > PATIENCE_MINUTES * 60 && !this.#stopped) {
+        this.transcript.note(`the recording was stopped when ${PATIENCE_MINUTES} minutes of it were waiting for the server`);
+        this.stop();
+      }
+    }
+    if (!this.#stopped && !this.#source.ends) this.transcript.note("the microphone was disconnected, which ended the recording");
+    this.capturing = false;
+    onLevel(0);
+  }
+
+  #send(samples) {
+    // The session's events tell of its failure.
+    this.#session?.send(samples).catch(() => {});
+  }
+
+  #take(event) {
+    if (event.type === "ack") {
+      this.#tape.forgetBefore(event.settled);
+    } else if (event.type === "speech_end") {
+      this.#speechEndsMs.set(event.segment, this.#tape.heardAtMs(event.time));
+    } else if (["final", "error"].includes(event.type) && "segment" in event) {
+      event.delayS = (performance.now() - this.#speechEndsMs.get(event.segment)) / 1000;
+      this.#speechEndsMs.delete(event.segment);
+      this.#nextSegment = event.segment + 1;
+      for (const { speaker = -1 } of event.words ?? []) this.#nextSpeaker = Math.max(this.#nextSpeaker, speaker + 1);
+      this.#tape.forgetBefore(event.end);
+    }
+    this.transcript.show(event);
+  }
+}
+
+/** An event or a word of a later try, on the recording's clock and with its numbers. */
+function shifted(wire, origin) {
+  const event = { ...wire };
+  for (const name of ["time", "start", "end", "settled"]) if (name in event) event[name] += origin.timeS;
+  for (const name of ["segment", "speaker"]) if (name in event) event[name] += origin[name];
+  if (event.words) event.words = event.words.map((word) => shifted(word, origin));
+  return event;
+}

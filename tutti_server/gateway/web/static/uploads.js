@@ -1,0 +1,80 @@
+// Files on their way to becoming jobs. All are listed at once; they go one at a time, over one connection.
+
+import { authorized } from "./access.js";
+import { byId, fromTemplate, setProgress, setText } from "./dom.js";
+import { percent } from "./format.js";
+import { CHANNEL_NAMES } from "./lines.js";
+import { fileOptions } from "./options.js";
+import { onPress, showProblem } from "./problems.js";
+import { upload } from "./server.js";
+import { TuttiError } from "./tutti-asr/index.js";
+
+const unfinished = new Set();
+let queue = Promise.resolve();
+
+export const countUploads = () => unfinished.size;
+
+export function stopUploads() {
+  for (const each of unfinished) each.remove();
+}
+
+export class Upload {
+  #node = fromTemplate("upload-template");
+  #abort = new AbortController();
+  #file;
+  #settings;
+
+  /** `onJob` gets the job that the file has become, and `onChange` is told when `countUploads()` changes. */
+  constructor(file, settings) {
+    this.#file = file;
+    this.#settings = settings;
+    this.#part("h2").textContent = file.name;
+    onPress(this.#part(".cancel"), this.#part(".problem"), () => this.remove());
+    onPress(this.#part(".retry"), this.#part(".problem"), () => this.#enqueue());
+    byId("uploads").append(this.#node);
+    this.#enqueue();
+  }
+
+  remove() {
+    this.#abort.abort();
+    this.#node.remove();
+    this.#show("", null);
+  }
+
+  #part(selector) {
+    return this.#node.querySelector(selector);
+  }
+
+  /** `share` is null once it has stopped. */
+  #show(state, share) {
+    const stopped = share === null;
+    if (stopped) unfinished.delete(this);
+    else unfinished.add(this);
+    setText(this.#part(".state"), state);
+    setText(this.#part(".cancel"), stopped ? "Dismiss" : "Cancel");
+    setProgress(this.#part("progress"), share);
+    this.#part("progress").hidden = stopped;
+    this.#part(".retry").hidden = !stopped;
+    this.#settings.onChange();
+  }
+
+  #enqueue() {
+    const options = { ...fileOptions(), name: this.#file.name, channel_name: CHANNEL_NAMES };
+    this.#show("Waiting to upload", 0);
+    queue = queue.then(() => this.#send(options));
+  }
+
+  async #send(options) {
+    const [file, { signal }] = [this.#file, this.#abort];
+    const onSent = (share) => signal.aborted || this.#show(`Uploading · ${percent(share)}`, share);
+    try {
+      if (file.size > this.#settings.limitBytes) throw new TuttiError("too_large", "the file is larger than the server takes");
+      onSent(0);
+      await this.#settings.onJob(JSON.parse(await authorized((token) => upload("v1/jobs", token, { file, options, signal, onSent }))));
+      this.remove();
+    } catch (error) {
+      this.#show("Not taken", null);
+      showProblem(this.#part(".problem"), error);
+    }
+  }
+}

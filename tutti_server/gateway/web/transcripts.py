@@ -1,0 +1,99 @@
+"""The page's own routes, so that it needs no decoder and no subtitle writer. They store nothing."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, aclosing
+from dataclasses import asdict
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+from starlette.responses import Response, StreamingResponse
+from starlette.types import Receive, Scope, Send
+
+from tutti.errors import OptionError
+from tutti.events import Done, Error, Final, to_wire
+from tutti.formats import Format, render
+from tutti_server.gateway.access.refusal import Refusal
+from tutti_server.gateway.inputs.sides import settle_channels
+from tutti_server.gateway.inputs.uploads import temporary_upload
+from tutti_server.gateway.service import Service
+from tutti_server.gateway.streams.files import Progress, transcribe_file
+from tutti_server.session.options import FILE_ENDPOINT_MS, parse_options
+
+#: About twelve hours of speech.
+MAX_TRANSCRIPT_BYTES = 8 << 20
+#: A turn of half an hour. The time to break a final into cues grows faster than its length.
+MAX_FINAL_CHARS = 30_000
+
+_FINALS = TypeAdapter(list[Final], config=ConfigDict(allow_inf_nan=False))
+_PRIVATE = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff", "X-Accel-Buffering": "no"}
+
+router = APIRouter(prefix="/page")
+
+
+@router.post("/transcribe")
+async def transcribe(request: Request) -> Response:
+    """A form's `file` and options in; its events out as JSON lines, up to `done` or a fatal error."""
+    service: Service = request.app.state.service
+    service.check_ready()
+    async with AsyncExitStack() as stack:
+        upload = await stack.enter_async_context(temporary_upload(request))
+        pairs = await asyncio.to_thread(settle_channels, upload.fields, upload.path)
+        try:
+            options = parse_options([("endpoint_ms", str(FILE_ENDPOINT_MS)), *pairs], service.model)
+        except OptionError as error:
+            raise Refusal(400, "bad_option", str(error)) from None
+        events = transcribe_file(service, upload.path, options, request.state.caller.owner)
+        return _Lines(await stack.enter_async_context(aclosing(events)), stack.pop_all())
+
+
+class _Lines(StreamingResponse):
+    """Releases `resources` after the last line, or when the page has gone."""
+
+    def __init__(self, events: AsyncIterator[Final | Error | Progress], resources: AsyncExitStack) -> None:
+        lines = (json.dumps(wire) + "\n" async for wire in _wires(events))
+        super().__init__(lines, headers=_PRIVATE, media_type="application/x-ndjson")
+        self._resources = resources
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async with self._resources:
+            await super().__call__(scope, receive, send)
+
+
+async def _wires(events: AsyncIterator[Final | Error | Progress]) -> AsyncIterator[dict[str, object]]:
+    try:
+        async for event in events:
+            yield {"type": "progress"} | asdict(event) if isinstance(event, Progress) else to_wire(event)
+        yield to_wire(Done())
+    except Refusal as refusal:
+        yield to_wire(Error(code=refusal.code, message=refusal.message, fatal=True))
+
+
+@router.post("/format")
+async def format_finals(
+    request: Request, format: Format, channel_name: Annotated[tuple[str, ...], Query()] = ()
+) -> Response:
+    """A JSON list of finals in; subtitles or paragraphs out."""
+    if not 0 < int(request.headers.get("content-length", 0)) <= MAX_TRANSCRIPT_BYTES:
+        raise _too_long()
+    async with temporary_upload(request) as upload:
+        document = await asyncio.to_thread(lambda: _document(upload.path.read_bytes(), format, channel_name))
+    return Response(document, headers=_PRIVATE, media_type="text/plain")
+
+
+def _document(body: bytes, format: Format, channel_names: tuple[str, ...]) -> str:
+    try:
+        finals = _FINALS.validate_json(body)
+        if any(max(len(final.text), len(final.words)) > MAX_FINAL_CHARS for final in finals):
+            raise _too_long()
+        return "".join(render(finals, format, channel_names))
+    except ValidationError:
+        raise Refusal(400, "bad_request", "the body is not a JSON list of finals") from None
+    except ValueError as error:
+        raise Refusal(400, "bad_option", str(error)) from None
+
+
+def _too_long() -> Refusal:
+    return Refusal(413, "too_large", "this transcript is too long to be formatted here; download it as text")
