@@ -145,7 +145,7 @@ async def test_a_transcript_with_a_hole_is_an_error(fake, create):
     fail_on(fake, "w4")
     with pytest.raises(openai.InternalServerError):
         await create()
-    with pytest.raises(openai.APIError, match="segment 2"):
+    with pytest.raises(openai.APIError, match="segment 1"):
         [event async for event in await create(stream=True)]
     answer = await prerecorded(fake, SPEECH)
     assert (answer.status_code, answer.json()["err_code"]) == (500, "MODEL_ERROR")
@@ -206,7 +206,7 @@ async def test_a_caller_who_leaves_frees_the_work_and_the_upload(
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     fake.model.audio_s = 0.05
     rows = record_rows(fake)
-    asking = asyncio.create_task(create(wav(tones(*[1, 2, 3, 1.0] * 200)), stream=streams))
+    asking = asyncio.create_task(create(wav(tones(*[1, 2.0] * 200)), stream=streams))
     await until(lambda: rows)
     if streams:
         await (await asking).close()
@@ -226,6 +226,18 @@ async def test_deepgram_gets_utterances_and_paragraphs(fake):
     paragraphs = body["results"]["channels"][0]["alternatives"][0]["paragraphs"]
     assert paragraphs["transcript"] == "w1 w2\n\nw3"
     assert paragraphs["paragraphs"][1]["sentences"] == [{"text": "w3", "start": 6.76, "end": 7.0}]
+
+
+@pytest.mark.parametrize("path", ["/v1/listen", "/v1/audio/transcriptions"])
+async def test_a_file_is_heard_whole_across_a_pause_that_would_end_a_live_segment(fake, path):
+    rows = record_rows(fake)
+    await fake.request("POST", path, files={"file": wav(tones(1, 0.9, 2))})
+    assert [fake.model._hear(row.audio).text for row in rows] == ["w1 w2"]
+
+
+async def test_utterances_part_at_pauses_inside_a_segment(fake):
+    body = (await prerecorded(fake, SPEECH, utterances="true", utt_split=0.5)).json()
+    assert [utterance["transcript"] for utterance in body["results"]["utterances"]] == ["w1 w2", "w3", "w4"]
 
 
 async def test_deepgram_gets_every_channel_even_a_silent_one(fake):

@@ -16,6 +16,7 @@ from tests.gateway.dialects.tools import (
 )
 from tests.wire import chunks, exchange, of_type, text_of, wer
 from tutti.audio import AudioFile
+from tutti_server.session.options import FILE_ENDPOINT_MS
 
 
 async def native(server, clip, audio, **options):
@@ -59,7 +60,10 @@ async def test_deepgrams_sdk_with_flux(server, clip):
 
 
 async def test_deepgrams_and_openais_sdks_with_a_file(server, clip):
-    wanted, file = await native(server, clip, clip.pcm), (clip.path.name, clip.path.read_bytes())
+    wanted, file = (
+        await native(server, clip, clip.pcm, endpoint_ms=FILE_ENDPOINT_MS),
+        (clip.path.name, clip.path.read_bytes()),
+    )
     media = deepgram_client(server).listen.v1.media
     answer = await media.transcribe_file(request=file[1], model="nova-3", smart_format=True, utterances=True)
     assert checked(answer).results.channels[0].alternatives[0].transcript == wanted

@@ -1,9 +1,10 @@
 """An uploaded file's transcript, for the protocols that answer in the same request."""
 
+import math
 from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing
 from dataclasses import replace
-from itertools import groupby
+from itertools import pairwise
 from pathlib import Path
 
 from starlette.requests import Request
@@ -13,14 +14,16 @@ from tutti_server.gateway.access.refusal import Refusal
 from tutti_server.gateway.dialects.errors import header_text
 from tutti_server.gateway.streams.files import Progress, transcribe_file
 from tutti_server.session.options import Options
+from tutti_server.session.text.finals import join
 
 #: These say nothing of the file, so another try may succeed.
 _WORKER_FAULTS = ("worker_hung", "worker_failed")
 
 
 class Recording:
-    def __init__(self, request: Request, path: Path, options: Options) -> None:
-        self._request, self._path, self._options = request, path, options
+    def __init__(self, request: Request, path: Path, options: Options, pause_s: float = math.inf) -> None:
+        """Finals are cut at each change of speaker, and at each pause of `pause_s`."""
+        self._request, self._path, self._options, self._pause_s = request, path, options, pause_s
         #: These two are known once the finals are out.
         self.duration_s = 0.0
         #: What the caller must know of the file, by code.
@@ -46,7 +49,8 @@ class Recording:
                 match item:
                     case Final() if item.text:
                         has_words = True
-                        yield item
+                        for part in parts_of(item, self._pause_s):
+                            yield part
                     case Error() if item.segment is not None:
                         raise Refusal(503 if item.code in _WORKER_FAULTS else 500, item.code, item.message)
                     case Error():
@@ -59,15 +63,22 @@ class Recording:
             self.warnings.setdefault("no_speech", "no speech was found in the file")
 
 
-def by_speaker(final: Final) -> list[Final]:
-    """The final, cut wherever the voice changes inside it."""
-    runs = [tuple(run) for _, run in groupby(final.words, lambda word: word.speaker)]
-    if len(runs) < 2:
+def parts_of(final: Final, pause_s: float) -> list[Final]:
+    """The final, cut wherever the voice changes or pauses this long."""
+    words = final.words
+    cuts = [
+        index
+        for index, (before, after) in enumerate(pairwise(words), 1)
+        if before.speaker != after.speaker or after.start - before.end >= pause_s
+    ]
+    # Where spaces do not part the words, as in Chinese, the text cannot be made from them.
+    if not cuts or join(list(words)) != final.text:
         return [final]
+    runs = [words[start:end] for start, end in pairwise([0, *cuts, len(words)])]
     return [
         replace(
             final,
-            text=" ".join(word.word for word in run),
+            text=join(list(run)),
             start=run[0].start,
             end=run[-1].end,
             words=run,

@@ -10,7 +10,7 @@ from starlette.datastructures import QueryParams
 
 from tutti_server.batcher.records import ModelInfo
 from tutti_server.gateway.dialects.reading import LONGEST_PAUSE_MS, bad_option, options_for, shown, validated
-from tutti_server.session.options import Options
+from tutti_server.session.options import FILE_ENDPOINT_MS, Options
 
 _RAW = {"linear16": "pcm_s16le", "linear32": "pcm_f32le", "mulaw": "mulaw", "alaw": "alaw"}
 _CONTAINED = ("", "flac", "opus", "ogg-opus")
@@ -62,6 +62,7 @@ class Query:
 def read_query(params: QueryParams, model: ModelInfo, *, posted: bool = False) -> Query:
     """The query of /v1/listen, for a WebSocket or a `posted` file. Raises Refusal."""
     endpointing = params.get("endpointing", "true").lower()
+    endpoint_ms = None if endpointing in ("true", "false") else _number(params, "endpointing")
     asked = _common(params, posted=posted)
     detects = is_on(params, "detect_language")
     languages = ([] if detects else params.getlist("language")[-1:]) or params.getlist("language_hint")
@@ -74,7 +75,7 @@ def read_query(params: QueryParams, model: ModelInfo, *, posted: bool = False) -
     options = options_for(
         model,
         languages=languages,
-        endpoint_ms=None if endpointing in ("true", "false") else _number(params, "endpointing"),
+        endpoint_ms=FILE_ENDPOINT_MS if posted and endpoint_ms is None else endpoint_ms,
         preferred=preferred,
         partial_ms=None if is_on(params, "interim_results") else 0,
         split_channels=is_on(params, "multichannel"),

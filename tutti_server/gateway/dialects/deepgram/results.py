@@ -1,5 +1,6 @@
 """Deepgram's answer about a whole file."""
 
+import math
 import uuid
 from collections.abc import Iterable, Sequence
 from itertools import groupby
@@ -9,7 +10,7 @@ from tutti.events import Final, Word
 from tutti.phrases import Token
 from tutti_server.gateway.dialects.deepgram import shapes
 from tutti_server.gateway.dialects.deepgram.query import Layout
-from tutti_server.gateway.dialects.recording import by_speaker, text_of
+from tutti_server.gateway.dialects.recording import parts_of, text_of
 from tutti_server.gateway.streams.websocket import Message
 
 
@@ -23,7 +24,7 @@ def answer(
             "numerals are not written for this language and model, so numbers are as the model wrote them"
         )
         notes.append({"parameter": "numerals", "type": "unsupported_language", "message": message})
-    parts = [part for final in finals for part in by_speaker(final)]
+    parts = [part for final in finals for part in parts_of(final, layout.utterance_split_s or math.inf)]
     channels = [
         [part for part in parts if (part.channel or 0) == each] for each in range(metadata["channels"])
     ]

@@ -20,17 +20,19 @@ from tutti_server.gateway.access.refusal import Refusal
 from tutti_server.gateway.dialects.errors import openai_error
 from tutti_server.gateway.dialects.openai import shapes
 from tutti_server.gateway.dialects.reading import bad_option, options_for, shown
-from tutti_server.gateway.dialects.recording import Recording, by_speaker, text_of
+from tutti_server.gateway.dialects.recording import Recording, text_of
 from tutti_server.gateway.inputs.uploads import temporary_upload
 from tutti_server.gateway.service import Service
 from tutti_server.gateway.streams.websocket import Message
-from tutti_server.session.options import Options
+from tutti_server.session.options import FILE_ENDPOINT_MS, Options
 
 router = APIRouter()
 
 Form = ImmutableMultiDict[str, str]
 
 _FORMATS = ("json", "text", "verbose_json", "diarized_json", "srt", "vtt")
+#: The model hears a file across longer pauses, but clients use segments as captions.
+_SEGMENT_PAUSE_MS = 500
 
 
 @router.get("/v1/models")
@@ -60,7 +62,7 @@ async def transcriptions(request: Request) -> Response:
         form = Form([(name.removesuffix("[]"), value) for name, value in upload.fields if value])
         streams, options = form.get("stream", "").lower() in ("true", "1"), _options(form, service.model)
         _check_format(form, streams=streams)
-        recording = Recording(request, upload.path, options)
+        recording = Recording(request, upload.path, options, (_silence_ms(form) or _SEGMENT_PAUSE_MS) / 1000)
         finals = await stack.enter_async_context(aclosing(recording.finals()))
         if streams:
             # The first final is awaited here, so that a file that is not audio still gets its status.
@@ -87,13 +89,17 @@ def _model(request: Request) -> Message:
     return {"id": request.app.state.service.model.name, "object": "model", "created": 0, "owned_by": "tutti"}
 
 
+def _silence_ms(form: Form) -> float | None:
+    value = form.get("chunking_strategy[silence_duration_ms]", "")
+    return float(value) if value.isdecimal() else None
+
+
 def _options(form: Form, model: ModelInfo) -> Options:
-    silence_ms = form.get("chunking_strategy[silence_duration_ms]", "")
     return options_for(
         model,
         languages=form.getlist("language") or form.getlist("languages"),
         hints=shapes.hints_of(form.getlist("keywords"), form.get("prompt", "")),
-        endpoint_ms=float(silence_ms) if silence_ms.isdecimal() else None,
+        endpoint_ms=_silence_ms(form) or FILE_ENDPOINT_MS,
         speakers=form.get("response_format") == "diarized_json",
     )
 
@@ -119,15 +125,14 @@ async def _deltas(
     finals: list[Final] = []
     try:
         while final:
-            for part in by_speaker(final):
-                delta = {"type": "transcript.text.delta", "delta": f" {part.text}" if finals else part.text}
-                if part.speaker is None:
-                    yield delta | _logprobs([part], form)
-                else:
-                    segment = _diarized_segment(len(finals), part)
-                    yield delta | {"segment_id": segment["id"]}
-                    yield segment
-                finals.append(part)
+            delta = {"type": "transcript.text.delta", "delta": f" {final.text}" if finals else final.text}
+            if final.speaker is None:
+                yield delta | _logprobs([final], form)
+            else:
+                segment = _diarized_segment(len(finals), final)
+                yield delta | {"segment_id": segment["id"]}
+                yield segment
+            finals.append(final)
             final = await anext(rest, None)
     except Refusal as refusal:
         yield {
@@ -151,8 +156,7 @@ def _answer(finals: list[Final], recording: Recording, form: Form, options: Opti
     body = {"text": text_of(finals), "usage": shapes.usage(recording.duration_s)} | _logprobs(finals, form)
     body |= _warning(recording)
     if format == "diarized_json":
-        parts = (part for final in finals for part in by_speaker(final))
-        segments = [_diarized_segment(number, part) for number, part in enumerate(parts)]
+        segments = [_diarized_segment(number, final) for number, final in enumerate(finals)]
         body |= {"task": "transcribe", "duration": recording.duration_s, "segments": segments}
     if format == "verbose_json":
         body |= {
