@@ -18,8 +18,11 @@ SURE = 90 * _MS
 #: Past this share of the longest segment, a breath is enough for a cut.
 LONG_SHARE = 0.5
 BREATH = 280 * _MS
-#: A forced cut looks for a quiet stretch longer than the closure inside a "p" or a "t".
-QUIET_STRETCH = 120 * _MS
+#: Who asks for an endpoint this long wants whole sentences. Then only the limit cuts them, with overlap.
+LONG_ENDPOINT = 1000 * _MS
+#: A forced cut looks for a quiet stretch longer than the closure inside a "p" or a "t"; with a long endpoint,
+#: within the quietest stretch as long as a pause between sentences.
+QUIET_STRETCH, SENTENCE_PAUSE = 120 * _MS, 400 * _MS
 #: It falls at least this far before the limit, so that the model can hear past it.
 OVERLAP = 1200 * _MS
 
@@ -141,9 +144,11 @@ class Segmenter:
         return marks
 
     def _is_time_to_cut(self, pause: Paused) -> bool:
+        if self._endpoint >= LONG_ENDPOINT and self._overlap:
+            return False
         length = self._judged_sample - pause.start_sample
         breath = self._run_start_sample - self._speech_end_sample >= BREATH
-        return length >= self._longest or (breath and length >= LONG_SHARE * self._longest)
+        return length >= self._longest or (breath and self._endpoint < LONG_ENDPOINT and length >= LONG_SHARE * self._longest)
 
     def _on_silence(self) -> list[Mark]:
         self._run_start_sample = max(self._judged_sample, self._last_cut_sample)
@@ -166,8 +171,11 @@ class Segmenter:
         limit = self.open.start_sample + self._longest
         if now <= limit:
             return []
-        first = limit - self._longest // 2
-        cut_sample = first + quietest(self.tape.view(first, limit - self._overlap), QUIET_STRETCH)
+        first, last = limit - self._longest // 2, limit - self._overlap
+        if self._endpoint >= LONG_ENDPOINT:
+            first += quietest(self.tape.view(first, last), SENTENCE_PAUSE) - SENTENCE_PAUSE // 2
+            last = first + SENTENCE_PAUSE
+        cut_sample = first + quietest(self.tape.view(first, last), QUIET_STRETCH)
         closed = self._close(cut_sample, "length")
         if cut_sample >= self._speech_end_sample:
             return [closed]
