@@ -16,9 +16,10 @@ from tests.gateway.jobs.media import with_tracks
 from tests.servers import local_server, until
 from tests.wire import wer
 from tutti import OptionError
-from tutti_server.cli.flags import OutputFormat
+from tutti_server.cli.flags import FILE_DEFAULTS, OutputFormat
 from tutti_server.cli.result_file import ResultFile
 from tutti_server.cli.targets import find, plan
+from tutti_server.session.options import FILE_ENDPOINT_MS
 
 SOUNDDEVICE = """
 import threading, types
@@ -41,7 +42,7 @@ def folder(tmp_path, monkeypatch):
     """The commands run here, and a module written here hides the installed one."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    write_audio("a.wav", say([1, 2, 1.0, 3]))
+    write_audio("a.wav", say([1, 2, 2.1, 3]))
     write_audio("b.flac", say([4]), codec="flac")
     Path("notes.txt").write_text("not audio")
     return tmp_path
@@ -125,9 +126,9 @@ async def test_no_server_gets_one_line_and_spoils_no_earlier_result():
 
 async def test_a_failed_segment_is_reported_and_spoils_no_earlier_result(tones):
     tones.model.hook = lambda rows: 1 / all(row.draft or row.seconds - row.context_s > 0.95 for row in rows)
-    write_audio("c.wav", say([1, 0.9, 2, 3, 4, 5]))
+    write_audio("c.wav", say([1, 2.1, 2, 3, 4, 5]))
     Path("c.txt").write_text("earlier")
-    status, _, err = await replay(tones, "c.wav", "--output", ".", "--partial-ms", "0")
+    status, _, err = await replay(tones, "c.wav", "--output", ".", "--endpoint-ms", "500")
     assert status == 1 and "c.wav: segment 0" in err and "c.txt.partial" in err
     assert (Path("c.txt").read_text(), Path("c.txt.partial").read_text()) == ("earlier", "w2 w3 w4 w5\n")
 
@@ -197,12 +198,18 @@ async def test_a_folder_keeps_its_layout_skips_what_is_done_and_ends_with_a_summ
 
 
 async def test_json_has_the_whole_file_with_its_warnings_and_a_track_can_be_chosen(tones):
-    Path("film.mkv").write_bytes(with_tracks(say([1, 1.0, 2]), say([3])))
+    Path("film.mkv").write_bytes(with_tracks(say([1, 2.1, 2]), say([3])))
     status, out, err = await replay(tones, "film.mkv", "--format", "json")
     whole = json.loads(out)
     assert (status, whole["complete"], whole["text"], len(whole["segments"])) == (0, True, "w1 w2", 2)
     assert "2 audio tracks" in whole["warnings"][0] and whole["warnings"][0] in err
     assert await replay(tones, "film.mkv", "--track", "1", "--format", "paragraphs") == (0, "w3\n", "")
+
+
+async def test_at_full_speed_a_short_pause_ends_no_segment_as_in_a_job(tones):
+    write_audio("c.wav", say([1, 0.7, 2]))
+    assert await replay(tones, "c.wav") == (0, "w1 w2\n", "")
+    assert FILE_DEFAULTS["endpoint_ms"] == FILE_ENDPOINT_MS
 
 
 async def test_with_turns_each_line_is_a_whole_turn(tones):

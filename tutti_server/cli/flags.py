@@ -14,6 +14,9 @@ from tutti.connection import DEFAULT_URL
 from tutti.errors import OptionError
 from tutti.formats import Format, Formatter
 
+#: A file has no reason to hurry. As for jobs, whose constant needs the server's packages.
+FILE_DEFAULTS = {"endpoint_ms": 1500}
+
 
 class OutputFormat(StrEnum):
     TEXT = "text"

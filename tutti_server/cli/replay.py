@@ -7,6 +7,7 @@ import typer
 
 import tutti
 from tutti_server.cli.flags import (
+    FILE_DEFAULTS,
     ChannelFlags,
     Files,
     LiveFlags,
@@ -34,6 +35,9 @@ def replay(
 ) -> None:
     """Stream files to a server, as if they were spoken now."""
     options = options_of(speech, live) | {"speed": _speed(speed), "api_key": server.api_key}
+    # The URL can hold options too.
+    if options["speed"] is None and not live.turns and "endpoint_ms=" not in server.url:
+        options = FILE_DEFAULTS | options
     screen = Screen()
     screen.run(Player(files, output, channels, screen).play(server.url, options))
 

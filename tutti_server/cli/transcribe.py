@@ -6,7 +6,15 @@ from typing import Annotated
 import typer
 
 from tutti.errors import TuttiError
-from tutti_server.cli.flags import ChannelFlags, Files, OutputFlags, SpeechFlags, options_of, with_groups
+from tutti_server.cli.flags import (
+    FILE_DEFAULTS,
+    ChannelFlags,
+    Files,
+    OutputFlags,
+    SpeechFlags,
+    options_of,
+    with_groups,
+)
 from tutti_server.cli.player import Player
 from tutti_server.cli.screen import Screen
 
@@ -26,7 +34,7 @@ def transcribe(
     # The model takes a while to load, so a wrong file is named first.
     player.drop_unreadable()
     with _server(model, device) if player.waiting else nullcontext("") as url:
-        screen.run(player.play(url, options_of(speech) | {"partial_ms": 0, "api_key": ""}))
+        screen.run(player.play(url, FILE_DEFAULTS | options_of(speech) | {"partial_ms": 0, "api_key": ""}))
 
 
 def _server(model: str | None, device: str) -> AbstractContextManager[str]:

@@ -21,8 +21,9 @@ from tutti_server.gateway.jobs import deliveries
 from tutti_server.gateway.server import runner
 from tutti_server.gateway.settings import Limits, Settings
 
-SHORT = encode(say([1, 2, 0.9, 3]), "wav")
-_SCRIPT = random_script(random.Random(5), 40)
+SHORT = encode(say([1, 2, 2.1, 3]), "wav")
+# With pauses that end a file's segment.
+_SCRIPT = [2.1 if repr(item) in ("0.6", "1.2") else item for item in random_script(random.Random(5), 40)]
 LONG, LONG_WORDS = encode(say(_SCRIPT), "wav"), words_of(_SCRIPT)
 
 

@@ -63,7 +63,7 @@ async def test_a_job_goes_on_after_its_server_ends_and_its_follower_misses_nothi
 async def test_each_channel_goes_on_from_its_own_last_final(serving, tmp_path):
     stereo = encode(np.stack([say([1, 0.76] * 4), say([2, 3, 0.76] * 3)], axis=1), "wav")
     async with serving() as server:
-        job = await finish(server, stereo, split_channels=True)
+        job = await finish(server, stereo, split_channels=True, endpoint_ms=500)
         unbroken = await segments_of(server, job)
     (tmp_path / "data/audio" / job.id).write_bytes(stereo)
     change(

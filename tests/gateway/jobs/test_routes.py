@@ -16,6 +16,7 @@ from tests.servers import local_server, until
 from tests.wire import exchange, of_type, wer
 from tutti_server.batcher.records import Transcript
 from tutti_server.gateway.settings import Limits
+from tutti_server.session.options import FILE_ENDPOINT_MS
 
 
 def test_real_speech_goes_through_the_blocking_client(server, hello, tmp_path):
@@ -39,7 +40,7 @@ async def test_a_job_gives_the_finals_of_a_stream_and_keeps_no_audio(serving, tm
         assert response.url.join(response.headers["location"]).path == f"/v1/jobs/{response.json()['id']}"
         job = await client(server).wait(response.json()["id"])
         result = (await server.get(f"/v1/jobs/{job.id}/result")).json()
-        streamed = await exchange(server, [LONG], encoding="container")
+        streamed = await exchange(server, [LONG], encoding="container", endpoint_ms=FILE_ENDPOINT_MS)
     assert result["segments"] == of_type(streamed, "final")
     assert result["text"].split() == LONG_WORDS
     assert (job.progress, job.duration_s) == (1, pytest.approx(len(LONG) / 32_000, abs=0.01))
@@ -50,7 +51,7 @@ async def test_a_form_carries_the_file_its_name_and_its_options(serving):
     async with serving() as server:
         response = await server.request(
             "POST",
-            "/v1/jobs?endpoint_ms=2000",
+            "/v1/jobs?endpoint_ms=4000",
             files={"file": ("../été; <b>.wav", SHORT)},
             data={"language": "fr", "hint": ["Tutti", "Zoë"]},
         )
@@ -175,7 +176,8 @@ async def test_a_failed_segment_or_a_cut_file_is_told_and_the_rest_is_kept(servi
 
     async with serving() as server:
         server.model.hook = fail_on_the_first
-        job = await finish(server, encode(say([1, 0.9, 2, 3, 4, 5, 1.0]), "wav", seekable=True)[:-9000])
+        cut = encode(say([1, 0.9, 2, 3, 4, 5, 1.0]), "wav", seekable=True)[:-9000]
+        job = await finish(server, cut, endpoint_ms=500)
         assert await client(server).result(job) == "w2 w3 w4 w5\n"
         assert "out of tune" in (await server_sent(server, job))[0][2]["message"]
         with pytest.raises(tutti.JobError, match="every segment"):

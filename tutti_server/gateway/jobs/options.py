@@ -8,7 +8,7 @@ from tutti.errors import OptionError
 from tutti.formats import Format, Formatter
 from tutti_server.batcher.records import ModelInfo
 from tutti_server.gateway.access.refusal import Refusal
-from tutti_server.session.options import MAX_CHANNELS, Options, parse_options
+from tutti_server.session.options import FILE_ENDPOINT_MS, MAX_CHANNELS, Options, parse_options
 
 SESSION_OPTIONS = (
     "language",
@@ -52,6 +52,8 @@ def parse_job_options(pairs: Iterable[tuple[str, str]], model: ModelInfo) -> Job
     channel_names = tuple(value for name, value in pairs if name == "channel_name")
     if channel_names and "split_channels" not in given:
         pairs.append(("split_channels", "true"))
+    if "endpoint_ms" not in given:
+        pairs.append(("endpoint_ms", str(FILE_ENDPOINT_MS)))
     try:
         if unknown := [name for name in given if name not in known]:
             raise OptionError(f"unknown option {unknown[0][:40]!r}; a job takes {', '.join(known)}")
