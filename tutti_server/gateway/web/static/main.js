@@ -32,7 +32,7 @@ function showView() {
     byId(`${link.hash.slice(1)}-view`).hidden = !current;
     if (current) document.title = `${link.textContent} · Tutti`;
   }
-  (byId(`${currentView()}-view`).querySelector(".options-place") ?? byId("transcribe-view").querySelector(".options-place")).append(byId("options-panel"));
+  byId(currentView() === "jobs" ? "jobs-view" : "transcribe-view").querySelector(".options-place").append(byId("options-panel"));
 }
 
 function showState(state) {

@@ -18,9 +18,10 @@ const FINISH_MS = 8000;
 
 const [record, level, problem] = ["record", "level", "problem"].map(byId);
 
-/** The task that runs, with `connected`, `giveUp()` and `stoppedAtMs`; or while its source opens, only `giveUp()`. */
+/** The `task` that runs, with `connected` and `giveUp()`; or while its source opens, only `giveUp()`. */
 let current = null;
 let stoppedAtMs = -Infinity;
+let endedAtMs = -Infinity;
 let outcome = "Ready when you are";
 
 /** The big button's look, label and action, and the words under it. */
@@ -31,7 +32,7 @@ function controls() {
   const link = { null: "Connecting…", false: "Reconnecting… your audio is kept" }[connected];
   if (task.capturing) return ["running", "Stop", stop, link ?? task.activity];
   if (task instanceof FileTask) return ["waiting", "Stop", giveUp, link ?? task.activity];
-  const patient = connected !== false && performance.now() - stoppedAtMs < FINISH_MS;
+  const patient = connected !== false && performance.now() - endedAtMs < FINISH_MS;
   return patient ? ["waiting", "Finishing", null, "Finishing…"] : ["waiting", "Stop waiting", giveUp, link ?? "Finishing…"];
 }
 
@@ -48,6 +49,11 @@ function refresh() {
 function stop() {
   stoppedAtMs = performance.now();
   current.task.stop();
+}
+
+function onEnd() {
+  endedAtMs = performance.now();
+  refresh();
   setTimeout(refresh, FINISH_MS + 100);
 }
 
@@ -79,7 +85,7 @@ async function start(open, name, activity) {
     showProblem(problem, error);
   }
   [current, outcome] = [null, "Stopped"];
-  if (source) run(new Recording(source, new Transcript({ name, live: true }), { activity, onLevel: showLevel, onEnd: refresh }));
+  if (source) run(new Recording(source, new Transcript({ name, live: true }), { activity, onLevel: showLevel, onEnd }));
   refresh();
 }
 
