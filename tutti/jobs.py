@@ -26,7 +26,7 @@ NO_SPEECH = "no speech was found"
 
 _TIMEOUT_S = 60
 _READ_BYTES = 2**20
-_ERRORS = {
+_ERRORS: dict[str, type[TuttiError]] = {
     "bad_option": OptionError,
     "bad_audio": AudioError,
     "too_long": AudioError,

@@ -42,7 +42,8 @@ def mic(
     """Transcribe the microphone until Ctrl-C."""
     screen = Screen()
     microphone = _Microphone(int(input) if input and input.isdecimal() else input, screen)
-    options = options_of(speech, live) | {"sample_rate": microphone.sample_rate, "api_key": server.api_key}
+    options = options_of(speech, live)
+    options.update(sample_rate=microphone.sample_rate, api_key=server.api_key)
     target = Target("microphone", format)
 
     async def listen() -> None:

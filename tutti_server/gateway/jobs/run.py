@@ -70,4 +70,4 @@ def _past(known_s: float, event: Final | Error) -> Final | Error | None:
     if isinstance(event, Error) or event.start >= known_s or not event.words:
         return event
     words = event.words[count_before(event.words, known_s) :]
-    return replace(event, start=known_s, words=words, text=join(words))
+    return replace(event, start=known_s, words=words, text=join(list(words)))
