@@ -34,6 +34,7 @@ def without_repair(name: str) -> Iterator[None]:
 
 
 RULES: dict[str, AbstractContextManager[object]] = {
+    "sentence": patch.object(context, "SENTENCE_ROW", 0),
     "context": patch.object(context, "SHORT_SEGMENT", 0),
     "overlap": patch.object(segmenter, "OVERLAP", 0),
     "with_images": patch.object(source, "LONE_WORD", 0),

@@ -39,7 +39,9 @@ def count(clip: Clip, text: str) -> Counter[str]:
     counts = Counter(errors=clip.errors(text), words=len(clip.words(clip.text)))
     for chunk in jiwer.process_words(*plain).alignments[0]:
         if chunk.type == "equal":
-            for ours, theirs in zip(heard[chunk.hyp_start_idx : chunk.hyp_end_idx], wanted[chunk.ref_start_idx :], strict=False):
+            for ours, theirs in zip(
+                heard[chunk.hyp_start_idx : chunk.hyp_end_idx], wanted[chunk.ref_start_idx :], strict=False
+            ):
                 counts["ends"] += ends_sentence(theirs)
                 counts["found"] += ends_sentence(theirs) and ends_sentence(ours)
                 counts["false"] += ends_sentence(ours) and not ends_sentence(theirs)

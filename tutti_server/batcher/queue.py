@@ -80,6 +80,3 @@ class Queue:
 
     def drop(self, source: str) -> list[Entry]:
         return self._lines.pop(source, [])
-
-
-TurnQueue = Queue

@@ -104,7 +104,8 @@ class Source:
                     time = seconds(mark.speech_end_sample)
                     outputs.append(SpeechEnd(segment=mark.segment, time=time, channel=self.channel))
                     outputs.append(self._whole(mark, Kind.FINAL))
-                    self.transcript.close(mark, self._options)
+                    sentence = self._context.sentence(mark.heard_sample - mark.start_sample)
+                    self.transcript.close(mark, self._options, sentence)
                 self._context.close(mark)
         return outputs
 

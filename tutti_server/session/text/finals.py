@@ -1,11 +1,13 @@
 """Turns the model's results into words on the source's clock."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
 
 from tutti.events import Word
 from tutti_server.batcher.records import SAMPLE_RATE, Failure, Request, Transcript
 from tutti_server.batcher.splice import count_before, words_after
+from tutti_server.session.text.context import Earlier
 from tutti_server.session.vad.segmenter import Closed
 
 _NOISE_WORDS, _NOISE_CONFIDENCE = 3, 0.8
@@ -35,6 +37,23 @@ def heard_words(request: Request, transcript: Transcript) -> list[Word]:
 def own_words(request: Request, transcript: Transcript) -> list[Word]:
     """The same, without the words of the row's context."""
     return heard_words(request, Transcript.of(request.row.own_words(transcript)))
+
+
+def context_words(request: Request, transcript: Transcript, sentence: Sequence[Earlier]) -> list[Word]:
+    """The words of the row's context. Only those of whole earlier segments have their true times."""
+    words = heard_words(request, transcript)
+    del words[len(words) - len(request.row.own_words(transcript)) :]
+    timed, at_sample = [], request.origin_sample
+    for earlier in sentence:
+        by_s, at_sample = seconds(earlier.start_sample - at_sample), at_sample + len(earlier.audio)
+        count = len(words) if earlier is sentence[-1] else count_before(words, seconds(at_sample))
+        start, end = seconds(earlier.start_sample), seconds(earlier.start_sample + len(earlier.audio))
+        moved = (
+            replace(w, start=round(w.start + by_s, 3), end=round(w.end + by_s, 3)) for w in words[:count]
+        )
+        timed += [_within(word, start, end) for word in moved]
+        del words[:count]
+    return timed + words
 
 
 class FinalWords:

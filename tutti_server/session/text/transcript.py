@@ -4,12 +4,14 @@ A final's words pass, in order: `FinalWords`, which picks them from its row; `Sp
 """
 
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tutti.events import Error, Event, Final, Partial, Word
 from tutti_server.batcher.records import SAMPLE_RATE, Failure, Kind, ModelInfo, Request, Result, Transcript
 from tutti_server.session.options import Options
-from tutti_server.session.text.finals import FinalWords, end_sample_of, join, seconds
+from tutti_server.session.text.context import Earlier
+from tutti_server.session.text.finals import FinalWords, context_words, end_sample_of, join, seconds
 from tutti_server.session.text.formatting import format_partial, format_words
 from tutti_server.session.text.partials import AgreedText, WindowedText
 from tutti_server.session.text.speakers import Speakers, main_speaker
@@ -26,6 +28,8 @@ class Segment:
     options: Options
     partial: WindowedText | AgreedText
     closed: Closed | None = None
+    #: The earlier segments that its final's row decodes again.
+    sentence: Sequence[Earlier] = ()
     #: How far its partials have reached.
     heard_sample: int = 0
     #: VAD is not yet sure that it is speech.
@@ -62,8 +66,8 @@ class SourceTranscript:
         partial = (WindowedText if self._exact_times else AgreedText)(opened.start_sample)
         self._segments.append(Segment(opened, options, partial))
 
-    def close(self, closed: Closed, options: Options) -> None:
-        self.newest.closed, self.newest.options = closed, options
+    def close(self, closed: Closed, options: Options, sentence: Sequence[Earlier]) -> None:
+        self.newest.closed, self.newest.options, self.newest.sentence = closed, options, sentence
         self.segments_closed += 1
         self.awaited_samples += closed.end_sample - closed.start_sample
 
@@ -123,6 +127,9 @@ class SourceTranscript:
         has_own_text = not self._exact_times and bool(words or not outcome.words)
         said = words or [Word(word, start, end, 1.0) for word in outcome.text.split() if has_own_text]
         if self._turns:
+            if said:
+                since_s = seconds(segment.sentence[0].start_sample) if segment.sentence else None
+                self._turns.revise(context_words(request, outcome, segment.sentence), since_s)
             self._turns.add(closed, start, end, said, options)
         written = format_words(said, options)
         return Final(

@@ -1,10 +1,13 @@
 """Joins a source's finals into turns, and decides from words and pauses when the speaker has finished."""
 
+from dataclasses import replace
+
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from tutti.errors import OptionError
 from tutti.events import TurnEnd, Word
 from tutti_server.batcher.records import SAMPLE_RATE
+from tutti_server.batcher.splice import count_before, spelling
 from tutti_server.session.options import Options
 from tutti_server.session.text.finals import join, seconds
 from tutti_server.session.text.formatting import ends_mid_number, format_words
@@ -12,6 +15,8 @@ from tutti_server.session.vad.segmenter import TAIL, Closed
 
 #: A turn ends with the first final past this length, so that its words are bounded.
 LONGEST_TURN_S = 60
+#: With fewer words than this share of those that it had, the model has skipped part of a context.
+_REVISED_SHARE = 0.7
 
 
 class OpenTurn(BaseModel):
@@ -62,6 +67,17 @@ class Turns:
         if end_s - self.start_s > LONGEST_TURN_S:
             self._due_sample = closed.end_sample
 
+    def revise(self, context: list[Word], since_s: float | None) -> None:
+        """The turn's audio from `since_s`, or else its last moments, has been decoded with what followed it."""
+        if self.start_s is None or not context:
+            return
+        kept = len(self._words) if since_s is None else count_before(self._words, since_s)
+        old, new = self._words[kept:], [word for word in context if word.end > self.start_s]
+        if old and len(new) >= _REVISED_SHARE * len(old):
+            self._words[kept:] = [replace(word, speaker=_nearest(old, word).speaker) for word in new]
+        elif spelling(context[-1]) == spelling(self._words[-1]):
+            self._words[-1] = replace(self._words[-1], word=context[-1].word)
+
     def restore(self, turn: OpenTurn, options: Options) -> None:
         self.start_s, self._end_s, self._words, self._options = (
             turn.start,
@@ -94,3 +110,7 @@ class Turns:
         self.start_s, self._words = None, []
         self._count += bool(words)
         return [event] if words else []
+
+
+def _nearest(words: list[Word], word: Word) -> Word:
+    return min(words, key=lambda each: abs(each.start - word.start))

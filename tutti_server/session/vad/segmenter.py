@@ -148,7 +148,9 @@ class Segmenter:
             return False
         length = self._judged_sample - pause.start_sample
         breath = self._run_start_sample - self._speech_end_sample >= BREATH
-        return length >= self._longest or (breath and self._endpoint < LONG_ENDPOINT and length >= LONG_SHARE * self._longest)
+        return length >= self._longest or (
+            breath and self._endpoint < LONG_ENDPOINT and length >= LONG_SHARE * self._longest
+        )
 
     def _on_silence(self) -> list[Mark]:
         self._run_start_sample = max(self._judged_sample, self._last_cut_sample)
