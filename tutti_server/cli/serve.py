@@ -7,6 +7,8 @@ from tutti_server.gateway.server.flags import read_flags
 from tutti_server.gateway.server.plan import Plan
 from tutti_server.gateway.settings import Settings, StartError
 
+INSTALL = 'in the clone, run `pip install ".[cpu]"`, or ".[server]" for a GPU'
+
 
 @wraps(read_flags, assigned=["__annotations__"])
 def serve(**flags: Any) -> None:
@@ -22,9 +24,7 @@ def _run_here(settings: Settings) -> None:
     try:
         from tutti_server.gateway.server import logs, runner
     except ModuleNotFoundError as error:
-        raise StartError(
-            f'the server is not installed (no {error.name}); run: pip install ".[server]"'
-        ) from None
+        raise StartError(f"the server is not installed (no {error.name}); {INSTALL}") from None
     logs.configure_logs()
     runner.serve(settings, _announce)
 

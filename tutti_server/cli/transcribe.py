@@ -17,6 +17,7 @@ from tutti_server.cli.flags import (
 )
 from tutti_server.cli.player import Player
 from tutti_server.cli.screen import Screen
+from tutti_server.cli.serve import INSTALL
 
 
 @with_groups
@@ -42,6 +43,6 @@ def _server(model: str | None, device: str) -> AbstractContextManager[str]:
         from tutti_server.gateway.server.runner import embedded
         from tutti_server.gateway.settings import Settings
     except ModuleNotFoundError as error:
-        way_out = 'run `pip install ".[server]"` in the clone, or use `tutti replay` with a server'
+        way_out = f"{INSTALL}; or use `tutti replay` with a server"
         raise TuttiError(f"the server is not installed (no {error.name}); {way_out}") from None
     return embedded(Settings(model=model or Settings.model, device=device))
