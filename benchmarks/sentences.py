@@ -55,8 +55,8 @@ def report(listener: Listener, clips: list[Clip], languages: list[str], endpoint
         clip = joined([each for each in clips if each.language == language])
         total += count(clip, text_of(listener.events(clip, endpoint_ms=endpoint_ms)))
     print(
-        f"endpoint_ms={endpoint_ms}: {total['found']} of {total['ends']} sentence ends found, {total['false']} "
-        f"false; {total['capitals']} wrong capitals; {total['errors']} errors in {total['words']} words"
+        f"endpoint_ms={endpoint_ms}: {total['found']} of {total['ends']} sentence ends found, "
+        f"{total['false']} false; {total['capitals']} wrong capitals; {total['errors']} errors in {total['words']} words"
     )
 
 

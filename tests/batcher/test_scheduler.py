@@ -236,3 +236,9 @@ def test_a_sessions_channels_share_one_turn_for_partials():
         submit(scheduler, *(request(source, kind=Kind.PARTIAL) for source in sources), now=now)
         served += names(scheduler.next_batch(now))
     assert served.count("one0") == 16 and len(set(served)) == 9
+
+
+def test_long_rows_can_be_kept_out_of_the_batches_of_short_ones():
+    scheduler = scheduler_of("abcd", budget_s=10, long_row_s=8)
+    submit(scheduler, *(request(name, seconds=s) for name, s in zip("abcd", (2, 15, 3, 12), strict=True)))
+    assert [names(scheduler.next_batch(0)) for _ in range(2)] == [["a0", "c0"], ["d0", "b0"]]

@@ -28,10 +28,12 @@ def test_a_finished_answer_ends_its_turn_at_the_endpoint():
     assert texts(run) == ["Yes.", "Who is this?"]
     assert [turn.turn for turn in run.of(TurnEnd)] == [0, 1]
     for turn in run.of(TurnEnd):
-        assert turn.time - turn.words[-1].end == pytest.approx(0.55, abs=0.07)
+        assert turn.time - turn.words[-1].end == pytest.approx(0.5, abs=0.03)
 
 
-@pytest.mark.parametrize("first", ["I would like to", "I need, um.", "It is for my.", "Well,"])
+@pytest.mark.parametrize(
+    "first", ["I would like to", "I need, um.", "It is for my.", "Well,", "Hi, this is Ann.", "It is K O."]
+)
 def test_a_turn_waits_through_a_hesitation(first):
     run = converse(first, 1.1, "cancel it.", 3.0)
     assert len(run.of(Final)) == 2
@@ -44,6 +46,10 @@ def test_a_number_read_in_groups_is_one_turn_and_one_run_of_digits():
     assert turn.text == "It's 70023."
     assert (turn.start, turn.end) == (run.of(Final)[0].start, run.of(Final)[-1].end)
     assert turn.words[-1].end == run.of(Final)[-1].words[-1].end
+
+
+def test_an_unfinished_turn_waits_as_long_as_turn_max_ms_allows():
+    assert texts(converse("Four one", 4.0, "two.", 5.0, turn_max_ms=5000)) == ["Four one two."]
 
 
 def test_no_pause_in_a_turn_is_longer_than_turn_max_ms():

@@ -29,6 +29,8 @@ class Policy:
     max_rows: int = 256
     #: How long a free worker waits for a fuller batch.
     window_s: float = 0.0
+    #: Longer rows get batches of their own. A GPU decodes a batch's rows in step, so one would hold them all.
+    long_row_s: float = float("inf")
 
 
 @dataclass(frozen=True, eq=False)
@@ -183,7 +185,11 @@ class Scheduler:
         entries: list[Entry] = []
         cost_s, max_rows = self.cost.per_batch_s, self.policy.max_rows
         share_s = budget_s - (budget_s - cost_s) * (1 - 1 / self.sharers)
+        long_s, passed_over = self.policy.long_row_s, False
         for entry in self._in_order(now):
+            if entries and (entry.seconds > long_s) != (entries[0].seconds > long_s):
+                passed_over = True
+                continue
             row_s = self.cost.of_row(entry.seconds)
             max_rows = min(max_rows, entry.max_rows or max_rows)
             most_s = budget_s if entry.rank is Rank.FINAL else share_s
@@ -191,7 +197,7 @@ class Scheduler:
                 return Batch(entries, cost_s), True
             entries.append(entry)
             cost_s += row_s
-        return Batch(entries, cost_s), len(entries) >= max_rows
+        return Batch(entries, cost_s), passed_over or len(entries) >= max_rows
 
     def _in_order(self, now: float) -> Iterator[Entry]:
         bulk = self._in_turns(Rank.BULK)

@@ -138,7 +138,7 @@ class Source:
         else:
             audio = self._context.whole(span.start_sample, end_sample)
             own_samples = end_sample - span.start_sample
-            if self._options.sample_rate == 8000 and own_samples < LONE_WORD:
+            if self._options.sample_rate == 8000 and (own_samples < LONE_WORD or self._options.expect):
                 audio = with_images(audio)
             row = self._row(audio, own_samples)
         origin_sample = end_sample - len(row.audio)

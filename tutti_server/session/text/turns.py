@@ -1,4 +1,4 @@
-"""Joins a source's finals into turns, and decides from words and pauses when the speaker has finished."""
+"""Joins a source's finals into turns, and ends each after the pause that its words call for."""
 
 from dataclasses import replace
 
@@ -9,8 +9,9 @@ from tutti.events import TurnEnd, Word
 from tutti_server.batcher.records import SAMPLE_RATE
 from tutti_server.batcher.splice import count_before, spelling
 from tutti_server.session.options import Options
+from tutti_server.session.text.endpointing import wait_ms
 from tutti_server.session.text.finals import join, seconds
-from tutti_server.session.text.formatting import ends_mid_number, format_words
+from tutti_server.session.text.formatting import format_words
 from tutti_server.session.vad.segmenter import TAIL, Closed
 
 #: A turn ends with the first final past this length, so that its words are bounded.
@@ -39,12 +40,6 @@ class OpenTurn(BaseModel):
             raise OptionError(message, option="open_turn") from None
 
 
-def wait_ms(words: list[Word], options: Options) -> int:
-    """The pause after which a turn that so far holds `words` is over."""
-    finished = words[-1].word.endswith((".", "?", "!")) and not ends_mid_number(words)
-    return max(options.endpoint_ms, min(550 if finished else 1500, options.turn_max_ms))
-
-
 class Turns:
     def __init__(self, channel: int | None, options: Options) -> None:
         #: Where the open turn's first segment starts, or None between turns.
@@ -68,7 +63,7 @@ class Turns:
             self._due_sample = closed.end_sample
 
     def revise(self, context: list[Word], since_s: float | None) -> None:
-        """The turn's audio from `since_s`, or else its last moments, has been decoded with what followed it."""
+        """The turn's audio from `since_s`, or else its last moments, was decoded with what followed it."""
         if self.start_s is None or not context:
             return
         kept = len(self._words) if since_s is None else count_before(self._words, since_s)
