@@ -137,8 +137,9 @@ async def test_six_running_jobs_can_be_followed_in_two_tabs(visitor, tmp_path):
             for tab in tabs:
                 await tab.open(f"{server.http}/#jobs")
                 await expect(tab.page.locator(".job .state")).to_contain_text(["Transcribing"] * 6)
-                for summary in await tab.page.locator(".job summary").all():
-                    await summary.click()
+                await tab.page.locator(".job summary").evaluate_all(
+                    "all => all.forEach((each) => each.click())"
+                )
             for tab in tabs:
                 async with tab.page.expect_response("**/v1/status"):
                     await expect(tab.page.locator("#server-state")).to_have_text("Ready")
