@@ -116,7 +116,7 @@ def through_telephone(audio: Audio, rng: np.random.Generator) -> Audio:
 
 
 def fit(recorded: list[Voice]) -> tuple[Floats, Floats]:
-    """Linear discriminant analysis: the mean, and the directions in which voices differ most and vary least."""
+    """Linear discriminant analysis: the mean, and the directions that best part the voices."""
     means, counts, within = [], [], np.zeros((recorded[0].crops[0].shape[1],) * 2, np.float32)
     for group in np.array_split(np.arange(len(recorded)), 1 + len(recorded) // 200):
         seconds = [by_second(recorded[index]) for index in group]

@@ -18,16 +18,16 @@ from tutti_server.batcher.records import TimedWord
 Array = NDArray[np.float64]
 
 #: Two long stretches of speech are of one voice if their mean embeddings are within this squared distance.
-SAME_VOICE = 0.46
-#: A short stretch's mean is less sure: each adds this, over its seconds, to the distance allowed, as a share.
-UNSURE_S = 1.2
+SAME_VOICE = 0.45
+#: A short stretch's mean is less sure: one that lasts this long may lie twice as far from a long one.
+UNSURE_S = 1.3
 #: A voice gets a label of its own once it has said this much.
-NEW_VOICE_S = 0.8
+NEW_VOICE_S = 1.0
 #: What a change of speaker must gain, in squared distance times seconds: after a pause or a sentence, or not.
 BREAK_COST, CHANGE_COST = 0.25, 0.8
 PAUSE_S = 0.39
 #: A word counts for its length, within these limits. A long one is mostly the silence after it.
-WORD_S = (0.08, 0.5)
+WORD_S = (0.08, 0.4)
 #: Past this many remembered stretches, the two most alike become one.
 MEMORY = 32
 
@@ -73,7 +73,8 @@ class Speakers:
         runs, unlabelled = _runs(embeddings, seconds, costs), np.zeros(self._max_speakers)
         totals = embeddings * seconds[:, None]
         new = [_Speech(totals[run].sum(axis=0), seconds[run].sum(), unlabelled) for run in runs]
-        voices, names = self._voices(_clustered(self._memory + new, within=SAME_VOICE))
+        voices = self._voices(self._memory + new)
+        names = _kept_labels(voices)
         errors = _squared_distances(embeddings, np.array([voice.mean for voice in voices]))
         labels = [self._name(names, voice) for voice in _best_path(errors * seconds[:, None], costs)]
 
@@ -83,18 +84,16 @@ class Speakers:
         self._memory, self._last = _clustered(self._memory, at_most=MEMORY), labels[-1]
         return [replace(word, speaker=label) for word, label in zip(words, labels, strict=True)]
 
-    def _voices(self, clusters: list[_Speech]) -> tuple[list[_Speech], dict[int, int]]:
-        """The clusters that words may be given to, and by index the labels of those that have one."""
-        shares, kept = np.array([cluster.labels for cluster in clusters]), {}
-        while shares.any():
-            index, label = divmod(int(shares.argmax()), self._max_speakers)
-            kept[index] = label
-            shares[index] = shares[:, label] = 0
-        others = [cluster for index, cluster in enumerate(clusters) if index not in kept]
-        others.sort(key=lambda cluster: -cluster.seconds)
-        newcomers = [cluster for cluster in others if cluster.seconds >= NEW_VOICE_S]
-        voices = [*(clusters[index] for index in kept), *newcomers] or others[:1]
-        return voices[: self._max_speakers], dict(enumerate(kept.values()))
+    def _voices(self, speech: list[_Speech]) -> list[_Speech]:
+        """The clusters that words may be given to."""
+        clusters = _clustered(speech, within=SAME_VOICE)
+        known = _kept_labels(clusters)
+        voices = [
+            each for index, each in enumerate(clusters) if index in known or each.seconds >= NEW_VOICE_S
+        ]
+        return _clustered(
+            voices or [max(clusters, key=lambda each: each.seconds)], at_most=self._max_speakers
+        )
 
     def _name(self, names: dict[int, int], voice: int) -> int:
         if voice not in names:
@@ -108,6 +107,16 @@ class Speakers:
 def main_speaker(words: Sequence[Word]) -> int | None:
     """The speaker of most of the words; of equals, the first to speak."""
     return Counter(word.speaker for word in words).most_common(1)[0][0] if words else None
+
+
+def _kept_labels(clusters: list[_Speech]) -> dict[int, int]:
+    """By a cluster's index. Clusters and labels pair off, those that share most speech first."""
+    shares, kept = np.array([cluster.labels for cluster in clusters]), {}
+    while shares.any():
+        index, label = divmod(int(shares.argmax()), shares.shape[1])
+        kept[index] = label
+        shares[index] = shares[:, label] = 0
+    return kept
 
 
 def _change_cost(before: Word, after: Word) -> float:
