@@ -128,7 +128,7 @@ VADS["loudness"] = LoudnessVad
 
 def engine_over(model):
     async def start(settings):
-        return Engine(model.info, [ThreadWorker(model) for _ in range(settings.workers)])
+        return Engine(model.info, [ThreadWorker(model) for _ in range(settings.workers or 1)])
 
     return start
 

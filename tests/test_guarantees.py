@@ -10,12 +10,15 @@ import pytest
 from tests.fakes import ToneModel, pcm, random_script, say, words_of
 from tests.servers import local_server, until
 from tests.simulation import Alone, World
+from tests.stream_simulation import LIMITS, MAX_SEGMENT_S, Gateway
 from tests.wire import chunks, dial, exchange, of_type, read_until, text_of
 from tutti.events import Done, Error, Final, Partial, SpeechStart
 from tutti_server.batcher.order import Reorder
 
 SEEDS = range(60)
 world = cache(World)
+GATEWAY_SEEDS = range(25)
+gateway = cache(Gateway)
 
 
 def check_order(caller):
@@ -87,6 +90,39 @@ def test_batches_and_waiting_partials_are_bounded_and_nothing_is_left_behind():
         for batch in run.batches:
             assert len(batch.entries) <= run.policy.max_rows
             assert len(batch.entries) == 1 or batch.cost_s <= 3 * budget_s
+
+
+def test_through_the_inbox_and_any_number_of_resumes_a_client_gets_what_a_bare_session_gives():
+    for seed in GATEWAY_SEEDS:
+        for client in gateway(seed).clients:
+            assert client.seqs == list(range(1, len(client.seqs) + 1)), seed
+            assert client.answers() == client.answers_alone(), seed
+    assert sum(client.resumes for seed in GATEWAY_SEEDS for client in gateway(seed).clients) > 100
+    assert sum(gateway(seed).loop.disk_calls for seed in GATEWAY_SEEDS) > 100
+
+
+def test_only_a_client_that_ignores_its_acks_is_stopped():
+    clients = [client for seed in GATEWAY_SEEDS for client in gateway(seed).clients]
+    stopped = [client for client in clients if client.events[-1] != Done()]
+    assert {(client.heeds_acks, client.events[-1].code) for client in stopped} == {(False, "limit")}
+    for client in set(clients) - set(stopped):
+        assert client.acked_bytes == sum(len(each) for each in client.messages if isinstance(each, bytes))
+
+
+def test_a_streams_queues_reach_their_bounds_and_keep_to_them_and_nothing_is_left_behind():
+    runs = [gateway(seed) for seed in GATEWAY_SEEDS]
+    most = {name: max(run.most[name] for run in runs) for name in runs[0].most}
+    windows_bytes = max(len(run.clients) for run in runs) * LIMITS.message_bytes
+    assert LIMITS.message_bytes < most["waiting_bytes"] <= LIMITS.audio_waiting_bytes
+    assert most["total_bytes"] <= LIMITS.audio_waiting_total_bytes + windows_bytes
+    # The last second that is taken can close a whole segment, and `end` one more.
+    assert LIMITS.audio_queued_s <= most["queued_s"] <= LIMITS.audio_queued_s + MAX_SEGMENT_S + 1
+    # The answers that the batcher owes still join a full outbox.
+    assert LIMITS.events_unread <= most["unread"] <= 2 * LIMITS.events_unread
+    assert most["history"] == LIMITS.resume_events
+    for run in runs:
+        assert (run.left_open, run.service.admission.waiting_audio.total) == ([], 0)
+        assert not any(run.service.batcher.scheduler.queues.values())
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -16,6 +16,8 @@ from tutti_server.batcher.workers import ThreadWorker, Worker, warm_up
 from tutti_server.gateway.settings import Settings, StartError
 
 _ROWS_ON_A_GPU = 32
+#: One prepares or reads a batch while the GPU computes the other's.
+_WORKERS_ON_A_GPU = 2
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ StartEngine = Callable[[Settings], Awaitable[Engine]]
 async def start_local_engine(settings: Settings, cores: int | None = None) -> Engine:
     """One copy of the weights on each device, which that device's workers share."""
     devices = [device.strip() for device in settings.device.split(",")]
-    threads = max(1, (cores or default_threads()) // (settings.workers * len(devices)))
+    threads = max(1, (cores or default_threads()) // ((settings.workers or 1) * len(devices)))
     loader = DaemonThread("tutti-loader")
     try:
         models = [
@@ -42,7 +44,8 @@ async def start_local_engine(settings: Settings, cores: int | None = None) -> En
         raise StartError(str(error)) from None
     finally:
         loader.close()
-    return Engine(models[0].info, [ThreadWorker(model) for _ in range(settings.workers) for model in models])
+    workers = settings.workers or (1 if models[0].info.device == "cpu" else _WORKERS_ON_A_GPU)
+    return Engine(models[0].info, [ThreadWorker(model) for _ in range(workers) for model in models])
 
 
 async def time_engine(engine: Engine) -> Cost:

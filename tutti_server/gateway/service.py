@@ -8,7 +8,7 @@ from typing import Any, Literal, Protocol
 
 from tutti.errors import OptionError
 from tutti_server.batcher.batcher import Batcher
-from tutti_server.batcher.records import ModelInfo
+from tutti_server.batcher.records import ModelError, ModelInfo
 from tutti_server.batcher.scheduler import Policy, Scheduler
 from tutti_server.gateway.access.admission import SESSIONS_PER_PROCESS, Admission, streams_carried
 from tutti_server.gateway.access.refusal import Refusal
@@ -16,7 +16,7 @@ from tutti_server.gateway.engine import StartEngine, start_local_engine, time_en
 from tutti_server.gateway.inputs.decoder import ContainerInput
 from tutti_server.gateway.inputs.input import Input, PcmInput
 from tutti_server.gateway.metrics.stats import Stats
-from tutti_server.gateway.settings import Settings
+from tutti_server.gateway.settings import Settings, StartError
 from tutti_server.gateway.streams.files import Known
 from tutti_server.gateway.streams.stream import Resources, Stream
 from tutti_server.session.options import Options
@@ -73,7 +73,10 @@ class Service:
         settings = self.settings
         engine = await self._start_engine(settings)
         cost = engine.cost or await time_engine(engine)
-        self._make_vad()
+        try:
+            self._make_vad()
+        except ModelError as error:
+            raise StartError(str(error)) from None
         budget_s = settings.batch_ms / 1000 if settings.batch_ms else None
         scheduler = Scheduler(cost, Policy(budget_s, settings.batch_rows, settings.batch_window_ms / 1000))
         self.model = engine.model

@@ -58,8 +58,8 @@ class Settings:
     model: str = DEFAULT_MODEL
     #: One device, or several joined by commas.
     device: str = "auto"
-    #: For each device.
-    workers: int = 1
+    #: For each device. None is one on a CPU, and two on a GPU.
+    workers: int | None = None
     vad: str = "silero"
     #: None follows the measured capacity.
     max_sessions: int | None = None

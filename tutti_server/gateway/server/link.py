@@ -35,6 +35,13 @@ class Link(WebSocketsSansIOProtocol):
         self.queue = _Messages()
         super().handle_connect(event)
 
+    def handle_bytes(self, event: Frame) -> None:
+        if event.fin and not self.close_sent and self.queue.empty():
+            # uvicorn would stop and restart reading for every message. Here only a second one stops it.
+            self.queue.put_nowait({"type": "websocket.receive", "bytes": bytes(event.data)})
+        else:
+            super().handle_bytes(event)
+
     def is_present_since(self, time: float) -> bool:
         """Whether all that the client sent before this time of the loop has been read. Pings to find out."""
         if self._pinged_at < time and self.conn.state is State.OPEN and not self.transport.is_closing():
