@@ -87,7 +87,8 @@ class Client:
     async def call(self):
         self.stream = stream = self.service.open(Options(**self.options, resumable=True), "")
         while True:
-            stream.attach(lambda: None)
+            # Its microphone is never muted, so no gap in its audio is a stall.
+            stream.attach(lambda: None, is_present_since=lambda time: False)
             tasks = [asyncio.create_task(self._read()), asyncio.create_task(self._send())]
             over, _ = await asyncio.wait(tasks[:1], timeout=self.random.expovariate(1 / 3))
             for task in tasks:

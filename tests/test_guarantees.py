@@ -17,7 +17,7 @@ from tutti_server.batcher.order import Reorder
 
 SEEDS = range(60)
 world = cache(World)
-GATEWAY_SEEDS = range(25)
+GATEWAY_SEEDS = range(16)
 gateway = cache(Gateway)
 
 

@@ -63,7 +63,7 @@ async def test_24_hours_in_one_session(record_property):
         before = Footprint.now()
         last = await stream(20)
         after = Footprint.now()
-    record_property("footprints", (before, after))
+    record_property("footprints", str((before, after)))
     after.assert_flat(before)
     assert (last["segment"], last["words"][0]["start"]) == (8639, pytest.approx(86_390, abs=0.011))
 
@@ -99,5 +99,5 @@ async def test_10000_short_sessions_a_third_dropped_without_a_close(record_prope
             "limit": 500,
             "total": 10_200,
         }
-    record_property("footprints", (before, after))
+    record_property("footprints", str((before, after)))
     after.assert_flat(before)

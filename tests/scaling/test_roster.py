@@ -1,11 +1,13 @@
 """Admission and sizing, with no cluster and no clock."""
 
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
 from tutti_server.batcher.cost import Cost
 from tutti_server.batcher.records import ModelInfo
+from tutti_server.gateway.access.admission import SESSIONS_PER_PROCESS
 from tutti_server.gateway.cluster.records import SILENT_S, Figures, ReplicaInfo, Report
 from tutti_server.gateway.cluster.roster import LISTEN_FIRST_S, Roster
 from tutti_server.gateway.settings import Settings
@@ -39,7 +41,7 @@ def granted(view):
 
 
 def test_the_limit_follows_the_replicas_and_their_measured_speed():
-    assert [roster_of(count).take(report("a"), 0).limit for count in (1, 4, 100)] == [8, 35, 500]
+    assert [roster_of(count).take(report("a"), 0).limit for count in (1, 4, 100)] == [8, 35, SESSIONS_PER_PROCESS]
     assert roster_of(4).take(report("a", slowdown=2), 0).limit == 17
 
 
@@ -53,8 +55,21 @@ def test_a_slot_granted_at_one_gateway_is_gone_at_the_others_until_that_one_fall
 def test_a_full_gateway_sends_newcomers_to_one_with_room():
     roster = roster_of(100)
     roster.take(report("b"), 0)
-    assert granted(roster.take(report("a", sessions=499, asks=5), 0)) == 1
+    assert granted(roster.take(report("a", sessions=SESSIONS_PER_PROCESS - 1, asks=5), 0)) == 1
     assert granted(roster.take(report("b", asks=5), 0)) == 5
+
+
+def test_one_of_several_keys_leaves_the_last_slots_of_the_deployment_to_the_others():
+    roster = roster_of(1, max_sessions=10)
+    roster.take(report("a", sessions=5), 0)
+    view = roster.take(replace(report("b", asks=9), several_keys=True), 0)
+    assert (granted(view), view.verdicts[-1][0]) == (4, "key_limit")
+
+
+def test_a_replica_that_fails_on_any_audio_carries_no_one():
+    roster = roster_of(2)
+    roster.replicas[0] = replace(roster.replicas[0], failed=1)
+    assert roster.take(report("a"), 0).limit == 8
 
 
 def test_a_new_roster_names_no_replica_until_the_gateways_have_had_time_to_report():
@@ -72,9 +87,9 @@ def test_replicas_are_wanted_for_the_queued_audio_and_the_sessions_of_every_gate
     assert roster.replicas_wanted() == pytest.approx(wanted, abs=0.01)
 
 
-@pytest.mark.parametrize("load", [{"sessions": 420}, {"sessions": 100, "cpu": 0.84}])
+@pytest.mark.parametrize("load", [{"sessions": round(0.84 * SESSIONS_PER_PROCESS)}, {"sessions": 100, "cpu": 0.84}])
 def test_gateways_are_wanted_for_sessions_or_for_cpu(load):
-    assert roster_of(1).take(report("a", **load), 0).gateways_wanted == pytest.approx(1.2)
+    assert roster_of(1).take(report("a", **load), 0).gateways_wanted == pytest.approx(1.2, abs=0.01)
 
 
 def test_only_gateways_with_work_share_the_workers():

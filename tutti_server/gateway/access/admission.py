@@ -13,8 +13,8 @@ from tutti_server.gateway.settings import Settings
 
 #: The share of the workers' time that admitted streams may need for finals. Past it, queues build.
 FINALS_SHARE = 0.55
-#: What one event loop carries, however fast the model is.
-SESSIONS_PER_PROCESS = 500
+#: What one event loop carries, however fast the model is. benchmarks/gateway.py measures it.
+SESSIONS_PER_PROCESS = 250
 #: Sessions are what a server is bought for, so a key may hold this many for each that it leaves free.
 _SLOTS_PER_FREE_SLOT = 9
 

@@ -59,6 +59,8 @@ class Outbox:
         for _ in range(self._taken_seq - seq):
             self._unread.appendleft(self._history.pop())
         self._taken_seq = seq
-        # A lost ack would leave the client's window shut. It goes last, as `settled` vouches for the finals.
+        # A lost ack would leave the client's window shut. It goes after the finals that it settles.
         if self._last_ack:
+            ending = [self._unread.pop()] if self._unread and is_last(self._unread[-1].event) else []
             self.put(self._last_ack)
+            self._unread += ending
