@@ -2,6 +2,7 @@
 
 import ctypes
 import logging
+import platform
 import weakref
 from collections.abc import Mapping
 from ctypes import POINTER, Structure, c_int, c_int32, c_size_t, c_void_p
@@ -24,7 +25,9 @@ PANEL = 16
 GROUP = 64
 SPAN = 64
 #: The builds in setup.py, fastest first. All give the same bits, from the same packed weights.
-VARIANTS = ("avx512-vnni", "avx-vnni", "avx2")
+VARIANTS = (
+    ("neon-dot",) if platform.machine() in ("aarch64", "arm64") else ("avx512-vnni", "avx-vnni", "avx2")
+)
 
 logger = logging.getLogger(__name__)
 
@@ -42,7 +45,8 @@ def library(variant: str) -> ctypes.CDLL:
     spec = find_spec(f"{__package__}._{variant.replace('-', '_')}")
     if spec is None or spec.origin is None:
         raise OSError(
-            "they were not built; that takes x86-64 Linux, and a C compiler when Tutti is installed"
+            "they were not built; on Linux or macOS, install a C compiler (apt install gcc, or "
+            "xcode-select --install), then install Tutti again"
         )
     kernels = ctypes.CDLL(spec.origin)
     if kernels.interface_version() != INTERFACE:

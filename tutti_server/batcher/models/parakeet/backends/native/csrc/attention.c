@@ -4,6 +4,8 @@
 #include <math.h>
 
 enum { LINE = MAX_FRAMES + 3 * PANEL, DISTANCES = 2 * MAX_FRAMES };
+/* The columns multiplied at once: whole panels, and as many as leave a tile's sums in registers. */
+enum { VECTORS = LANES == 4 ? 4 : 2 };
 
 /* The right-hand sides are kept in panels, [panel][depth][PANEL], to be read in order. */
 typedef struct {
@@ -23,7 +25,7 @@ typedef struct {
 
 INLINE void multiply_panels(float left[TILE][LINE], const float *right, int depth, float *out,
                             const int vectors) {
-    Vec sums[TILE][2] = {0}, column[2];
+    Vec sums[TILE][VECTORS] = {0}, column[VECTORS];
     for (int k = 0; k < depth; k++, right += PANEL) {
         UNROLL for (int v = 0; v < vectors; v++)
             column[v] = load(right + v / PARTS * depth * PANEL + v % PARTS * LANES);
@@ -39,8 +41,9 @@ INLINE void multiply_panels(float left[TILE][LINE], const float *right, int dept
 /* At least `columns` of left times right, in whole panels. */
 static void multiply(float left[TILE][LINE], const float *right, int depth, int columns,
                      float out[TILE][LINE]) {
-    for (int n = 0; n < columns; n += 2 * LANES)
-        if (PARTS == 2 || columns - n > PANEL) multiply_panels(left, right + n * depth, depth, out[0] + n, 2);
+    for (int n = 0; n < columns; n += VECTORS * LANES)
+        if (LANES < PANEL || columns - n > PANEL)
+            multiply_panels(left, right + n * depth, depth, out[0] + n, VECTORS);
         else multiply_panels(left, right + n * depth, depth, out[0] + n, 1);
 }
 

@@ -1,5 +1,5 @@
-/* What the kernels share. native.py mirrors the exported structs and functions, and setup.py builds
- * them all once for each instruction set.
+/* What the kernels share. bindings.py and network.py mirror the exported structs and functions, and
+ * setup.py builds them all once for each instruction set.
  *
  * Every output is computed by one thread, from its own row, in a fixed order: so neither the batch nor
  * the number of threads can change a bit of it. */
@@ -16,7 +16,7 @@
 #define CEIL_DIV(a, b) (((a) + (b) - 1) / (b))
 
 enum {
-    INTERFACE = 2,     /* Raise it, here and in native.py, when a struct or a layout changes. */
+    INTERFACE = 2,     /* Raise it, here and in bindings.py, when a struct or a layout changes. */
     MAX_FRAMES = 448,  /* of one call to the encoder, so of one row */
     MAX_WIDTH = 4096,  /* of any layer's input */
     MAX_HEAD = 128,

@@ -65,8 +65,10 @@ static void rotate(const float *x, const float *signs, int width, float *y) {
         UNROLL for (int j = 0; j < 64 / LANES; j++) {
             Vec a = load(x + i + LANES * j) * load(signs + i + LANES * j);
             a = fmadd(a, pair_signs(1), swap1(a));
-            a = fmadd(a, pair_signs(2), swap2(a));
-            v[j] = fmadd(a, pair_signs(4), swap4(a));
+            v[j] = fmadd(a, pair_signs(2), swap2(a));
+#if LANES >= 8
+            v[j] = fmadd(v[j], pair_signs(4), swap4(v[j]));
+#endif
 #if LANES == 16
             v[j] = fmadd(v[j], pair_signs(8), swap8(v[j]));
 #endif
@@ -92,7 +94,6 @@ static float safe_step(const float *x, int width) {
             squares[j % PARTS] = fmadd(size, size, squares[j % PARTS]);
         }
         Vec sums = fold(squares);
-        sums += swap4(sums);
         pair = vmax(pair, largest);
         norm = vmax(norm, sums + swap1(sums));
     }
@@ -100,6 +101,12 @@ static float safe_step(const float *x, int width) {
 }
 
 INLINE void round_span(const float *x, Vec gain, int8_t values[SPAN]) {
+#ifdef __aarch64__
+    UNROLL for (int i = 0; i < SPAN; i += 2 * LANES) {
+        int32x4_t low = vcvtnq_s32_f32(load(x + i) * gain), high = vcvtnq_s32_f32(load(x + i + LANES) * gain);
+        vst1_s8(values + i, vqmovn_s16(vqmovn_high_s32(vqmovn_s32(low), high)));
+    }
+#else
     /* Packing interleaves its four inputs, four values at a time. */
     Ints order = lane_numbers() % (LANES / 4) * 4 + lane_numbers() / (LANES / 4);
     UNROLL for (int i = 0; i < SPAN; i += 4 * LANES) {
@@ -108,6 +115,7 @@ INLINE void round_span(const float *x, Vec gain, int8_t values[SPAN]) {
         Bits bytes = V(packs_epi16)(V(packs_epi32)(ints[0], ints[1]), V(packs_epi32)(ints[2], ints[3]));
         *(Bits *)(values + i) = permute(bytes, (Bits)order);
     }
+#endif
 }
 
 static void quantise_token(const float *x, int width, Tile *tile, int token) {
@@ -176,7 +184,7 @@ INLINE void finish_tile(const Linear *layer, const Tile *tile, int tokens, int32
     size_t outputs = layer->outputs;
     for (int t = 0; t < tokens; t++, y += outputs) UNROLL for (int i = 0; i < STRIP; i += LANES) {
         Vec step = splat(tile->step[t]) * load(steps + i);
-        Vec v = fmadd(V(cvtepi32_ps)(*(Bits *)(sums[t] + i)), step, load(bias + i));
+        Vec v = fmadd(__builtin_convertvector(*(Ints *)(sums[t] + i), Vec), step, load(bias + i));
         if (finish == ADD) v += load(y + i);
         if (finish == RELU) v = vmax(v, ZERO);
         if (finish == SILU) v = gated(v, v);

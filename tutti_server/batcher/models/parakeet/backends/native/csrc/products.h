@@ -15,7 +15,7 @@ typedef struct {
     size_t upcoming_step;
 } Operands;
 
-#define prefetch_to_l2(address) _mm_prefetch((const char *)(address), _MM_HINT_T1)
+#define prefetch_to_l2(address) __builtin_prefetch(address, 0, 2)
 
 INLINE int32_t four_bytes(const void *bytes) {
     int32_t word;
@@ -23,7 +23,40 @@ INLINE int32_t four_bytes(const void *bytes) {
     return word;
 }
 
-#if defined(__AVX512VNNI__) || defined(__AVXVNNI__)
+#if defined(__aarch64__)
+
+/* Both sides of SDOT are signed, so the weights lose their 128 as they are read, and sums start at 0. */
+INLINE void set_starts(Tile *tile, int token, int spans) {}
+
+/* Adds the products with the four inputs at `lane` of each token's 16. SDOT needs that lane as a literal. */
+#define DOT_LANE(lane) \
+    UNROLL for (int v = 0; v < VECTORS; v++) { \
+        int8x16_t weights = vreinterpretq_s8_u8(vld1q_u8(line + lane * 4 * PANEL + 16 * v) ^ 0x80); \
+        UNROLL for (int t = 0; t < tokens; t++) sum[t][v] = vdotq_laneq_s32(sum[t][v], weights, x[t], lane); \
+    }
+
+/* Half a panel at a time: a whole one's sums leave too few registers for the inputs. */
+INLINE void multiply_tile(const Operands *in, int32_t sums[TILE][STRIP], const int tokens) {
+    enum { VECTORS = 2 };
+    const uint8_t *upcoming = in->upcoming;
+    for (int first = 0; first < STRIP; first += VECTORS * LANES) {
+        const uint8_t *line = in->weights + 4 * first;
+        int32x4_t sum[TILE][VECTORS];
+        UNROLL for (int t = 0; t < tokens; t++)
+            UNROLL for (int v = 0; v < VECTORS; v++) sum[t][v] = vdupq_n_s32(0);
+        for (int s = 0; s < in->spans; s++)
+            for (int k = 0; k < SPAN; k += 16, line += 16 * PANEL, upcoming += 2 * in->upcoming_step) {
+                int8x16_t x[TILE];
+                prefetch_to_l2(upcoming);
+                UNROLL for (int t = 0; t < tokens; t++) x[t] = vld1q_s8(in->tile->spans[s].values[t] + k);
+                DOT_LANE(0) DOT_LANE(1) DOT_LANE(2) DOT_LANE(3)
+            }
+        UNROLL for (int t = 0; t < tokens; t++)
+            UNROLL for (int v = 0; v < VECTORS; v++) vst1q_s32(sums[t] + first + v * LANES, sum[t][v]);
+    }
+}
+
+#elif defined(__AVX512VNNI__) || defined(__AVXVNNI__)
 
 /* Assembly: given the intrinsic, GCC copies every sum to another register and back. */
 #if LANES == 16

@@ -7,9 +7,22 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <time.h>
 
 /* About 50 us: longer than the gap between two layers, short enough to leave the event loop its core. */
-#define SPIN_CYCLES 150000
+#ifdef __aarch64__
+#define SPIN_TICKS 50000
+INLINE void relax(void) { __asm__ volatile("isb"); }
+static uint64_t ticks(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * UINT64_C(1000000000) + now.tv_nsec;
+}
+#else
+#define SPIN_TICKS 150000
+#define relax _mm_pause
+#define ticks __rdtsc
+#endif
 
 typedef struct {
     _Alignas(64) atomic_int left;
@@ -47,7 +60,7 @@ static void raise_signal(Signal *signal) {
 }
 
 static void await_change(Signal *signal, unsigned seen) {
-    for (uint64_t start = __rdtsc(); __rdtsc() - start < SPIN_CYCLES; _mm_pause())
+    for (uint64_t start = ticks(); ticks() - start < SPIN_TICKS; relax())
         if (signal->value != seen) return;
     pthread_mutex_lock(&signal->lock);
     signal->sleepers++;
@@ -103,8 +116,8 @@ void share(Team *team, Piece *piece, const void *job, int count) {
 
 /* NULL without memory. If the system refuses a thread, the others take over its pieces. */
 EXPORT Team *team_open(int size) {
-    Team *team = aligned_alloc(64, sizeof(Team) + size * sizeof(Member));
-    if (!team) return NULL;
+    Team *team;
+    if (posix_memalign((void **)&team, 64, sizeof(Team) + size * sizeof(Member))) return NULL;
     Signal quiet = {.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
     *team = (Team){.posted = quiet, .finished = quiet, .size = size, .started = 1};
     for (int i = 0; i < size; i++) {

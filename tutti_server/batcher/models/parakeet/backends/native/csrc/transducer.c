@@ -1,39 +1,7 @@
 /* One step of the prediction network and the joint, for the rows of a batch that are still decoding. */
-#include "kernels.h"
+#include "transducer.h"
 
 #include <math.h>
-
-typedef struct {
-    Linear input, state;
-} Lstm;
-
-typedef struct {
-    int32_t width, layers, vocabulary, durations;
-    const float *embedding;
-    const Lstm *lstms;
-    Linear prediction, joint;
-} Transducer;
-
-/* A row to score at a frame, after feeding it `token` unless that is negative; and the answer. */
-typedef struct {
-    int32_t row, frame, token;
-} Move;
-
-typedef struct {
-    int32_t token;
-    float probability;
-    int32_t duration_index;
-} Choice;
-
-typedef struct {
-    const float *encoded;
-    float *states; /* [row][the prediction, then each layer's hidden and cell][width] */
-    /* Room for one line a row: */
-    float *x, *hidden, *gates, *logits;
-    void *tiles;
-    const Move *moves;
-    Choice *choices;
-} Steps;
 
 INLINE Vec hyperbolic_tangent(Vec x) { return gated(splat(2), x + x) - splat(1); }
 
@@ -95,7 +63,7 @@ static Choice choose(const Transducer *model, const float *logits) {
     return (Choice){token, 1 / sum, best_of(logits + model->vocabulary, model->durations)};
 }
 
-EXPORT void step(Team *team, const Transducer *model, const Steps *s, int count) {
+void step(Team *team, const Transducer *model, const Steps *s, int count) {
     size_t width = model->width;
     predict(team, model, s, count);
     for (int i = 0; i < count; i++) {

@@ -3,12 +3,12 @@
  * Sums are always gathered in 16 lanes and folded in one order, so every width gives the same bits. */
 #pragma once
 
-#include <immintrin.h>
-
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 32")
 
-#ifdef __AVX512VNNI__
+#if defined(__aarch64__)
+#define LANES 4
+#elif defined(__AVX512VNNI__)
 #define LANES 16
 #define V(operation) _mm512_##operation
 #define swap4(x) _mm512_shuffle_f32x4(x, x, 0xB1)
@@ -23,20 +23,39 @@
 
 typedef float Vec __attribute__((vector_size(4 * LANES), may_alias));
 typedef int Ints __attribute__((vector_size(4 * LANES), may_alias));
-/* What the integer intrinsics take, whatever its elements. */
+typedef unsigned Unsigneds __attribute__((vector_size(4 * LANES), may_alias));
+/* What x86's integer intrinsics take, whatever its elements. */
 typedef long long Bits __attribute__((vector_size(4 * LANES), may_alias));
 
 /* The vectors that make 16 lanes. */
 enum { PARTS = 16 / LANES };
 
+#ifdef __aarch64__
+#include <arm_neon.h>
+
+#define load vld1q_f32
+#define store vst1q_f32
+#define splat vdupq_n_f32
+#define swap1 vrev64q_f32
+INLINE Vec swap2(Vec x) { return vextq_f32(x, x, 2); }
+INLINE Vec fmadd(Vec a, Vec b, Vec sum) { return vfmaq_f32(sum, a, b); }
+/* As on x86, `b` wins a tie between zeros or a comparison with NaN. NEON's own instructions differ. */
+INLINE Vec vmax(Vec a, Vec b) { return vbslq_f32(vcgtq_f32(a, b), a, b); }
+INLINE Vec vmin(Vec a, Vec b) { return vbslq_f32(vcltq_f32(a, b), a, b); }
+#else
+#include <immintrin.h>
+
 #define load V(loadu_ps)
 #define store V(storeu_ps)
 #define splat V(set1_ps)
-#define fmadd V(fmadd_ps)
-#define vmax V(max_ps)
-#define ZERO V(setzero_ps)()
 #define swap1(x) V(permute_ps)(x, 0xB1)
 #define swap2(x) V(permute_ps)(x, 0x4E)
+#define fmadd V(fmadd_ps)
+#define vmax V(max_ps)
+#define vmin V(min_ps)
+#endif
+
+#define ZERO splat(0)
 
 INLINE Ints lane_numbers(void) {
     Ints lanes;
@@ -44,18 +63,21 @@ INLINE Ints lane_numbers(void) {
     return lanes;
 }
 
-/* Of 16 lanes, lane i plus lane i + 8. */
+/* Of 16 lanes, lane i plus lane i + 8; and of those, lane i plus lane i + 4. */
 INLINE Vec fold(const Vec x[PARTS]) {
 #if LANES == 16
-    return x[0] + swap8(x[0]);
+    Vec eight = x[0] + swap8(x[0]);
+    return eight + swap4(eight);
+#elif LANES == 8
+    Vec eight = x[0] + x[1];
+    return eight + swap4(eight);
 #else
-    return x[0] + x[1];
+    return (x[0] + x[2]) + (x[1] + x[3]);
 #endif
 }
 
 INLINE float sum_of(const Vec parts[PARTS]) {
     Vec x = fold(parts);
-    x += swap4(x);
     x += swap2(x);
     return (x + swap1(x))[0];
 }
@@ -64,20 +86,22 @@ INLINE float max_of(Vec x) {
 #if LANES == 16
     x = vmax(x, swap8(x));
 #endif
+#if LANES >= 8
     x = vmax(x, swap4(x));
+#endif
     x = vmax(x, swap2(x));
     return vmax(x, swap1(x))[0];
 }
 
 /* Good to 4e-6. The clamp keeps later products clear of denormals, which are slow. */
 INLINE Vec exponential(Vec x) {
-    x = V(min_ps)(vmax(x, splat(-50)), splat(50));
+    x = vmin(vmax(x, splat(-50)), splat(50));
     Vec shifted = fmadd(x, splat(1.44269504f), splat(0x1.8p23f)); /* rounds x / ln 2 into the low bits */
     Vec rest = fmadd(shifted - splat(0x1.8p23f), splat(-0.69314718f), x);
     Vec series = fmadd(rest, splat(1.f / 120), splat(1.f / 24));
     series = fmadd(fmadd(series, rest, splat(1.f / 6)), rest, splat(.5f));
     series = fmadd(fmadd(series, rest, splat(1)), rest, splat(1));
-    return (Vec)V(add_epi32)((Bits)series, V(slli_epi32)((Bits)shifted, 23));
+    return (Vec)((Unsigneds)series + ((Unsigneds)shifted << 23));
 }
 
 /* x * sigmoid(gate) */
