@@ -58,7 +58,6 @@ def test_packed_rows_score_as_single_rows_do_in_transformers(tiny, oracle, sampl
 
 
 def test_a_row_is_transcribed_as_if_alone(tiny, samples):
-    """M1"""
     alone, together = alone_and_together(tiny, mixed_rows(samples))
     assert alone == together
     assert [bool(transcript.text) for transcript in together] == [True, True, True, False, False]

@@ -49,7 +49,6 @@ async def test_two_sessions_share_a_batch_and_get_their_own_words(wav2vec2, samp
 
 
 def test_a_row_is_transcribed_as_if_alone(wav2vec2, samples):
-    """M1"""
     alone, together = alone_and_together(wav2vec2, mixed_rows(samples))
     assert alone == together
     assert wer(samples[4].text, together[2].text) < 10
@@ -69,18 +68,17 @@ def test_packed_rows_score_as_single_rows_do_in_transformers(settings, samples):
 
 
 def test_a_token_is_doubled_only_across_a_blank():
-    """B5"""
     logits = 20 * np.eye(3, dtype=np.float32)[[1, 1, 0, 1, 2, 2, 0]]
     assert [run[:3] for run in best_path(logits, blank=0)] == [(1, 0, 2), (1, 3, 1), (2, 4, 2)]
 
 
 @pytest.mark.parametrize(
-    ("card", "languages"),
+    ("model_card", "languages"),
     [(None, set()), ("language: sv-SE", {"sv"}), ("language: [de]", {"de"}), ("language: [de, fr]", set())],
 )
-def test_a_folder_takes_only_the_one_language_that_its_card_names(folder, card, languages):
-    if card:
-        (folder / "README.md").write_text(f"---\n{card}\n---\n")
+def test_a_folder_takes_only_the_one_language_that_its_model_card_names(folder, model_card, languages):
+    if model_card:
+        (folder / "README.md").write_text(f"---\n{model_card}\n---\n")
     assert load_model(str(folder), "cpu").info.languages == languages
 
 

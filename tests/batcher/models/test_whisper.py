@@ -47,7 +47,6 @@ async def test_two_sessions_share_a_batch_and_get_their_own_words(whisper, sampl
 
 
 def test_a_row_is_transcribed_as_if_alone(whisper, samples):
-    """M1"""
     alone, together = alone_and_together(whisper, mixed_rows(samples))
     assert alone == together
     assert wer(samples[4].text, together[2].text) < 30
@@ -55,7 +54,6 @@ def test_a_row_is_transcribed_as_if_alone(whisper, samples):
 
 
 def test_each_row_keeps_its_own_language_and_hints(whisper, samples):
-    """M2, B8"""
     audio = samples[4].audio
     rows = [Row(audio), Row(samples[1].audio, "ja"), Row(audio, "en", ("A Little Bird Built Its Nest",))]
     alone, together = alone_and_together(whisper, rows)
@@ -104,14 +102,12 @@ def test_words_lie_where_they_were_said(whisper, samples):
 
 
 def test_silence_gives_no_text_and_never_the_hints(whisper):
-    """A1, A5"""
     hiss = np.random.default_rng(0).standard_normal(2 * SAMPLE_RATE).astype(np.float32)
     rows = [Row(audio, "en", HINTS) for audio in (silence(2), hiss / 10_000, hiss / 10)]
     assert {transcript.text for transcript in whisper.transcribe([*rows, Row(hiss / 300)])} == {""}
 
 
 def test_real_repeats_are_kept(whisper, samples):
-    """B5"""
     hello = samples[0].audio[: round(0.75 * SAMPLE_RATE)]
     text = whisper.transcribe([Row(np.concatenate([hello, silence(0.2)] * 3), "en")])[0].text
     assert normalize(text).split() == ["hello"] * 3
@@ -132,7 +128,6 @@ def scripted(vocabulary, seconds, script):
 
 
 def test_a_loop_is_stopped_early_and_cut_where_the_model_began_to_doubt_it(whisper, tokenizer):
-    """M6"""
     script = [(tokenizer.token_to_id("Ġno"), 0 if count < 5 else 18) for count in range(448)]
     steps, decoded = scripted(whisper.vocabulary, 2, script)
     assert steps < 40
@@ -140,7 +135,6 @@ def test_a_loop_is_stopped_early_and_cut_where_the_model_began_to_doubt_it(whisp
 
 
 def test_text_that_never_ends_is_stopped_by_the_length_of_its_row(whisper):
-    """M6"""
     steps, _ = scripted(whisper.vocabulary, 1, [(token, 0) for token in range(1000, 1448)])
     assert steps < 60
 
@@ -159,7 +153,7 @@ def test_speech_that_overflows_the_decoder_or_the_window_is_not_lost(
 
 @pytest.mark.parametrize(("language", "text"), [("ja", "薔薇と檸檬が好きです。"), ("zh", "鑫淼喜欢饕餮。")])
 def test_a_character_split_across_tokens_is_whole_or_absent(whisper, tokenizer, language, text):
-    """A6, wherever the decoding stops."""
+    """Wherever the decoding stops."""
     ids = tokenizer.encode(text, add_special_tokens=False).ids
     assert "\ufffd" in "".join(tokenizer.decode([token]) for token in ids)
     looks = cycle(np.eye(50, dtype=np.float32)[:, None])
@@ -172,7 +166,6 @@ def test_a_character_split_across_tokens_is_whole_or_absent(whisper, tokenizer, 
 
 
 def test_japanese_and_chinese_text_is_its_words_with_no_replacement_character(whisper, samples):
-    """A6"""
     for transcript in whisper.transcribe([Row(samples[1].audio, language) for language in ("ja", "zh")]):
         assert not transcript.text.isascii()
         assert "\ufffd" not in transcript.text
@@ -186,7 +179,7 @@ def test_a_hint_stays_text_and_the_prompt_is_bounded(whisper):
     assert b"".join(map(vocabulary.bytes_of, prompt)).startswith(b" <|fr|><|endoftext|>, word0, word1,")
 
 
-def test_b8_hints_reach_the_prompt_whole_or_are_refused_by_name(whisper):
+def test_hints_reach_the_prompt_whole_or_are_refused_by_name(whisper):
     # Control characters take a token a byte, which is the worst case.
     hints = ["\x01" * 100, "\x02" * 100, "\x03" * 17]
     options = parse_options([("hint", hint) for hint in hints], whisper.info)

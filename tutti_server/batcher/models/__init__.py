@@ -5,7 +5,11 @@ from importlib import import_module
 from pathlib import Path
 
 from tutti_server.batcher.models.common.checkpoint import Checkpoint
-from tutti_server.batcher.models.common.hardware import default_threads, resolve_device
+from tutti_server.batcher.models.common.hardware import (
+    default_threads,
+    disable_cudnn_attention,
+    resolve_device,
+)
 from tutti_server.batcher.models.own import OwnModel
 from tutti_server.batcher.records import Model, ModelError
 
@@ -20,8 +24,8 @@ FAMILIES = {
     "whisper": "whisper.model",
     "wav2vec2": "wav2vec2.hub",
 }
-#: A library that the `server` extra leaves out, and the extra that has it.
-_EXTRAS = {"transformers": "wav2vec2", "torchaudio": "torchaudio"}
+#: A library that the `cpu` extra leaves out, and the extra that has it.
+_EXTRAS = {"torch": "server", "tokenizers": "server", "transformers": "wav2vec2", "torchaudio": "torchaudio"}
 
 
 def load_model(name: str, device: str = "auto", threads: int | None = None) -> Model:
@@ -44,12 +48,15 @@ def load_model(name: str, device: str = "auto", threads: int | None = None) -> M
 
 
 def _load(name: str, device: str, threads: int) -> Model:
-    if name.startswith("torchaudio.pipelines:"):
+    is_pipeline = name.startswith("torchaudio.pipelines:")
+    if ":" in name and not is_pipeline and not Path(name).drive and not Path(name).expanduser().is_dir():
+        return OwnModel(name, device)
+    if device != "cpu":
+        disable_cudnn_attention()
+    if is_pipeline:
         from tutti_server.batcher.models.wav2vec2 import pipelines
 
         return pipelines.load(name, device, threads)
-    if ":" in name and not Path(name).drive and not Path(name).expanduser().is_dir():
-        return OwnModel(name, device)
     checkpoint = Checkpoint(name)
     family = checkpoint.config.get("model_type")
     if not isinstance(family, str) or family not in FAMILIES:

@@ -1,4 +1,4 @@
-"""A stream on the CPU that is as unforgiving as a card's."""
+"""A stream on the CPU that is as unforgiving as a GPU's."""
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode

@@ -1,4 +1,4 @@
-"""The command that checks and times a card."""
+"""The command that checks and times a GPU."""
 
 import subprocess
 import sys
@@ -40,7 +40,7 @@ def test_a_failed_check_fails_the_command(monkeypatch, capsys):
 
 
 @pytest.mark.parametrize("device", ["cuda:99", "cpu", "gpu"])
-def test_without_a_card_it_names_the_small_mode(monkeypatch, capsys, device):
+def test_without_a_gpu_it_names_the_small_mode(monkeypatch, capsys, device):
     monkeypatch.setattr(sys, "argv", ["check", "--device", device])
     with pytest.raises(SystemExit):
         command.main()

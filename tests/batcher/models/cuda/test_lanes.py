@@ -76,7 +76,7 @@ def test_bf16_stays_near_fp32(network):
 
 
 @pytest.mark.parametrize("level", [0, 1, 1e4, 1e38])
-def test_m1_neither_a_neighbour_nor_the_last_batch_changes_a_row(runner, level):
+def test_neither_a_neighbour_nor_the_last_batch_changes_a_row(runner, level):
     row, other = AUDIOS[9], np.sign(probe(12_345, 1)) * np.float32(level)
     alone = through_lanes(runner, [row])
     for audios in ([row, other], [row, other[:700], other[:3000]], [row, other, other, other], [row]):

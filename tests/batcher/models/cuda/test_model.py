@@ -1,4 +1,4 @@
-"""The card's path as the server loads it. The device `cpu:0` takes that path, and computes on the CPU."""
+"""The GPU's path as the server loads it. The device `cpu:0` takes that path, and computes on the CPU."""
 
 from dataclasses import replace
 

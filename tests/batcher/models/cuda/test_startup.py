@@ -65,19 +65,19 @@ def test_a_convolution_that_spans_the_gap_means_packed_rows(network, caplog):
     assert "31 taps" in caplog.text
 
 
-def test_a_card_too_small_for_the_largest_bucket_gets_smaller_passes(network, monkeypatch, caplog):
+def test_a_gpu_too_small_for_the_largest_bucket_gets_smaller_passes(network, monkeypatch, caplog):
     spoil(monkeypatch, Bucket(3, 32), raising(torch.OutOfMemoryError()))
     runner = startup.start(network, SMALL.decoding, SIZES)
     assert runner.graphs and runner.sizes.buckets == (Bucket(1, 32), Bucket(1, 64))
     assert "short of memory" in caplog.text
 
 
-def test_a_card_too_small_for_any_graph_runs_without(network, monkeypatch):
+def test_a_gpu_too_small_for_any_graph_runs_without(network, monkeypatch):
     monkeypatch.setattr(SimulatedStream, "capture", raising(torch.OutOfMemoryError()))
     assert not startup.start(network, SMALL.decoding, SIZES).graphs
 
 
-def test_a_card_too_small_for_the_weights_is_named():
+def test_a_gpu_too_small_for_the_weights_is_named():
     with pytest.raises(ModelError, match=r"do not fit .* --device cpu"):
         load_packed(map(raising(torch.OutOfMemoryError()), "x"), SMALL.shape, torch.device("cpu"), 1)
 

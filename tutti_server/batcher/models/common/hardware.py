@@ -1,6 +1,7 @@
 """Says which cores and which device a model may use."""
 
 import ctypes
+import logging
 import math
 import os
 import re
@@ -8,6 +9,11 @@ import sys
 from pathlib import Path
 
 from tutti_server.batcher.records import ModelError
+
+#: The oldest NVIDIA driver for each major version of CUDA.
+DRIVERS = {12: 525, 13: 580}
+
+logger = logging.getLogger(__name__)
 
 
 def default_threads() -> int:
@@ -40,26 +46,63 @@ def resolve_device(device: str) -> str:
     match = re.fullmatch(r"auto|cuda(?::([0-9]+))?", device)
     if not match:
         raise ModelError(f"unknown device {device!r}; use auto, cpu, cuda or cuda:N")
-    if device == "auto" and not _has_cuda_driver():
+    if device == "auto" and not driver_cuda_version():
         return "cpu"
+    index = int(match[1] or 0)
+    if not (obstacle := _obstacle(index)):
+        return f"cuda:{index}"
+    if device != "auto":
+        raise ModelError(f"device {device} cannot be used: {obstacle}, or use --device cpu")
+    logger.warning("The model runs on the CPU, because %s to use the GPU", obstacle)
+    return "cpu"
+
+
+def disable_cudnn_attention() -> None:
+    """It is the default on Hopper, and is built anew for each shape in each thread. Rows have all shapes."""
     import torch
 
-    cards = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    if device == "auto":
-        return "cuda:0" if cards else "cpu"
-    index = int(match[1] or 0)
-    if index >= cards:
-        raise ModelError(
-            f"device {device} is absent: torch {torch.__version__} sees {cards} CUDA device(s); "
-            "use --device cpu, or check the driver and that torch is a CUDA build"
-        )
-    return f"cuda:{index}"
+    torch.backends.cuda.enable_cudnn_sdp(False)
 
 
-def _has_cuda_driver() -> bool:
-    """Asking torch would cost a machine without a card seconds, and hundreds of megabytes."""
+def driver_cuda_version() -> int:
+    """The newest CUDA that the NVIDIA driver runs, as 12040 for 12.4; or 0 with no driver.
+
+    Asking torch would cost a machine without a GPU seconds, and hundreds of megabytes.
+    """
     try:
-        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
     except OSError:
-        return False
-    return True
+        return 0
+    version = ctypes.c_int()
+    driver.cuDriverGetVersion(ctypes.byref(version))
+    return version.value
+
+
+def _obstacle(index: int) -> str | None:
+    """Why torch cannot compute on this GPU, and what to do about it."""
+    try:
+        import torch
+    except ModuleNotFoundError:
+        return 'torch is not installed; run pip install ".[server]" in the clone'
+    build = f"torch {torch.__version__}"
+    if not torch.cuda.is_available():
+        if not torch.version.cuda:
+            return f"{build} is built without CUDA; install a CUDA build"
+        needed, (major, minor) = int(torch.version.cuda.split(".")[0]), divmod(driver_cuda_version(), 1000)
+        if major < needed:
+            found = (
+                f"the NVIDIA driver stops at CUDA {major}.{minor // 10}" if major else "there is no driver"
+            )
+            driver = f"{DRIVERS[needed]} or newer" if needed in DRIVERS else f"for CUDA {needed}"
+            return f"{build} needs CUDA {needed} and {found}; install an NVIDIA driver {driver}"
+    if index >= (count := torch.cuda.device_count() if torch.cuda.is_available() else 0):
+        return f"{build} sees {count} GPU(s); check nvidia-smi and CUDA_VISIBLE_DEVICES"
+    major, minor = torch.cuda.get_device_capability(index)
+    # Torch lists a GPU that it has no code for, and fails only at the first kernel.
+    built = [int(number) for arch in torch.cuda.get_arch_list() for number in re.findall(r"_(\d+)", arch)]
+    if 10 * major + minor < min(built, default=0):
+        return (
+            f"{build} needs compute capability {min(built) / 10} and the {torch.cuda.get_device_name(index)} "
+            f"has {major}.{minor}; install a build of torch for an older CUDA (docs/gpu.md)"
+        )
+    return None

@@ -1,1 +1,1 @@
-"""Parakeet TDT on a card: fixed shapes, replayed as CUDA graphs. It needs only torch and numpy."""
+"""Parakeet TDT on a GPU: fixed shapes, replayed as CUDA graphs. It needs only torch and numpy."""

@@ -42,9 +42,9 @@ def main() -> int:
     try:
         device = torch.device(resolve_device(arguments.device))
     except ModelError as error:
-        parser.error(f"{error}. Without a card, try --small --device cpu")
+        parser.error(f"{error}. Without a GPU, try --small --device cpu")
     if device.type == "cpu" and not arguments.small:
-        parser.error("the real shape needs a card; on the CPU, add --small")
+        parser.error("the real shape needs a GPU; on the CPU, add --small")
     design, sizes = (SMALL, SMALL_SIZES) if arguments.small else (REAL, SIZES)
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU, so no real graphs"
     dtype = narrow_type(device)
@@ -126,7 +126,7 @@ def _share(pool: ThreadPoolExecutor, runner: Runner, batches: list[list[Audio]])
 
 
 def _median_s(work: Callable[[], object], repeats: int) -> float:
-    """Each piece of work ends by waiting for the card, so the host's clock is right. The first warms up."""
+    """Each piece of work ends by waiting for the GPU, so the host's clock is right. The first warms up."""
     times = []
     for _ in range(1 + repeats):
         began = time.perf_counter()

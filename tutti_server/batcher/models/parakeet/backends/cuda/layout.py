@@ -38,7 +38,7 @@ class Sizes:
     #: The rows of each decoding graph, ascending.
     decoder_rows: tuple[int, ...] = (16, 64, 128, 256)
     steps_per_replay: int = 16
-    #: Passes that can be on the card at once.
+    #: Passes that can be on the GPU at once.
     slots: int = 2
 
     @property

@@ -1,4 +1,4 @@
-"""Answers a card's lack of memory by splitting the batch."""
+"""Answers a GPU's lack of memory by splitting the batch."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -27,5 +27,5 @@ def in_halves(run: Callable[[Sequence[Row]], list[T]], rows: Sequence[Row]) -> l
         if len(rows) < 2 or not is_out_of_memory(error):
             raise
     # Out here, the traceback no longer holds the failed try's tensors.
-    logger.warning("The card ran out of memory for a batch of %d rows, which now runs in halves", len(rows))
+    logger.warning("The GPU ran out of memory for a batch of %d rows, which now runs in halves", len(rows))
     return in_halves(run, rows[: len(rows) // 2]) + in_halves(run, rows[len(rows) // 2 :])

@@ -1,4 +1,4 @@
-"""The one copy of the weights on a card, and the plain, eager network over it."""
+"""The one copy of the weights on a GPU, and the plain, eager network over it."""
 
 from collections.abc import Callable, Iterable, Mapping
 

@@ -1,4 +1,4 @@
-"""Random weights under the names and in the sizes that `weights.fold` gives, for a card with no model."""
+"""Random weights under the names and in the sizes that `weights.fold` gives, for a GPU with no model."""
 
 from collections.abc import Iterator
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""Runs batches through a card's slots, for any number of threads."""
+"""Runs batches through a GPU's slots, for any number of threads."""
 
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -27,7 +27,7 @@ Revise = Callable[[Network, Floats, Sequence[int], Sequence[Row], Tokens], Token
 
 
 class Frames:
-    """A batch's encoder output, left on the card in its lanes until someone needs it."""
+    """A batch's encoder output, left on the GPU in its lanes until someone needs it."""
 
     def __init__(self, lengths: Sequence[int]) -> None:
         self.lengths = lengths

@@ -1,4 +1,4 @@
-"""A place for one pass on the card: a stream, its buffers and the graphs over them."""
+"""A place for one pass on the GPU: a stream, its buffers and the graphs over them."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -36,7 +36,7 @@ class Parts(NamedTuple):
 
 
 class Slot:
-    """For one thread at a time: `encode`, `decode`, then `collect`, which alone waits for the card.
+    """For one thread at a time: `encode`, `decode`, then `collect`, which alone waits for the GPU.
 
     Each call of torch, and each large one of numpy, gives up the GIL and may then wait milliseconds for
     the event loop to hand it back. So there are a few such calls to a pass, and none to a row.

@@ -1,4 +1,4 @@
-"""Chooses the fastest way to run that proves right on this card: graphs, eager lanes or packed rows."""
+"""Chooses the fastest way to run that proves right on this GPU: graphs, eager lanes or packed rows."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -44,7 +44,7 @@ def start(network: PackedNetwork, decoding: Decoding, sizes: Sizes) -> Runner | 
 
 
 def _fitted(network: PackedNetwork, decoding: Decoding, sizes: Sizes, graphs: bool) -> Runner:
-    """Graphs take their memory when captured, so it is here that a small card's batches are split."""
+    """Graphs take their memory when captured, so it is here that a small GPU's batches are split."""
     while True:
         try:
             return _verified(network, decoding, sizes, graphs)

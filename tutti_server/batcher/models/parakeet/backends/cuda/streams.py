@@ -1,4 +1,4 @@
-"""All that differs between a card and the CPU, on which the rest of this package is tested."""
+"""All that differs between a GPU and the CPU, on which the rest of this package is tested."""
 
 import gc
 from collections.abc import Callable, Iterator
@@ -7,6 +7,8 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
 from torch import Tensor
+
+from tutti_server.batcher.models.common.hardware import disable_cudnn_attention
 
 Program = Callable[[], None]
 
@@ -51,8 +53,7 @@ class CudaStream(Stream):
         super().__init__(device)
         # Dead graphs hold memory, and one that was collected during a capture would break the capture.
         gc.collect()
-        # cuDNN's attention, the default on Hopper, is built anew for each shape in each thread.
-        torch.backends.cuda.enable_cudnn_sdp(False)
+        disable_cudnn_attention()
         self._stream = torch.cuda.Stream(device)
         self._pool = torch.cuda.graph_pool_handle()
         # Blocking, or each waiting worker would spin on a core.
@@ -92,7 +93,7 @@ def open_stream(device: torch.device) -> Stream:
 def narrow_type(device: torch.device) -> torch.dtype:
     """The type of the encoder's products.
 
-    Before Ampere a card only emulates bf16, and in fp16 one row's overflow would spoil its whole lane.
+    Before Ampere a GPU only emulates bf16, and in fp16 one row's overflow would spoil its whole lane.
     """
     fast = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
     return torch.bfloat16 if fast else torch.float32

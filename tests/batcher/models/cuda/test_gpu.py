@@ -1,4 +1,4 @@
-"""What only a card can show."""
+"""What only a GPU can show."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -14,7 +14,7 @@ from tutti_server.batcher.models.parakeet.backends.cuda.streams import narrow_ty
 from tutti_server.batcher.models.parakeet.backends.cuda.verify import TOLERANCE, distance, probe
 from tutti_server.batcher.records import Row
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA card")
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")
 
 AUDIOS = [probe(4000 * n, n) for n in range(1, 16)]
 
@@ -25,7 +25,7 @@ def started(device):
     return runner
 
 
-def test_workers_on_every_card_match_the_cpu_after_the_loading_threads_have_ended(network):
+def test_workers_on_every_gpu_match_the_cpu_after_the_loading_threads_have_ended(network):
     with ThreadPoolExecutor(1) as loader:
         runners = list(loader.map(started, [f"cuda:{index}" for index in range(torch.cuda.device_count())]))
     expected = through_packed(network, AUDIOS)[0]
@@ -34,7 +34,7 @@ def test_workers_on_every_card_match_the_cpu_after_the_loading_threads_have_ende
             assert max(map(distance, frames, expected)) < TOLERANCE
 
 
-def test_a_batch_makes_no_hidden_wait_for_the_card():
+def test_a_batch_makes_no_hidden_wait_for_the_gpu():
     runner = started("cuda:0")
     torch.cuda.set_sync_debug_mode("error")
     try:
