@@ -1,6 +1,7 @@
 # CPU:   docker build -t tutti .
 # CUDA:  docker build -t tutti --build-arg DEVICE=cuda .     and run it with --gpus all
 # Ray:   add --build-arg EXTRAS=ray
+# The CPU image has no torch, so it serves only Parakeet. For other models add --build-arg EXTRAS=server
 # This file has been linted, and never built.
 ARG DEVICE=cpu
 
@@ -14,17 +15,19 @@ RUN apt-get update \
     && python -m venv /opt/tutti
 
 FROM tools AS torch-cpu
-RUN pip install --no-cache-dir torch==2.13.0 --index-url https://download.pytorch.org/whl/cpu
+ARG EXTRAS=cpu
+RUN [ "$EXTRAS" = cpu ] || pip install --no-cache-dir torch==2.13.0 --index-url https://download.pytorch.org/whl/cpu
 
-# PyPI's build of torch brings the CUDA libraries, so the host needs only the driver.
+# PyPI's build of torch brings the CUDA libraries, so the host needs only the driver: 580 or newer.
 FROM tools AS torch-cuda
+ARG EXTRAS=server
 RUN pip install --no-cache-dir torch==2.13.0
 
 FROM torch-${DEVICE} AS build
-ARG EXTRAS=server
 WORKDIR /source
 COPY . .
-RUN pip install --no-cache-dir ".[${EXTRAS}]"
+# EXTRAS comes from the stage above. The VAD's weights go in without the torch that their package requires.
+RUN pip install --no-cache-dir ".[${EXTRAS}]" && pip install --no-cache-dir --no-deps silero-vad==6.3
 
 FROM base
 RUN useradd --uid 10001 --create-home tutti && install -d -o tutti /cache /data

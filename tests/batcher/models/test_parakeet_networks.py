@@ -1,7 +1,6 @@
 """Every CPU back end against `transformers`, on a small random model."""
 
 import json
-import platform
 import shutil
 import sys
 import threading
@@ -10,12 +9,14 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import save_file
 from transformers import ParakeetFeatureExtractor
 
 from tests.batcher.models.tiny_parakeet import BLANK, MEL_BINS, save_tiny_parakeet
 from tutti_server.batcher.models import load_model
 from tutti_server.batcher.models.common import int8
 from tutti_server.batcher.models.common.checkpoint import Checkpoint
+from tutti_server.batcher.models.common.reader import Reader
 from tutti_server.batcher.models.parakeet.backends.loading import read_shape
 from tutti_server.batcher.models.parakeet.backends.native import bindings
 from tutti_server.batcher.models.parakeet.backends.network import KEEP_STATE
@@ -26,6 +27,7 @@ from tutti_server.batcher.models.parakeet.weights import fold
 from tutti_server.batcher.records import ModelError, Row
 
 BACK_ENDS = [*bindings.VARIANTS, "torch-onednn", "torch-portable"]
+PLAINEST = bindings.VARIANTS[-1]
 #: Around the edges of a tile, a panel and each halving, and the longest row.
 MEL_FRAMES = [2, 7, 8, 9, 41, 50, 127, 130, 264, 8 * MAX_FRAMES]
 TOKENS = [BLANK, 3, 40, 3, 17]
@@ -122,7 +124,8 @@ def test_features_match_the_oracle(hello, bins):
 
 def test_the_folded_weights_in_fp32_match_the_oracle(saved, expected):
     shape = read_shape(Checkpoint(str(saved[0])))
-    network = TorchNetwork(dict(fold(saved[0] / "model.safetensors", shape)), shape, 1)
+    folded = fold(saved[0] / "model.safetensors", shape)
+    network = TorchNetwork({name: torch.from_numpy(array) for name, array in folded}, shape, 1)
     assert worst_error(run(network, random_features(MEL_FRAMES)), expected) < 1e-4
 
 
@@ -132,7 +135,7 @@ def test_int8_stays_near_the_oracle_at_every_frame(load, expected, back_end):
 
 
 @pytest.mark.parametrize("back_end", BACK_ENDS)
-def test_m1_no_neighbour_or_thread_count_changes_a_bit_of_a_row(load, back_end):
+def test_no_neighbour_or_thread_count_changes_a_bit_of_a_row(load, back_end):
     features = random_features(MEL_FRAMES[:-1])
     alone = load(back_end).network
     expected = [bits(run(alone, [mel]))[0] for mel in features]
@@ -143,7 +146,7 @@ def test_m1_no_neighbour_or_thread_count_changes_a_bit_of_a_row(load, back_end):
 
 
 def test_every_build_of_the_kernels_gives_the_same_bits(load):
-    skip_unless_usable("avx2")
+    skip_unless_usable(PLAINEST)
     features = random_features(MEL_FRAMES)
     first, *others = [bits(run(load(variant).network, features)) for variant in bindings.working_variants()]
     assert all(other == first for other in others)
@@ -161,7 +164,7 @@ def test_threads_that_share_a_model_get_what_one_thread_gets(load, samples, back
 
 def test_a_thread_that_ends_takes_its_helpers_with_it(load, hello):
     process = pytest.importorskip("psutil").Process()
-    model = load("avx2", threads=4)
+    model = load(PLAINEST, threads=4)
     helpers = set()
 
     def work():
@@ -195,11 +198,11 @@ def test_no_input_makes_the_integer_sums_saturate(variant):
 
 
 @pytest.mark.skipif(
-    (sys.platform, platform.machine()) != ("linux", "x86_64") or not shutil.which("gcc"),
+    sys.platform not in ("linux", "darwin") or not shutil.which("cc"),
     reason="the kernels cannot be built here",
 )
 def test_installing_with_a_compiler_builds_the_kernels():
-    assert bindings.find_spec("tutti_server.batcher.models.parakeet.backends.native._avx2")
+    assert bindings.find_spec(f"{bindings.__package__}._{PLAINEST.replace('-', '_')}")
 
 
 def test_without_the_kernels_the_model_runs_in_torch_and_says_so(saved, monkeypatch, caplog, hello):
@@ -211,8 +214,24 @@ def test_without_the_kernels_the_model_runs_in_torch_and_says_so(saved, monkeypa
     assert "C compiler" in caplog.text
 
 
+def test_with_neither_kernels_nor_torch_both_ways_out_are_named(saved, monkeypatch):
+    monkeypatch.setattr(bindings, "find_spec", lambda name: None)
+    monkeypatch.setattr(bindings, "library", bindings.library.__wrapped__)
+    monkeypatch.setitem(sys.modules, "torch", None)
+    with pytest.raises(ModelError, match=r"install a C compiler.*pip install .*\[server\]"):
+        load_model(str(saved[0]), "cpu", 1)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32, torch.float64])
+def test_weights_of_any_float_type_are_read_as_torch_reads_them(tmp_path, dtype):
+    tensors = {"a": torch.randn(3, 5).to(dtype), "b": torch.randn(7).to(dtype)}
+    save_file(tensors, tmp_path / "weights")
+    for name, tensor in tensors.items():
+        np.testing.assert_array_equal(Reader(tmp_path / "weights")(name), tensor.float().numpy(), strict=True)
+
+
 def test_kernels_that_compute_wrongly_are_not_used(saved, monkeypatch, caplog):
-    skip_unless_usable("avx2")
+    skip_unless_usable(PLAINEST)
     multiply = bindings.Team.multiply
     monkeypatch.setattr(bindings.Team, "multiply", lambda *arguments: multiply(*arguments).clip(-200, 200))
     monkeypatch.setattr(bindings, "library", bindings.library.__wrapped__)

@@ -7,7 +7,6 @@ import hashlib
 import json
 import logging
 import mmap
-import os
 import struct
 import zlib
 from collections.abc import Callable, Iterable
@@ -19,6 +18,8 @@ import numpy as np
 from filelock import FileLock
 from numpy.typing import NDArray
 
+from tutti_server.batcher.folders import cache_folder
+
 Arrays = dict[str, NDArray[Any]]
 Prepare = Callable[[], Iterable[tuple[str, NDArray[Any]]]]
 
@@ -26,12 +27,6 @@ ALIGNMENT = 64
 FOOTER = struct.Struct("<QI")
 
 logger = logging.getLogger(__name__)
-
-
-def cache_folder() -> Path:
-    if folder := os.environ.get("TUTTI_CACHE"):
-        return Path(folder).expanduser()
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "tutti"
 
 
 def cached(source: Path, kind: str, recipe: str, prepare: Prepare) -> Arrays:

@@ -1,19 +1,20 @@
-"""Reads a Parakeet checkpoint as fp32 tensors, with every constant folded that can be.
+"""Reads a Parakeet checkpoint as fp32 arrays, with every constant folded that can be.
 
 A name that ends in `.matrix` is an (outputs, inputs) matrix, for a back end to quantise or cast; it
-always has a `.bias`. Tensors come one at a time, so that the fp32 model is never whole in memory.
+always has a `.bias`. Arrays come one at a time, so that the fp32 model is never whole in memory.
 """
 
 from collections.abc import Iterator
 from pathlib import Path
 
-import torch
-from torch import Tensor
+import numpy as np
+from numpy.typing import NDArray
 
 from tutti_server.batcher.models.common.reader import Reader
 from tutti_server.batcher.models.parakeet.shape import MAX_FRAMES, Shape
+from tutti_server.batcher.records import Floats
 
-Named = Iterator[tuple[str, Tensor]]
+Named = Iterator[tuple[str, Floats]]
 
 BATCH_NORM_EPSILON = 1e-5
 
@@ -25,8 +26,8 @@ def fold(path: Path, shape: Shape) -> Named:
     yield from _subsampling(read, shape)
     sinusoids = _sinusoids(shape.width)
     for index in range(shape.layers):
-        for name, tensor in _block(read, f"encoder.layers.{index}", shape, sinusoids):
-            yield f"{index}.{name}", tensor
+        for name, array in _block(read, f"encoder.layers.{index}", shape, sinusoids):
+            yield f"{index}.{name}", array
     if "ctc_head.weight" in read.names:
         yield from _linear("output", *read.layer("ctc_head"))
     else:
@@ -46,20 +47,20 @@ def _check_sizes(read: Reader, shape: Shape) -> None:
         f"encoder.layers.{shape.layers}.self_attn.bias_u": None,
     }
     for name, size in expected.items():
-        if (found := tuple(read(name).shape) if name in read.names else None) != size:
+        if (found := read(name).shape if name in read.names else None) != size:
             raise ValueError(
                 f"its config.json wants {name} to be {size or 'absent'}, and in its weights it is "
                 f"{found or 'absent'}; take both files from the same model"
             )
 
 
-def _linear(name: str, weight: Tensor, bias: Tensor, gain: float = 1.0) -> Named:
+def _linear(name: str, weight: Floats, bias: Floats, gain: float = 1.0) -> Named:
     yield f"{name}.matrix", weight * gain
     yield f"{name}.bias", bias * gain
 
 
-def _depthwise(name: str, weight: Tensor, bias: Tensor) -> Named:
-    yield f"{name}.taps", weight.T.contiguous()
+def _depthwise(name: str, weight: Floats, bias: Floats) -> Named:
+    yield f"{name}.taps", np.ascontiguousarray(weight.T)
     yield f"{name}.bias", bias
 
 
@@ -70,38 +71,40 @@ def _subsampling(read: Reader, shape: Shape) -> Named:
         if stage:
             yield from _linear(f"mix{stage}", *read.layer(f"{source}.layers.{index + 1}"))
     weight, bias = read.layer(f"{source}.linear")
-    channels_last = weight.unflatten(1, (shape.channels, -1)).transpose(1, 2).flatten(1)
+    channels_last = weight.reshape(len(weight), shape.channels, -1).swapaxes(1, 2).reshape(weight.shape)
     yield from _linear("input", channels_last, bias, shape.input_scale)
 
 
-def _sinusoids(width: int) -> Tensor:
+def _sinusoids(width: int) -> NDArray[np.float64]:
     """Line `MAX_FRAMES - 1 + key - query` encodes the distance from a query to a key."""
-    distances = torch.arange(MAX_FRAMES - 1, -MAX_FRAMES, -1)
-    angles = distances[:, None] / 10_000 ** (torch.arange(0, width, 2) / width)
-    return torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(1)
+    distances = np.arange(MAX_FRAMES - 1, -MAX_FRAMES, -1, dtype=np.float32)
+    periods = (10_000 ** (np.arange(0, width, 2) / width)).astype(np.float32)
+    # The angles are fp32, as in training. What follows is fp64, so that it hardly matters whose BLAS sums it.
+    angles = (distances[:, None] / periods).astype(np.float64)
+    return np.stack([np.sin(angles), np.cos(angles)], axis=-1).reshape(len(angles), -1)
 
 
-def _block(read: Reader, source: str, shape: Shape, sinusoids: Tensor) -> Named:
+def _block(read: Reader, source: str, shape: Shape, sinusoids: NDArray[np.float64]) -> Named:
     norms = {"ff1": "feed_forward1", "qkv": "self_att", "gate": "conv", "ff2": "feed_forward2", "end": "out"}
     for name, theirs in norms.items():
-        yield f"{name}.norm", torch.stack([read(f"{source}.norm_{theirs}.{p}") for p in ("weight", "bias")])
+        yield f"{name}.norm", np.stack([read(f"{source}.norm_{theirs}.{p}") for p in ("weight", "bias")])
     for n in (1, 2):
         yield from _linear(f"ff{n}", *read.layer(f"{source}.feed_forward{n}.linear1"))
         yield from _linear(f"ff{n}_out", *read.layer(f"{source}.feed_forward{n}.linear2"), gain=0.5)
 
     attention = f"{source}.self_attn"
     weights, biases = zip(*(read.layer(f"{attention}.{part}_proj") for part in "qkv"), strict=True)
-    yield from _linear("qkv", torch.cat(weights), torch.cat(biases))
+    yield from _linear("qkv", np.concatenate(weights), np.concatenate(biases))
     yield from _linear("attention_out", *read.layer(f"{attention}.o_proj"))
     # Added to a query before it meets the keys, and the positions: (2, heads, head width).
-    yield "query_biases", torch.stack([read(f"{attention}.bias_u"), read(f"{attention}.bias_v")])
-    positions = read(f"{attention}.relative_k_proj.weight") @ sinusoids.T
-    yield "positions", positions.unflatten(0, (shape.heads, -1))  # (heads, head width, distances)
+    yield "query_biases", np.stack([read(f"{attention}.bias_u"), read(f"{attention}.bias_v")])
+    positions = (read(f"{attention}.relative_k_proj.weight") @ sinusoids.T).astype(np.float32)
+    yield "positions", positions.reshape(shape.heads, -1, len(sinusoids))  # (heads, head width, distances)
 
     conv = f"{source}.conv"
     yield from _linear("gate", *read.layer(f"{conv}.pointwise_conv1"))
     weight, bias = read.layer(f"{conv}.depthwise_conv")
-    gain = read(f"{conv}.norm.weight") / (read(f"{conv}.norm.running_var") + BATCH_NORM_EPSILON).sqrt()
+    gain = read(f"{conv}.norm.weight") / np.sqrt(read(f"{conv}.norm.running_var") + BATCH_NORM_EPSILON)
     bias = (bias - read(f"{conv}.norm.running_mean")) * gain + read(f"{conv}.norm.bias")
     yield from _depthwise("conv", weight * gain[:, None], bias)
     yield from _linear("conv_out", *read.layer(f"{conv}.pointwise_conv2"))

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -68,11 +69,12 @@ class _Weights:
         self._read, self._device, self._int8 = read, device, int8
 
     def tensor(self, name: str) -> Tensor:
-        return self._read(f"model.{name}").to(self._device, float_type(self._device))
+        return torch.from_numpy(self._read(f"model.{name}")).to(self._device, float_type(self._device))
 
     def linear(self, *names: str) -> Layer:
         weights, biases = zip(*(self._read.layer(f"model.{name}") for name in names), strict=True)
-        return packed_linear(torch.cat(weights), torch.cat(biases), self._device, int8=self._int8)
+        weight, bias = (torch.from_numpy(np.concatenate(parts)) for parts in (weights, biases))
+        return packed_linear(weight, bias, self._device, int8=self._int8)
 
     def norm(self, name: str) -> Layer:
         gain, bias = self.tensor(f"{name}.weight"), self.tensor(f"{name}.bias")

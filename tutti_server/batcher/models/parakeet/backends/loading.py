@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Iterator
-from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +16,11 @@ from tutti_server.batcher.models.parakeet.backends.native import bindings
 from tutti_server.batcher.models.parakeet.backends.native import network as native_network
 from tutti_server.batcher.models.parakeet.backends.network import Network
 from tutti_server.batcher.models.parakeet.shape import Shape
+from tutti_server.batcher.models.parakeet.weights import fold
 from tutti_server.batcher.records import ModelError
 
 WEIGHTS_FILE = "model.safetensors"
-#: Raise it when weights.py or int8.py would prepare different arrays.
+#: Raise it when weights.py or int8.py would prepare arrays that differ by more than rounding.
 RECIPE = 1
 
 logger = logging.getLogger(__name__)
@@ -40,7 +41,9 @@ def load_network(checkpoint: Checkpoint, shape: Shape, device: str, threads: int
     try:
         if device == "cpu" and (kernels := choose_kernels(shape)) != "torch":
             recipe = f"{RECIPE} {bindings.INTERFACE} {shape}"
-            arrays = cached(path, "native", recipe, partial(_for_native, kernels, path, shape))
+            arrays = cached(
+                path, "native", recipe, lambda: native_network.pack_all(kernels, fold(path, shape))
+            )
             return native_network.NativeNetwork(arrays, shape, kernels, threads)
         return _torch_network(path, shape, device, threads)
     except (SafetensorError, OSError) as error:
@@ -57,16 +60,15 @@ def choose_kernels(shape: Shape) -> str:
         try:
             usable[:0] = bindings.working_variants()
         except OSError as error:
+            if not find_spec("torch"):
+                raise ModelError(
+                    f"the C kernels cannot run here: {error}. "
+                    'To run the model in torch, more slowly, run pip install ".[server]" in the clone'
+                ) from None
             logger.warning("The model runs in torch, at a fraction of the C kernels' speed: %s", error)
     if asked and asked not in usable:
         raise ModelError(f"TUTTI_KERNELS={asked} cannot run here; unset it, or use {' or '.join(usable)}")
     return asked or usable[0]
-
-
-def _for_native(variant: str, path: Path, shape: Shape) -> Iterator[tuple[str, NDArray[Any]]]:
-    from tutti_server.batcher.models.parakeet.weights import fold
-
-    return native_network.pack_all(variant, ((name, tensor.numpy()) for name, tensor in fold(path, shape)))
 
 
 def _torch_network(path: Path, shape: Shape, device: str, threads: int) -> Network:
@@ -74,14 +76,16 @@ def _torch_network(path: Path, shape: Shape, device: str, threads: int) -> Netwo
 
     from tutti_server.batcher.models.common.int8 import quantise
     from tutti_server.batcher.models.parakeet.backends.torch_network import TorchNetwork
-    from tutti_server.batcher.models.parakeet.weights import fold
+
+    def folded() -> Iterator[tuple[str, torch.Tensor]]:
+        return ((name, torch.from_numpy(array)) for name, array in fold(path, shape))
 
     def prepare() -> Iterator[tuple[str, NDArray[Any]]]:
-        return ((name, tensor.numpy()) for name, tensor in quantise(fold(path, shape)))
+        return ((name, tensor.numpy()) for name, tensor in quantise(folded()))
 
     if device != "cpu":
         from tutti_server.batcher.models.parakeet.backends.cuda.packed import load_packed
 
-        return load_packed(fold(path, shape), shape, torch.device(device), threads)
+        return load_packed(folded(), shape, torch.device(device), threads)
     arrays = cached(path, "torch", f"{RECIPE} {shape}", prepare)
     return TorchNetwork({name: torch.from_numpy(array) for name, array in arrays.items()}, shape, threads)
