@@ -1,1 +1,1 @@
-"""Steers the decoder by a row's language and hints."""
+"""Steers the decoder by a row's language, its hints, and what is being dictated."""

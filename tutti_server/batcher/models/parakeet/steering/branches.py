@@ -3,6 +3,8 @@
 from collections.abc import Generator, Sequence
 from typing import TypeVar
 
+import numpy as np
+
 from tutti_server.batcher.models.parakeet.backends.network import KEEP_STATE, Stepper
 from tutti_server.batcher.records import Floats
 
@@ -13,6 +15,12 @@ Stepping = Generator[list[tuple[int, int, int]], Floats, T]
 
 #: A new branch is told only this many of its last tokens, or a long row's cost would be quadratic.
 REPLAYED_TOKENS = 16
+
+
+def log_softmax(logits: Floats) -> Floats:
+    shifted: Floats = logits - logits.max()
+    shifted -= np.log(np.exp(shifted).sum())
+    return shifted
 
 
 class Branches:

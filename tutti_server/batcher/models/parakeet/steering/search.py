@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tutti_server.batcher.models.parakeet.greedy import BUDGET_SPARE_TOKENS, BUDGET_TOKENS_PER_FRAME, Decoding
-from tutti_server.batcher.models.parakeet.steering.branches import Branches, History, Stepping
+from tutti_server.batcher.models.parakeet.steering.branches import Branches, History, Stepping, log_softmax
 from tutti_server.batcher.models.parakeet.steering.hints import Hints, Match
 from tutti_server.batcher.models.parakeet.steering.language import Language
 from tutti_server.batcher.models.parakeet.words import Token
@@ -44,12 +44,6 @@ class Path(NamedTuple):
     @property
     def score(self) -> float:
         return self.heard - self.word_cost + self.match.earned + self.match.promised
-
-
-def _log_softmax(logits: Floats) -> Floats:
-    shifted: Floats = logits - logits.max()
-    shifted -= np.log(np.exp(shifted).sum())
-    return shifted
 
 
 def word_cost(word: str, language: Language | None, hints: Hints | None, *, ended: bool) -> float:
@@ -87,7 +81,7 @@ class Search:
 
     def _grow(self, path: Path, logits: Floats, floor: float) -> Iterator[Path]:
         blank = self.decoding.blank
-        heard, timed = _log_softmax(logits[: blank + 1]), _log_softmax(logits[blank + 1 :]).tolist()
+        heard, timed = log_softmax(logits[: blank + 1]), log_softmax(logits[blank + 1 :]).tolist()
         steered = self._in_alphabet(heard)
         likeliest = int(steered.argmax())
         free = self._free_tokens(steered, likeliest)

@@ -1,13 +1,21 @@
-"""Decodes a row again, by search, where its language or its hints may change what greedy decoding heard."""
+"""Decodes a row again, by search, where language, hints or dictation may change the first pass's words."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, lru_cache, partial
 from itertools import accumulate
+from typing import NamedTuple
 
 from tutti_server.batcher.models.parakeet.backends.network import Network
 from tutti_server.batcher.models.parakeet.greedy import Decoding
 from tutti_server.batcher.models.parakeet.shape import FRAME_S
-from tutti_server.batcher.models.parakeet.steering.branches import Branches, run_together
+from tutti_server.batcher.models.parakeet.steering.branches import Branches, Stepping, run_together
+from tutti_server.batcher.models.parakeet.steering.bursts import find_bursts
+from tutti_server.batcher.models.parakeet.steering.dictation import (
+    EXPECTED,
+    Dictation,
+    unexpected_odds,
+    words_of,
+)
 from tutti_server.batcher.models.parakeet.steering.hints import Hints
 from tutti_server.batcher.models.parakeet.steering.language import (
     OTHER_SCRIPT_COST,
@@ -15,7 +23,9 @@ from tutti_server.batcher.models.parakeet.steering.language import (
     common_words,
     languages_of,
 )
+from tutti_server.batcher.models.parakeet.steering.lexicon import CHARACTERS, SPELLINGS, Lexicon
 from tutti_server.batcher.models.parakeet.steering.search import Search, word_cost
+from tutti_server.batcher.models.parakeet.steering.symbols import SymbolSearch
 from tutti_server.batcher.models.parakeet.words import Token, Vocabulary
 from tutti_server.batcher.records import Floats, Row, TimedWord
 
@@ -29,22 +39,32 @@ SPARE_BRANCHES = 64
 CACHED_HINT_SETS = 256
 
 
+class _Pass(NamedTuple):
+    """One more decoding of a row, and how many slots of a stepper it needs."""
+
+    slots: int
+    run: Callable[[Branches], Stepping[list[Token]]]
+
+
 class Steering:
     def __init__(self, vocabulary: Vocabulary, decoding: Decoding) -> None:
         self._vocabulary, self._decoding = vocabulary, decoding
         pieces = vocabulary.pieces[: decoding.blank]
         self.languages = languages_of(pieces)
-        self.expect_languages: frozenset[str] = frozenset()
         self.alphabet = frozenset(piece for piece in pieces if len(piece) == 1)
+        self.expect_languages = frozenset({"en"} if self.alphabet >= CHARACTERS else ())
         token_ids = {piece: token for token, piece in enumerate(pieces) if piece}
         self._hints = lru_cache(CACHED_HINT_SETS)(partial(Hints, token_ids=token_ids))
         self._language = cache(partial(Language, pieces=pieces))
+        self._lexicon = cache(partial(Lexicon, token_ids=token_ids))
         common_words()  # Now, so that no caller waits for it.
 
     def check(self, row: Row) -> None:
         if row.language and row.language not in self.languages:
             known = ", ".join(sorted(self.languages))
             raise ValueError(f"the model lacks the language {row.language!r}; use one of {known}")
+        if row.expect and (row.expect not in SPELLINGS or row.language not in self.expect_languages):
+            raise ValueError(f"the model cannot expect {row.expect!r} in the language {row.language!r}")
 
     def revise(
         self,
@@ -55,17 +75,49 @@ class Steering:
         first_pass: list[list[Token]],
     ) -> list[list[Token]]:
         """Each row's tokens. `lengths` are the rows' frames in `encoded`."""
-        work, slots = {}, 0
-        for index, first_frame in enumerate(accumulate(lengths[:-1], initial=0)):
-            if search := self._search(rows[index], lengths[index], first_pass[index]):
-                own = range(slots, slots + lengths[index] // FRAMES_PER_BRANCH + SPARE_BRANCHES)
-                work[index], slots = search.run(Branches(own, first_frame, self._decoding.blank)), own.stop
-        if not work:
-            return first_pass
-        found = dict(
-            zip(work, run_together(network.stepper(encoded, slots), list(work.values())), strict=True)
+        tokens = list(first_pass)
+        for plan in (self._word_pass, self._symbol_pass):
+            work, slots = {}, 0
+            for index, first_frame in enumerate(accumulate(lengths[:-1], initial=0)):
+                if found := plan(rows[index], lengths[index], tokens[index]):
+                    branches = Branches(range(slots, slots + found.slots), first_frame, self._decoding.blank)
+                    work[index], slots = found.run(branches), slots + found.slots
+            if work:
+                results = run_together(network.stepper(encoded, slots), list(work.values()))
+                for index, result in zip(work, results, strict=True):
+                    tokens[index] = result
+        return tokens
+
+    def _word_pass(self, row: Row, frames: int, tokens: list[Token]) -> _Pass | None:
+        """Steers by the row's language and hints."""
+        if not (search := self._search(row, frames, tokens)):
+            return None
+
+        def run(branches: Branches) -> Stepping[list[Token]]:
+            return self._keep((yield from search.run(branches)), tokens)
+
+        return _Pass(frames // FRAMES_PER_BRANCH + SPARE_BRANCHES, run)
+
+    def _symbol_pass(self, row: Row, frames: int, tokens: list[Token]) -> _Pass | None:
+        """Reads dictated digits or letters."""
+        if not self.expect_languages:
+            return None
+        words = words_of(tokens, self._vocabulary)
+        if not (odds := EXPECTED if row.expect else unexpected_odds(words, row.language)):
+            return None
+        bursts = find_bursts(row.audio)
+        if not words and not bursts:
+            return None
+        lexicon = self._lexicon(row.expect or "digits")
+        dictation = Dictation(
+            lexicon, words, odds, self._hints(row.hints).words if row.hints else frozenset()
         )
-        return [self._keep(found.get(index, []), tokens) for index, tokens in enumerate(first_pass)]
+        search = SymbolSearch(lexicon, self._decoding, frames, bursts, dictation.rewards())
+
+        def run(branches: Branches) -> Stepping[list[Token]]:
+            return dictation.merge((yield from search.run(branches)))
+
+        return _Pass(len(lexicon.histories), run)
 
     def _keep(self, found: list[Token], first_pass: list[Token]) -> list[Token]:
         """Speech that cannot be written in the language is better in another one than lost."""
