@@ -96,7 +96,7 @@ class Dictation:
     hinted: frozenset[str]
 
     def rewards(self) -> dict[tuple[str, int], float]:
-        """For agreeing with the first pass, which knows more of what went before and is nearly always right."""
+        """For agreeing with the first pass, which knows all that went before, and is mostly right."""
         return {
             (symbol, word.tokens[0].frame + shift): AGREEMENT * word.confidence
             for word in self.words
@@ -150,8 +150,8 @@ class Dictation:
             return True
         if not symbols or 2 * len(symbols) < len(words):
             return False
-        # Any vowel passes for "oh".
-        if words and all(reading.symbols[index].text == "oh" for index in symbols):
+        # Any vowel passes for "oh", even a baby's.
+        if all(reading.symbols[index].text == "oh" for index in symbols):
             return False
         is_plain = any(
             _REPLY.fullmatch(text.lower()) or text[-1].isdigit() or len(text) == 1 for text, _, _ in words
@@ -179,5 +179,5 @@ class Dictation:
 
     def _confidence(self, reading: Reading, index: int) -> float:
         probability = math.exp(-max(reading.cost(index, index), 0.0))
-        gain = EXPECTED_GAIN if self.odds is EXPECTED else 1.0
+        gain = EXPECTED_GAIN if self.odds is EXPECTED and reading.symbols[index].text != "oh" else 1.0
         return gain * probability / (gain * probability + 1 - probability)
