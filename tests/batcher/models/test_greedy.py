@@ -20,7 +20,7 @@ class Scripted:
 
 
 @pytest.mark.parametrize("frames", [1, 12, 400])
-def test_m6_a_row_that_loops_is_stopped_by_its_own_length_and_spares_its_neighbour(frames):
+def test_a_row_that_loops_is_stopped_by_its_own_length_and_spares_its_neighbour(frames):
     stepper = Scripted(Choice(3, 1.0, 0), Choice(5, 1.0, 4))
     looping, neighbour = decode(stepper, [frames, 12], DECODING)
     assert len(looping) <= stepper.steps <= 2 * frames + 8

@@ -58,26 +58,26 @@ def earned(pieces, hints, *text):
     return match.earned
 
 
-def test_b8_a_short_utterance_is_written_in_the_script_of_its_language(model, two_words):
+def test_a_short_utterance_is_written_in_the_script_of_its_language(model, two_words):
     heard = texts(model, [Row(two_words, language) for language in ("en", "ru", "el")])
     assert [scripts(text) for text in heard] == [{"LATIN"}, {"CYRILLIC"}, {"GREEK"}]
     assert normalize(heard[0]).endswith("server")
 
 
-def test_b8_lone_digits_are_written_in_english(model, speech):
+def test_lone_digits_are_written_in_english(model, speech):
     clips = speech("digits")
     heard = texts(model, [Row(clip.audio, "en") for clip in clips])
     assert all(text.isascii() for text in heard)
     assert sum(normalize(text) == normalize(clip.text) for text, clip in zip(heard, clips, strict=True)) >= 25
 
 
-def test_b8_a_language_that_the_model_lacks_is_refused_by_name(model, two_words):
+def test_a_language_that_the_model_lacks_is_refused_by_name(model, two_words):
     assert len(model.info.languages) == 25
     with pytest.raises(ValueError, match="lacks the language 'ja'; use one of bg, cs"):
         model.transcribe([Row(two_words, "ja")])
 
 
-async def test_b8_a_session_is_refused_a_language_that_the_model_lacks(server):
+async def test_a_session_is_refused_a_language_that_the_model_lacks(server):
     async with dial(server, language="ja") as socket:
         (error,) = await read_until(socket)
         assert error["fatal"] and "'ja'" in error["message"] and "en, es" in error["message"]
@@ -86,7 +86,7 @@ async def test_b8_a_session_is_refused_a_language_that_the_model_lacks(server):
 
 
 @pytest.mark.parametrize("hint", ["東京", "東京 Tower", "שלום", "🙂", "?!"])
-def test_b8_a_hint_that_the_model_cannot_write_is_refused_by_name(model, hint):
+def test_a_hint_that_the_model_cannot_write_is_refused_by_name(model, hint):
     with pytest.raises(OptionError) as refusal:
         parse_options([("hint", "Tutti"), ("hint", hint)], pickle.loads(pickle.dumps(model.info)))
     assert f"cannot use hint {hint!r}" in str(refusal.value)
@@ -171,7 +171,7 @@ def test_a_hint_inside_another_and_a_common_word_earn_no_more_than_their_due(pie
     assert earned(pieces, ["the"], " the") == 0 < earned(pieces, ["yes"], " yes")
 
 
-def test_m2_rows_with_different_languages_and_hints_each_keep_their_own(model, two_words, sentence):
+def test_rows_with_different_languages_and_hints_each_keep_their_own(model, two_words, sentence):
     rows = [
         Row(two_words, "ru"),
         Row(sentence, hints=("LiveSpeech",)),
@@ -184,7 +184,7 @@ def test_m2_rows_with_different_languages_and_hints_each_keep_their_own(model, t
     assert len({transcript.text for transcript in together}) == len(rows)
 
 
-def test_a5_hints_are_not_echoed_on_silence_or_noise(model, sentence):
+def test_hints_are_not_echoed_on_silence_or_noise(model, sentence):
     silence = np.zeros(SAMPLE_RATE, np.float32)
     hiss = np.random.default_rng(0).normal(0, 0.05, SAMPLE_RATE).astype(np.float32)
     hints = ("Thank you", "Yeah", "Okay", *IRRELEVANT)
@@ -193,7 +193,7 @@ def test_a5_hints_are_not_echoed_on_silence_or_noise(model, sentence):
     assert nothing == ["", ""] and normalize(spoken).endswith("speech server")
 
 
-def test_a5_hints_are_not_echoed_on_recorded_noise(model, speech):
+def test_hints_are_not_echoed_on_recorded_noise(model, speech):
     rows = [Row(clip.audio[: 2 * SAMPLE_RATE], "en", IRRELEVANT) for clip in speech("noise")[::2]]
     heard = " ".join(texts(model, rows)).lower()
     assert [hint for hint in IRRELEVANT if hint.lower() in heard] == []

@@ -28,7 +28,7 @@ IN_RUN, ALONE = Odds(word=7.0, reply=4.0, gap=7.0), Odds(word=2.0, reply=-math.i
 FURTHER_SYMBOL = 1.5
 #: The reward for a symbol that the first pass was sure of.
 AGREEMENT = 5.0
-#: Without `expect`, a word this sure stays.
+#: A phrase with two words this sure stays, and without `expect`, so does one such word.
 SURE = 0.9
 #: How much likelier a symbol is for being expected. Its confidence counts that.
 EXPECTED_GAIN = 20.0
@@ -148,7 +148,7 @@ class Dictation:
         symbols = [index for place in phrase for index in place.symbols]
         if kind == "symbol":
             return True
-        if not symbols or 2 * len(symbols) < len(words):
+        if not symbols or 2 * len(symbols) < len(words) or sum(word.confidence >= SURE for word in words) > 1:
             return False
         # Any vowel passes for "oh", even a baby's.
         if all(reading.symbols[index].text == "oh" for index in symbols):

@@ -1,4 +1,4 @@
-"""Follows a text through a set of hints, letter by letter, so that any split into tokens matches."""
+"""Follows a text through a set of hints, character by character, so that any split into tokens matches."""
 
 import math
 import re

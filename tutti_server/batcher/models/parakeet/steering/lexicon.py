@@ -14,6 +14,8 @@ SPELLINGS: dict[str, dict[str, tuple[str, ...]]] = {
     "digits": _DIGIT_SPELLINGS | {"oh": ("oh", "Oh", "O", "o")},
     "letters": _DIGIT_SPELLINGS | {letter: (letter, letter.lower()) for letter in string.ascii_uppercase},
 }
+#: Words that sound the same. They score for their symbol, but in a first pass they may well mean themselves.
+_HOMOPHONES = {"be": "B", "see": "C", "eye": "I", "oh": "O", "are": "R", "tea": "T", "you": "U", "why": "Y"}
 #: What a model must be able to write.
 CHARACTERS = frozenset(f" {string.ascii_letters}")
 #: These have more than one syllable.
@@ -28,7 +30,8 @@ class Lexicon:
         self.tokens = {symbol: self.tokenize(symbol) for symbol in SPELLINGS[expect]}
         self.punctuation = [token_ids[mark] for mark in ",.?!-" if mark in token_ids]
         arcs: dict[History, set[tuple[int, str]]] = defaultdict(set)
-        for form, symbol in self.symbols.items():
+        alike = {form: symbol for word, symbol in _HOMOPHONES.items() for form in (word, word.title())}
+        for form, symbol in (self.symbols | (alike if expect == "letters" else {})).items():
             tokens = self.tokenize(form) if token_ids.keys() >= set(form) else ()
             for done, token in enumerate(tokens):
                 arcs[tokens[:done]].add((token, symbol if done == len(tokens) - 1 else ""))

@@ -7,43 +7,39 @@ import wordfreq
 from tutti_server.batcher.models.parakeet.steering.language import scripts_of
 
 UNKNOWN = "\N{REPLACEMENT CHARACTER}"
-#: Letters that the vocabulary lacks, or lacks as capitals, by a language whose word list can place them.
+#: By script: letters that the vocabulary lacks, or lacks as capitals, and whose word list can place them.
 _LACKING = {
+    "CYRILLIC": {"ru": "ё"},
     "GREEK": {"el": "ΐϋίύώ"},
     "LATIN": {"cs": "ďťň", "sk": "ďťň", "sh": "đ", "es": "ñ", "ro": "șț"},
 }
-#: Before these it is the apostrophe of Ukrainian.
-_APOSTROPHE = re.compile(f"(?<=[бвпмфр]){UNKNOWN}(?=[яюєї])", re.IGNORECASE)
-_FINAL = re.compile(rf"(?<=\w){UNKNOWN}(?!\w)")
+#: For a word that no list holds.
+_LIKELIEST = {"CYRILLIC": "ё", "GREEK": "ί", "LATIN": ""}
+_UKRAINIAN_APOSTROPHE = re.compile(f"(?<=[бвпмфр]){UNKNOWN}(?=[яюєї])", re.IGNORECASE)  # noqa: RUF001
+_FINAL_SIGMA = re.compile(rf"(?<=[\u0386-\u03ce]){UNKNOWN}(?!\w)")
 
 
 def fill_unknown(word: str, *, starts_sentence: bool) -> str:
-    """`word` with a letter for each `UNKNOWN`. Where none fits it was a sign, as in "C++", and is dropped."""
-    scripts = scripts_of(word)
-    if "CYRILLIC" in scripts:
-        filled = _APOSTROPHE.sub("'", word).replace(UNKNOWN, "ё")
-    elif "GREEK" in scripts:
-        filled = _likeliest(_FINAL.sub("ς", word), "GREEK", otherwise="ί")
-    else:
-        filled = _likeliest(word, "LATIN", otherwise="")
+    """`word` with a letter for each `UNKNOWN`, but for those that were signs, as in "C++" or a quotation."""
+    script = min(scripts_of(word) & _LACKING.keys(), default=None)
+    if not script:
+        return word.replace(UNKNOWN, "")
+    word = _FINAL_SIGMA.sub("ς", _UKRAINIAN_APOSTROPHE.sub("'", word))
+    if word.lstrip(UNKNOWN)[:2].istitle():
+        word = word.lstrip(UNKNOWN)
+    filled = word.replace(UNKNOWN, letter := _letter_for(word, script))
     if word.isupper() and sum(map(str.isalpha, word)) > 1:
         return filled.upper()
-    # Of the other scripts' letters that can begin a word, it is the capitals that are lacking.
-    is_capital = starts_sentence or "CYRILLIC" not in scripts
-    is_first = word.startswith(UNKNOWN) and len(filled) == len(word)
-    return filled[0].upper() + filled[1:] if is_first and is_capital else filled
+    # Of the other scripts' letters that can begin a word, only the capitals are lacking.
+    is_capital = letter and word.startswith(UNKNOWN) and (starts_sentence or script != "CYRILLIC")
+    return filled[0].upper() + filled[1:] if is_capital else filled
 
 
-def _likeliest(word: str, script: str, otherwise: str) -> str:
-    if UNKNOWN not in word:
-        return word
-    # The lists hold stray fragments, and a sign is likelier than those.
-    if sum(map(str.isalpha, word)) < 2:
-        return word.replace(UNKNOWN, "")
-    spellings = {
-        (wordfreq.word_frequency(spelling := word.replace(UNKNOWN, letter), code, "small"), spelling)
+def _letter_for(word: str, script: str) -> str:
+    """The one that makes the commonest word, or none if the word is commoner as it is."""
+    frequency, letter = max(
+        (wordfreq.word_frequency(word.replace(UNKNOWN, letter), code, "small"), letter)
         for code, letters in _LACKING[script].items()
-        for letter in letters
-    }
-    frequency, spelling = max(spellings)
-    return spelling if frequency else word.replace(UNKNOWN, otherwise)
+        for letter in ("", *letters)
+    )
+    return letter if frequency else _LIKELIEST[script]
