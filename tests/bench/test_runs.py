@@ -76,7 +76,7 @@ async def test_every_frame_is_sent_no_sooner_than_spoken_to_a_server_that_never_
             got.append((time.monotonic(), message))
 
     async with mock_server(listen) as url:
-        origin = time.monotonic() + drive.LEAD_S + script.start_s
+        origin = time.monotonic() + drive.CONNECT_EARLY_S + script.start_s
         run = await measure(url, [script])
     assert [message for _, message in got] == [*script.frames, '{"type":"end"}']
     assert all(at - origin >= 0.1 * count for count, (at, _) in enumerate(got[:-1], 1))
@@ -155,6 +155,8 @@ def test_the_command_measures_a_real_server_on_the_samples(server, tmp_path):
     )
     assert run["wer_percent"] < 15 and run["final_s"]["p50"] > 0.4 and run["batches"]["total"] >= 2
     assert svg.read_text() in html.read_text()
+    # A busy server may skip every partial.
+    assert run["partial_words"] == 0 or run["partial_error_percent"] < 50
 
 
 @pytest.mark.parametrize(

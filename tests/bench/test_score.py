@@ -5,6 +5,7 @@ from tests.bench.made_up import answered, final, partial, refused, run_of, strea
 from tutti.bench.score import NEVER, score_stream
 from tutti.bench.settings import Delay
 from tutti.bench.summary import spread
+from tutti.events import Word
 
 TWO = [("THE CAT SAT ON THE WARM MAT", 1, 4), ("A DOG RAN AFTER IT", 6, 8)]
 CAT = final(4.7, 0, "The cat sat on the warm mat.", 0.7, 4.2)
@@ -82,6 +83,40 @@ def test_gaps_count_speech_alone_and_all_of_it():
     texts = [partial(1.5, 0, "The"), partial(2, 0, "The cat"), CAT, DOG]
     assert score_stream(stream_log(TWO, texts)).gaps_s == approx([0.5, 0.5, 2, 2])
     assert score_stream(stream_log(TWO, [])).gaps_s == approx([5])
+
+
+def timed(segment, text, start_s):
+    """A final whose words last half a second each."""
+    words = [Word(word, start_s + i / 2, start_s + (i + 1) / 2, 1) for i, word in enumerate(text.split())]
+    return final(words[-1].end + 1, segment, text, start_s, words[-1].end)._replace(words=tuple(words))
+
+
+@pytest.mark.parametrize(
+    ("end_s", "text", "words", "errors"),
+    [
+        (1.7, "Twin", 0, 0),
+        (1.8, "twenty one", 1, 0),
+        (2.79, "Twenty one cuts", 2, 0),
+        (2.8, "Twenty one cuts", 3, 1),
+        (3.3, "twenty, one cats. Sat on", 4, 0),
+        (3.3, "Twenty cats", 4, 2),
+        (3.3, "Oh twenty one cats sat", 4, 0),
+        (3.3, "", 4, 4),
+    ],
+)
+def test_a_partial_should_hold_the_words_that_ended_300_ms_before_it(end_s, text, words, errors):
+    score = score_stream(stream_log([], [partial(end_s, 0, text), timed(0, "Twenty one cats sat.", 1)]))
+    assert (score.partial_words, score.partial_errors) == (words, errors)
+
+
+def test_partial_error_is_summed_over_partials_against_the_finals_that_each_spans():
+    texts = [partial(3.3, 0, "The cat sat town"), timed(0, "The cat", 1), partial(3.8, 1, "sat down")]
+    run = run_of([stream_log([], [*texts, timed(1, "sat down.", 2), timed(2, "Then it left.", 6)])])
+    assert (run.partial_words, run.partial_error_percent) == (6, approx(100 / 6))
+
+
+def test_finals_with_no_word_times_give_no_partial_error():
+    assert run_of([stream_log(TWO, [partial(4, 0, "The"), CAT])]).partial_error_percent is None
 
 
 def test_many_short_gaps_do_not_hide_a_long_one():

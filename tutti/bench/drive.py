@@ -15,9 +15,10 @@ from websockets.exceptions import ConnectionClosed
 from tutti.bench.clips import BYTES_PER_S
 from tutti.bench.schedule import Script
 from tutti.errors import BusyError, TuttiError
+from tutti.events import Word
 
 #: A stream connects this long before it speaks.
-LEAD_S = 0.5
+CONNECT_EARLY_S = 0.5
 #: How long after its last frame a stream waits for the server to finish.
 DRAIN_S = 30.0
 #: A stream fails when this much of its audio waits for a server that does not read.
@@ -35,6 +36,8 @@ class Text(NamedTuple):
     start_s: float
     end_s: float
     final: bool
+    #: A final's timed words, if the server gives any.
+    words: tuple[Word, ...] = ()
 
 
 @dataclass
@@ -78,7 +81,7 @@ async def drive(
     scripts: list[Script], dialect: Callable[[Script], Dialect], on_progress: Callable[[float], None]
 ) -> RunLog:
     """`on_progress` gets the share of the schedule that has passed, about twice a second."""
-    origin = time.monotonic() + LEAD_S
+    origin = time.monotonic() + CONNECT_EARLY_S
     streams = [_Stream(script, dialect(script), origin + script.start_s) for script in scripts]
     async with asyncio.TaskGroup() as group:
         for stream in streams:
@@ -146,7 +149,7 @@ class _Stream:
             self._all_sent.set()
 
     async def run(self) -> None:
-        await asyncio.sleep(self._origin - LEAD_S - time.monotonic())
+        await asyncio.sleep(self._origin - CONNECT_EARLY_S - time.monotonic())
         dialled = time.monotonic()
         try:
             async with asyncio.timeout(self.ends + DRAIN_S - time.monotonic()):

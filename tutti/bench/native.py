@@ -83,9 +83,11 @@ class _Native:
 
     def read(self, message: str | bytes, at_s: float, log: StreamLog) -> None:
         match event := self._target.parse(message)[0]:
-            case Partial() | Final():
-                final = isinstance(event, Final)
-                log.texts.append(Text(at_s, event.segment, event.text, event.start, event.end, final))
+            case Partial():
+                log.texts.append(Text(at_s, event.segment, event.text, event.start, event.end, False))
+            case Final():
+                text = Text(at_s, event.segment, event.text, event.start, event.end, True, event.words)
+                log.texts.append(text)
             case Error():
                 log.errors.append(event.code)
             case Done():

@@ -89,6 +89,10 @@ def seconds(value: float) -> str:
     return "never" if value == NEVER else f"{value:.2f}"
 
 
+def _percent(percent: float | None, words: int) -> str | None:
+    return None if percent is None else f"{percent:.2f} ({words})"
+
+
 def _ranks(spread: Spread | None) -> str | None:
     return spread and "/".join(seconds(value) for value in (spread.p50, spread.p95, spread.p99))
 
@@ -97,10 +101,8 @@ _FIGURES: list[tuple[str, Callable[[Run], str | None]]] = [
     ("Streams", lambda run: str(run.streams)),
     ("Admitted", lambda run: str(run.admitted)),
     ("Verdict", verdict),
-    (
-        "WER % (words)",
-        lambda run: None if run.wer_percent is None else f"{run.wer_percent:.2f} ({run.words})",
-    ),
+    ("WER % (words)", lambda run: _percent(run.wer_percent, run.words)),
+    ("Partial error % (words)", lambda run: _percent(run.partial_error_percent, run.partial_words)),
     ("Final, s p50/p95/p99", lambda run: _ranks(run.final_s)),
     ("Last word shown, s", lambda run: _ranks(run.shown_s)),
     ("First partial, s", lambda run: _ranks(run.first_partial_s)),

@@ -64,7 +64,7 @@ class Planner:
             )
 
     def scripts(self, streams: int) -> list[Script]:
-        """Speakers are dealt out like cards, so two streams share one only when there are too few.
+        """Speakers are assigned round-robin, so two streams share one only when there are too few.
 
         A stream that runs out goes on to the others' clips in an order of its own. Streams that looped
         over one clip each would keep their stagger for ever, and their finals would never collide.

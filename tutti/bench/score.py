@@ -5,7 +5,7 @@ What never came took for ever.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
 
@@ -22,6 +22,8 @@ NEVER = math.inf
 _ENDING_WORDS = 3
 #: A partial from longer before the end of speech cannot hold the last word, whatever it says.
 _LONGEST_WORD_S = 0.5
+#: A partial should hold every word that ended this long before its own end.
+_DUE_AFTER_S = 0.3
 
 
 @dataclass
@@ -33,6 +35,9 @@ class Score:
     first_partial_s: list[float] = field(default_factory=list)
     #: The seconds of speech between one text and the next. They add up to all the speech.
     gaps_s: list[float] = field(default_factory=list)
+    #: Summed over the partials: the finals' words that each should hold, and those it lacks or has wrong.
+    partial_words: int = 0
+    partial_errors: int = 0
 
 
 def score_stream(log: StreamLog) -> Score:
@@ -43,6 +48,7 @@ def score_stream(log: StreamLog) -> Score:
     reference = [word for words in references for word in words]
     errors, pairs = _align(reference, transcript.words)
     score = Score(len(reference), errors, gaps_s=_gaps(utterances, texts))
+    score.partial_words, score.partial_errors = _partial_errors(log.texts)
     end = 0
     for utterance, words in zip(utterances, references, strict=True):
         if not words:
@@ -82,6 +88,29 @@ def _align(reference: list[str], heard: list[str]) -> tuple[int, dict[int, int]]
         for index in range(chunk.ref_start_idx, chunk.ref_end_idx)
     }
     return result.substitutions + result.deletions + result.insertions, pairs
+
+
+def _partial_errors(texts: list[Text]) -> tuple[int, int]:
+    finals = [text for text in texts if text.final]
+    words = errors = 0
+    for partial in (text for text in texts if not text.final):
+        # A long segment may be cut before the end of its last partial, whose words then span two finals.
+        due = _bare(
+            word.word
+            for final in finals
+            if final.segment >= partial.segment and final.start_s < partial.end_s
+            for word in final.words
+            if round(partial.end_s - word.end, 3) >= _DUE_AFTER_S
+        )
+        if due:
+            words += len(due.split())
+            errors += len(due.split()) - jiwer.process_words(due, _bare(partial.text.split())).hits
+    return words, errors
+
+
+def _bare(words: Iterable[str]) -> str:
+    """Not the normaliser, which joins words: "twenty" would be missing from "twenty one"."""
+    return " ".join(filter(None, ("".join(filter(str.isalnum, word)).casefold() for word in words)))
 
 
 class _Transcript:

@@ -53,6 +53,8 @@ class Run:
     lateness_s: Spread | None
     words: int
     wer_percent: float | None
+    partial_words: int
+    partial_error_percent: float | None
     final_s: Spread | None
     shown_s: Spread | None
     first_partial_s: Spread | None
@@ -87,6 +89,8 @@ def summarize(log: RunLog, goal: Goal, *, partials: bool, batches: Batches | Non
     spoken = [utterance for stream in admitted for utterance in stream.script.utterances]
     speech_s = sum(end - start for utterance in spoken for start, end in utterance.speech)
     words = sum(score.words for score in scores)
+    partial_words = sum(score.partial_words for score in scores)
+    partial_errors = sum(score.partial_errors for score in scores)
     run = Run(
         streams=len(log.streams),
         admitted=len(admitted),
@@ -99,6 +103,8 @@ def summarize(log: RunLog, goal: Goal, *, partials: bool, batches: Batches | Non
         lateness_s=spread(log.lateness_s),
         words=words,
         wer_percent=100 * sum(score.word_errors for score in scores) / words if words else None,
+        partial_words=partial_words,
+        partial_error_percent=100 * partial_errors / partial_words if partial_words else None,
         final_s=spread([s for score in scores for s in score.final_s]),
         shown_s=spread([s for score in scores for s in score.shown_s]),
         first_partial_s=spread([s for score in scores for s in score.first_partial_s]) if partials else None,
