@@ -63,8 +63,6 @@ class Runner:
     def tokens(self, rows: Sequence[Row], revise: Revise) -> Tokens:
         """Every row's first pass runs in the slots. A search holds none, so other workers go on."""
         audios = [row.audio for row in rows]
-        if not any(row.language or row.hints for row in rows):
-            return self.greedy(audios)
         frames = Frames([frames_of(len(audio)) for audio in audios])
         first_pass = self.greedy(audios, frames)
         # Steering only hands the frames back to `stepper`, and only if it has a row to search.

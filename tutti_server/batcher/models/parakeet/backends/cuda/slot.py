@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -112,7 +113,7 @@ class Slot:
             self.stream.wait()
             self._frames_left = [int(left) for left in self._report[0, :rows, 1].tolist()]
             if not any(self._frames_left):
-                return [self._tokens(row) for row in range(rows)]
+                return self._tokens(rows)
             self.decode()
         raise RuntimeError("the decoding loop does not advance")
 
@@ -123,6 +124,11 @@ class Slot:
         self.encoded[: bucket.frames].copy_(encoded.flatten(0, 1))
         self._loop.reset(starts, lengths)
 
-    def _tokens(self, row: int) -> list[Token]:
-        fields = self._report[1 : 1 + int(self._report[0, row, 0]), row].tolist()
-        return [Token(int(token), int(frame), int(frames), chance) for token, frame, frames, chance in fields]
+    def _tokens(self, rows: int) -> list[list[Token]]:
+        counts = self._report[0, :rows, 0].astype(int)
+        fields = self._report[1 : 1 + counts.max(), :rows].swapaxes(0, 1)
+        fields = fields[np.arange(fields.shape[1]) < counts[:, None]]
+        columns = zip(*fields[:, :3].T.astype(int).tolist(), fields[:, 3].tolist(), strict=True)
+        # `Token(...)` would run Python code for each.
+        tokens = map(partial(tuple.__new__, Token), columns)
+        return [list(islice(tokens, count)) for count in counts.tolist()]
