@@ -3,7 +3,7 @@
 python benchmarks/speakers.py FOLDER [--threads 2]
 
 FOLDER holds calls-mixed and meetings, whose manifests give `turns`, and LibriSpeech's read-clean.
-The first half of each set's recordings or speakers chose the thresholds; the second only checks them.
+These chose the embedding and the thresholds. Its `prompts`, with a `language` each, only check them.
 """
 
 import argparse
@@ -70,6 +70,12 @@ def readers(folder: Path) -> list[list[tuple[str, Samples]]]:
         sound = np.flatnonzero(power > np.percentile(power, 95) / 1000)
         utterances[name].append((name, audio[max(0, sound[0] - 3) * 320 : (sound[-1] + 4) * 320]))
     return list(utterances.values())
+
+
+def prompts(folder: Path, language: str) -> list[tuple[str, Samples]]:
+    """One speaker reads all of a language's."""
+    rows = [row for row in manifest(folder) if row["language"] == language]
+    return [(language, read_audio(folder / row["audio_filepath"])) for row in rows[:10]]
 
 
 def spliced(utterances: Sequence[tuple[str, Samples]], random: Random) -> Recording:
@@ -141,7 +147,7 @@ def report(model: Model, name: str, recordings: Sequence[Recording]) -> None:
     total = sum((score(hear(model, each)[0], each.turns) for each in recordings), Counter[str]())
     right, commonest = (100 * total[key] / total["words"] for key in ("right", "commonest"))
     cells = name, len(recordings), total["words"], f"{right:.1f}", f"{commonest:.1f}"
-    print("", *cells, f"{total['labels']} / {total['people']}", "", sep=" | ", flush=True)
+    print("|", " | ".join(map(str, cells)), f"| {total['labels']} / {total['people']} |", flush=True)
 
 
 def report_cost(model: Model, name: str, recording: Recording) -> None:
@@ -164,20 +170,16 @@ def main() -> None:
     people = readers(flags.folder / "read-clean")
 
     print("| Set | Recordings | Words | Right % | With one label % | Labels / people |\n" + "|---" * 6 + "|")
-    for use, half in (("tuning", 0), ("held out", 1)):
-        for name, recordings in (("calls-mixed", calls), ("meetings", meetings)):
-            report(model, f"{name}, {use}", halves(recordings)[half])
-        some = halves(people)[half]
-        report(model, f"conversations, {use}", list(conversations(some)))
-        report(model, f"each voice alone, {use}", [spliced(own, Random(0)) for own in some])
-    report(model, "one voice for ten minutes, held out", [monologue(people[-1])])
+    report(model, "calls-mixed", calls)
+    report(model, "meetings", meetings)
+    report(model, "conversations", [*conversations(people[:10]), *conversations(people[10:])])
+    report(model, "each reader alone", [spliced(own, Random(0)) for own in people])
+    report(model, "the last reader for ten minutes", [monologue(people[-1])])
+    english, french = (prompts(flags.folder / "prompts", language) for language in ("en", "fr"))
+    report(model, "prompts, one voice", [spliced(own, Random(0)) for own in (english, french)])
+    report(model, "prompts, two voices", [spliced(Random(0).sample(english + french, 12), Random(0))])
     report_cost(model, "a call", calls[0])
     report_cost(model, "read speech", next(conversations(people)))
-
-
-def halves(items: list[Any]) -> tuple[list[Any], list[Any]]:
-    middle = (len(items) + 1) // 2
-    return items[:middle], items[middle:]
 
 
 if __name__ == "__main__":

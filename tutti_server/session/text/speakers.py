@@ -18,7 +18,7 @@ from tutti_server.batcher.records import TimedWord
 Array = NDArray[np.float64]
 
 #: Two long stretches of speech are of one voice if their mean embeddings are within this squared distance.
-SAME_VOICE = 0.45
+SAME_VOICE = 0.5
 #: A short stretch's mean is less sure: one that lasts this long may lie twice as far from a long one.
 UNSURE_S = 1.3
 #: A voice gets a label of its own once it has said this much.

@@ -14,7 +14,7 @@ import numpy as np
 from safetensors import safe_open
 
 from tutti_server.batcher.models.parakeet.backends.network import Network
-from tutti_server.batcher.models.parakeet.features import normalised, raw_log_mel
+from tutti_server.batcher.models.parakeet.features import log_mel
 from tutti_server.batcher.models.parakeet.shape import FRAME_S, encoder_frames
 from tutti_server.batcher.records import SAMPLE_RATE, Audio, Floats, Row, TimedWord, Transcript
 
@@ -95,21 +95,13 @@ def phrases(words: Sequence[TimedWord]) -> Iterator[Sequence[TimedWord]]:
 
 
 def describe(network: Network, crops: Sequence[tuple[Audio, Sequence[Span]]]) -> Floats:
-    """What the projection takes: a line for each span of each crop of speech.
-
-    Beside the blocks' output it holds the spectrum of the span and of the crop, which normalisation hides.
-    """
-    mels = [raw_log_mel(audio, MEL_BINS) for audio, _ in crops]
+    """What the projection takes: the blocks' mean output over each span of each crop of speech."""
+    mels = [log_mel(audio, MEL_BINS) for audio, _ in crops]
     ends = np.cumsum([encoder_frames(len(mel)) for mel in mels])
-    hidden = np.split(network.hidden_states(list(map(normalised, mels)), BLOCKS), ends[:-1])
-    lines = []
-    for (_, spans), mel, states in zip(crops, mels, hidden, strict=True):
-        whole = mel.mean(axis=0), mel.std(axis=0)
-        for first, last in spans:
-            own = mel[8 * first : 8 * last]
-            spectrum = own.mean(axis=0), np.log(np.exp(own).mean(axis=0))
-            lines.append(np.concatenate([states[first:last].mean(axis=0), *spectrum, *whole]))
-    return np.array(lines)
+    hidden = zip(crops, np.split(network.hidden_states(mels, BLOCKS), ends[:-1]), strict=True)
+    return np.array(
+        [states[first:last].mean(axis=0) for (_, spans), states in hidden for first, last in spans]
+    )
 
 
 def _crop(audio: Audio, phrase: Sequence[TimedWord]) -> tuple[Audio, list[Span]]:
