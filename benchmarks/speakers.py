@@ -174,7 +174,8 @@ def main() -> None:
     report(model, "meetings", meetings)
     report(model, "conversations", [*conversations(people[:10]), *conversations(people[10:])])
     report(model, "each reader alone", [spliced(own, Random(0)) for own in people])
-    report(model, "the last reader for ten minutes", [monologue(people[-1])])
+    for own in people[-2:]:
+        report(model, f"reader {own[0][0]} for ten minutes", [monologue(own)])
     english, french = (prompts(flags.folder / "prompts", language) for language in ("en", "fr"))
     report(model, "prompts, one voice", [spliced(own, Random(0)) for own in (english, french)])
     report(model, "prompts, two voices", [spliced(Random(0).sample(english + french, 12), Random(0))])
