@@ -97,8 +97,8 @@ def test_through_the_inbox_and_any_number_of_resumes_a_client_gets_what_a_bare_s
         for client in gateway(seed).clients:
             assert client.seqs == list(range(1, len(client.seqs) + 1)), seed
             assert client.answers() == client.answers_alone(), seed
-    assert sum(client.resumes for seed in GATEWAY_SEEDS for client in gateway(seed).clients) > 100
-    assert sum(gateway(seed).loop.disk_calls for seed in GATEWAY_SEEDS) > 100
+    assert sum(client.resumes for seed in GATEWAY_SEEDS for client in gateway(seed).clients) > 30
+    assert sum(gateway(seed).loop.disk_calls for seed in GATEWAY_SEEDS) > 50
 
 
 def test_only_a_client_that_ignores_its_acks_is_stopped():

@@ -23,7 +23,7 @@ from tests.fakes import pcm, say, words_of
 from tests.scaling.crowd import assert_whole, talking
 from tests.scaling.nodes import processes, replicas, two_nodes
 from tests.scaling.ports import free_port
-from tests.scaling.tones import DEADLY, FAULTY, Speaker, Tones, Vad, phrases
+from tests.scaling.tones import DEADLY, FAULTY, RUINOUS, Speaker, Tones, Vad, phrases
 from tests.servers import ROOT, Address, ServerProcess, until
 from tests.wire import END, dial, exchange, of_type, read_until, text_of
 from tutti_server.gateway.cluster.launch import deployed
@@ -131,7 +131,13 @@ class TestTheCommandWithTheRealModel:
             for _ in range(8):
                 status = (await server.get("/v1/status", **auth)).json()
                 total = before["sessions"]["total"] + 10
-                assert status["sessions"] == {"active": 10, "detached": 0, "limit": 10, "total": total}
+                assert status["sessions"] == {
+                    "active": 10,
+                    "detached": 0,
+                    "slots": 10,
+                    "limit": 10,
+                    "total": total,
+                }
                 assert status["replicas"] == {"gateway": 2, "model": 2}
                 assert (await server.get("/readyz")).json() == {"state": "ready", "full": True}
                 families = text_string_to_metric_families((await server.get("/metrics", **auth)).text)
@@ -224,6 +230,12 @@ class TestFaultsAndScaling:
         assert (text_of(events), error["segment"], error["code"]) == ("w1", 1, "model_error")
         assert "Bartholomew" in error["message"]
         assert "Bartholomew" not in logs_of(cluster)
+
+    async def test_a_replica_that_fails_on_any_audio_is_replaced_and_costs_no_word(self, tones, grave):
+        await at_size(tones, 2, 2)
+        events = await exchange(tones, [pcm(say([1, RUINOUS, 1.0, 2, 1.0]))], partial_ms=0)
+        assert text_of(events) == f"w1 w{RUINOUS} w2"
+        await until(lambda: not psutil.pid_exists(int(grave.with_name("ruin").read_text())), PATIENCE_S)
 
     async def test_clients_of_a_killed_gateway_carry_on_at_another(self, tones, cluster):
         await at_size(tones, 2, 2)

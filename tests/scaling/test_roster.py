@@ -41,7 +41,11 @@ def granted(view):
 
 
 def test_the_limit_follows_the_replicas_and_their_measured_speed():
-    assert [roster_of(count).take(report("a"), 0).limit for count in (1, 4, 100)] == [8, 35, SESSIONS_PER_PROCESS]
+    assert [roster_of(count).take(report("a"), 0).limit for count in (1, 4, 100)] == [
+        8,
+        35,
+        SESSIONS_PER_PROCESS,
+    ]
     assert roster_of(4).take(report("a", slowdown=2), 0).limit == 17
 
 
@@ -87,7 +91,9 @@ def test_replicas_are_wanted_for_the_queued_audio_and_the_sessions_of_every_gate
     assert roster.replicas_wanted() == pytest.approx(wanted, abs=0.01)
 
 
-@pytest.mark.parametrize("load", [{"sessions": round(0.84 * SESSIONS_PER_PROCESS)}, {"sessions": 100, "cpu": 0.84}])
+@pytest.mark.parametrize(
+    "load", [{"sessions": round(0.84 * SESSIONS_PER_PROCESS)}, {"sessions": 100, "cpu": 0.84}]
+)
 def test_gateways_are_wanted_for_sessions_or_for_cpu(load):
     assert roster_of(1).take(report("a", **load), 0).gateways_wanted == pytest.approx(1.2, abs=0.01)
 

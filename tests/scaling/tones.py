@@ -13,6 +13,8 @@ from tests.fakes import ToneModel, engine_over, pcm, say
 
 #: The first replica to hear this word dies, and one that hears the next fails its batch.
 DEADLY, FAULTY = 79, 78
+#: The first replica to hear this one fails every batch from then on.
+RUINOUS = 77
 
 
 class Vad(StrEnum):
@@ -36,6 +38,11 @@ class Tones:
 
     def _misbehave(self, rows):
         heard = {word.word for each in ToneModel().transcribe(rows) for word in each.words}
+        ruin = self.grave.with_name("ruin")
+        if f"w{RUINOUS}" in heard and not ruin.exists():
+            ruin.write_text(str(os.getpid()))
+        if ruin.exists() and ruin.read_text() == str(os.getpid()):
+            raise RuntimeError("the GPU has fallen off the bus")
         if f"w{FAULTY}" in heard:
             raise ValueError(f"cannot favour {[row.hints for row in rows]}")
         if f"w{DEADLY}" in heard and not self.grave.exists():
@@ -57,7 +64,7 @@ class Mute:
 
 def phrases(random, count):
     """A script of about 1.7 s a phrase, without the words that misbehave."""
-    return [item for _ in range(count) for item in (*random.choices(range(FAULTY), k=3), 0.6)]
+    return [item for _ in range(count) for item in (*random.choices(range(RUINOUS), k=3), 0.6)]
 
 
 class Speaker:
