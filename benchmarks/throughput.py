@@ -22,26 +22,24 @@ from pathlib import Path
 from unittest.mock import patch
 
 import httpx
-import jiwer
 import numpy as np
 import psutil
 import torch
+from clips import audio_of, sample, wer
 from rich.console import Console
 from rich.progress import track
 from rich.table import Table
 from transformers import AutoProcessor, ParakeetForTDT
 from transformers.utils import logging
 
-from tutti.bench.clips import Clip, load_clips
-from tutti.bench.manifest import read_manifest
+from tutti.bench.clips import Clip
 from tutti.bench.score import words_of
-from tutti.errors import TuttiError
 from tutti_server.batcher.models import DEFAULT_MODEL, default_threads, load_model
 from tutti_server.batcher.models.common import int8
 from tutti_server.batcher.models.common.checkpoint import Checkpoint
 from tutti_server.batcher.models.parakeet.backends.loading import read_shape
 from tutti_server.batcher.models.parakeet.backends.native import bindings
-from tutti_server.batcher.models.parakeet.shape import FRAME_S, MAX_AUDIO_S, Shape
+from tutti_server.batcher.models.parakeet.shape import FRAME_S, Shape
 from tutti_server.batcher.records import SAMPLE_RATE, Audio, ModelError, Row
 
 Transcribe = Callable[[Sequence[Audio]], list[str]]
@@ -92,10 +90,6 @@ def timings(call: Callable[[], object], for_s: float = 0.7) -> list[float]:
     return times
 
 
-def audio_of(clip: Clip) -> Audio:
-    return np.frombuffer(clip.pcm, np.int16).astype(np.float32) / 32768
-
-
 def by_shape(paths: dict[str, Transcribe], clips: list[Clip]) -> tuple[Table, dict[str, float]]:
     """The table, and each path's best RTFx."""
     table = Table("Rows", *paths, title="RTFx (median ms a batch)")
@@ -121,10 +115,9 @@ def one_at_a_time(paths: dict[str, Transcribe], clips: list[Clip]) -> dict[str, 
             started = time.perf_counter()
             (text,) = transcribe([audio_of(clip)])
             took_s[name] += time.perf_counter() - started
-            heard[name].append(" ".join(words_of(text, clip.language)))
-    said = [" ".join(words_of(clip.text, clip.language)) for clip in clips]
+            heard[name].append(text)
     audio_s = sum(clip.seconds for clip in clips)
-    return {name: (audio_s / took_s[name], 100 * jiwer.wer(said, heard[name])) for name in paths}
+    return {name: (audio_s / took_s[name], wer(clips, heard[name])) for name in paths}
 
 
 def matmul_limits(kernels: str) -> dict[str, float]:
@@ -174,13 +167,6 @@ def warm_start() -> tuple[float, int]:
     sys.exit(f"`{' '.join(command)}` did not become ready; run it to see why")
 
 
-def sample(manifest: Path, audio_s: float) -> list[Clip]:
-    clips = [c for c in load_clips(read_manifest(manifest, 0), 0) if c.text and c.seconds <= MAX_AUDIO_S]
-    if not clips:
-        sys.exit(f"{manifest} has no clip with text that lasts at most {MAX_AUDIO_S:.0f} s")
-    return clips[: int(np.searchsorted(np.cumsum([clip.seconds for clip in clips]), audio_s)) + 1]
-
-
 def run(manifest: Path, audio_s: float) -> None:
     clips, kernels, console = sample(manifest, audio_s), usable_kernels(), Console()
     torch.set_num_threads(default_threads())
@@ -196,13 +182,15 @@ def run(manifest: Path, audio_s: float) -> None:
     console.print(shapes)
     limits, gop = matmul_limits(ours), encoder_gop(read_shape(Checkpoint(DEFAULT_MODEL)))
     singly = one_at_a_time({name: paths[name] for name in ("stock", ours)}, clips)
-    (stock_rtfx, stock_wer), (rtfx, wer) = singly.values()
+    (stock_rtfx, stock_wer), (rtfx, our_wer) = singly.values()
 
     table = Table("", "stock", ours, "Result", "Target")
     singles = f"RTFx, {len(clips)} clips one at a time"
     table.add_row(singles, f"{stock_rtfx:.1f}", f"{rtfx:.1f}", f"{rtfx / stock_rtfx:.1f}x", "4x")
     words = sum(len(words_of(clip.text, clip.language)) for clip in clips)
-    table.add_row(f"WER, {words} words", f"{stock_wer:.2f}", f"{wer:.2f}", f"{wer - stock_wer:+.2f}", "+0.3")
+    table.add_row(
+        f"WER, {words} words", f"{stock_wer:.2f}", f"{our_wer:.2f}", f"{our_wer - stock_wer:+.2f}", "+0.3"
+    )
     gain = best[ours] / best["stock"]
     table.add_row("RTFx, best shape", f"{best['stock']:.1f}", f"{best[ours]:.1f}", f"{gain:.1f}x", "5x")
     reached = best[ours] * gop
@@ -221,7 +209,7 @@ def main() -> None:
     arguments = parser.parse_args()
     try:
         run(arguments.manifest, arguments.audio_s)
-    except (TuttiError, ModelError) as error:
+    except ModelError as error:
         sys.exit(str(error))
 
 
