@@ -16,12 +16,12 @@ MIXES = {
 }
 
 
-@pytest.mark.parametrize("hiss", [0, 0.003])
+@pytest.mark.parametrize(("hiss", "later"), [(0, 48_000), (0.003, 48_000), (0, 0)])
 @pytest.mark.parametrize("mix", MIXES)
-def test_stereo_is_split_only_where_each_voice_has_a_channel(samples, tmp_path, mix, hiss):
+def test_stereo_is_split_only_where_each_voice_has_a_channel(samples, tmp_path, mix, hiss, later):
     *gains, expected = MIXES[mix]
     one, other = (clip.audio[:80_000] for clip in samples[:2])
-    voices = np.stack([np.pad(one, (0, 48_000)), np.pad(other, (48_000, 0))], axis=1)
+    voices = np.stack([np.pad(one, (0, later)), np.pad(other, (later, 0))], axis=1)
     audio = voices @ np.array(gains).T + np.random.default_rng(0).normal(0, hiss, voices.shape)
     with wave.open(str(path := tmp_path / "call.wav"), "wb") as file:
         file.setparams((2, 2, 16_000, 0, "NONE", ""))
