@@ -104,9 +104,7 @@ def main() -> None:
         seconds = np.mean([row.seconds for row in rows])
         words = np.mean([len(each.words) for each in heard])
         times = [row_ms(rows) for _ in range(ROUNDS)]
-        print(
-            f"{kind} of {seconds:.1f} s, {words:.0f} words: {median(times):.3f} ms a row, least {min(times):.3f}"
-        )
+        print(f"{kind} of {seconds:.1f} s, {words:.0f} words: {median(times):.3f} ms a row")
         if arguments.profile:
             with cProfile.Profile(time.thread_time) as profile:
                 row_ms(rows)
