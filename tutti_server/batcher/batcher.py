@@ -99,9 +99,10 @@ class Batcher:
         del self._receivers[source]
 
     def submit(self, request: Request) -> None:
-        if request.kind is Kind.SPECULATIVE and not self._has_time_to_spare():
+        busy = not self._has_time_to_spare()
+        if busy and request.kind is Kind.SPECULATIVE:
             return
-        self._deliver(self.scheduler.submit(request, self._loop.time()))
+        self._deliver(self.scheduler.submit(request, self._loop.time(), busy=busy))
         if self._wake:
             self._wake.cancel()
         # Not at once: requests from the same turn of the loop should share a batch.

@@ -29,18 +29,20 @@ class Entry:
     transcript: Transcript | None = None
     #: Set while it waits for a repair.
     unfinished: Unfinished | None = None
+    tempo: float = 1.0
 
     @property
     def seconds(self) -> float:
-        """The audio that its next batch decodes."""
-        return self.unfinished.seconds if self.unfinished else self.request.row.seconds
+        """The audio that its next batch decodes, at its tempo."""
+        return (self.unfinished or self.request.row).seconds / self.tempo
 
     @property
     def row(self) -> Row:
         """What a worker is given."""
-        if self.request.kind is not Kind.FINAL:
-            return self.request.row
-        return replace(self.request.row, decoded=self.unfinished.decoded if self.unfinished else ())
+        row, decoded = self.request.row, self.unfinished.decoded if self.unfinished else ()
+        if self.request.kind is Kind.FINAL:
+            return replace(row, tempo=self.tempo, decoded=decoded)
+        return row if self.tempo == 1 else replace(row, tempo=self.tempo)
 
 
 class Queue:

@@ -32,6 +32,8 @@ class Row:
     expect: str | None = None
     #: Its words should carry their speaker embeddings.
     speakers: bool = False
+    #: The model hears the audio this many times as fast, at that much less cost. Times stay the row's own.
+    tempo: float = 1.0
     #: If not None, the model may stop after one more decoding and return `Transcript.unfinished`. These are
     #: the decodings that it has made of the row before.
     decoded: tuple["Transcript", ...] | None = None
@@ -112,6 +114,8 @@ class ModelInfo:
     expect_languages: frozenset[str] = frozenset()
     #: The model honours `Row.speakers`.
     embeds_speakers: bool = False
+    #: The model honours `Row.tempo`.
+    takes_tempo: bool = False
 
 
 class Model(Protocol):

@@ -31,6 +31,9 @@ class Policy:
     window_s: float = 0.0
     #: Longer rows get batches of their own. A GPU decodes a batch's rows in step, so one would hold them all.
     long_row_s: float = float("inf")
+    #: The tempo of finals, whatever the load, and that of partials while the workers have no time to spare.
+    tempo: float = 1.0
+    busy_partial_tempo: float = 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,11 +85,13 @@ class Scheduler:
         for queue in self.queues.values():
             queue.drop(source)
 
-    def submit(self, request: Request, now: float) -> list[Result]:
+    def submit(self, request: Request, now: float, *, busy: bool = False) -> list[Result]:
         """Queue a request. A final whose speculation has finished comes straight back."""
         source, self._now = self._sources[request.source], now
         # A row that is sure to fail must not take its neighbours' partials with it.
         entry = Entry(request, now, max_rows=None if request.row.is_finite else 1)
+        hurried = busy and request.kind is Kind.PARTIAL
+        entry.tempo = max(self.policy.tempo, self.policy.busy_partial_tempo if hurried else 1.0)
         if not request.bulk:
             self._live_at = now
         if request.kind is not Kind.FINAL:
@@ -210,7 +215,7 @@ class Scheduler:
     def _in_turns(self, rank: Rank) -> Iterator[Entry]:
         """Sessions take turns, from the one that has waited longest, and so do a session's channels."""
         taken: Counter[Share] = Counter()
-        turns = []
+        turns: list[tuple[bool, int, float, int, Entry]] = []
         for entry in sorted(
             self.queues[rank], key=lambda entry: self._sources[entry.request.source].served_at
         ):

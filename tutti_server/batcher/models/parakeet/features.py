@@ -50,3 +50,12 @@ def normalised(mel: Floats) -> Floats:
     mel = mel - mel.mean(axis=0, dtype=np.float64).astype(np.float32)
     mel /= mel.std(axis=0, ddof=1) + STD_FLOOR
     return np.ascontiguousarray(mel, np.float32)
+
+
+def at_tempo(mel: Floats, tempo: float) -> Floats:
+    """The frames resampled evenly in time, as if spoken faster at the same pitch."""
+    if tempo == 1:
+        return mel
+    places = np.arange(0, len(mel) - 1, tempo)
+    before, share = places.astype(np.intp), (places % 1).astype(np.float32)[:, None]
+    return np.asarray(mel[before] * (1 - share) + mel[before + 1] * share, np.float32)

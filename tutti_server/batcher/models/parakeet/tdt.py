@@ -1,10 +1,11 @@
 """Parakeet TDT as a `Model`: audio to features, to encoder frames, to tokens, to words."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from tutti_server.batcher.models.common.checkpoint import Checkpoint
 from tutti_server.batcher.models.parakeet.backends.loading import WEIGHTS_FILE, load_network, read_shape
-from tutti_server.batcher.models.parakeet.features import log_mel
+from tutti_server.batcher.models.parakeet.features import at_tempo, log_mel
 from tutti_server.batcher.models.parakeet.greedy import Decoding, decode
 from tutti_server.batcher.models.parakeet.repairs import transcribe_and_repair
 from tutti_server.batcher.models.parakeet.shape import MAX_AUDIO_S, encoder_frames
@@ -42,10 +43,11 @@ class ParakeetTDT:
             hint_alphabet=self.steering.alphabet,
             expect_languages=self.steering.expect_languages,
             embeds_speakers=self._voices is not None,
+            takes_tempo=device == "cpu",
         )
-        self._decode = self._tokens if device == "cpu" else self._on_card()
+        self._decode = self._tokens if device == "cpu" else self._on_gpu()
 
-    def _on_card(self) -> Callable[[Sequence[Row]], list[list[Token]]]:
+    def _on_gpu(self) -> Callable[[Sequence[Row]], list[list[Token]]]:
         from tutti_server.batcher.models.parakeet.backends.cuda.startup import accelerate
 
         return accelerate(self.network, self.decoding, self.steering.revise, self._tokens)
@@ -62,13 +64,23 @@ class ParakeetTDT:
 
     def _recognise(self, rows: Sequence[Row]) -> list[Transcript]:
         heard = zip(rows, self._decode(rows), strict=True)
-        return [self.vocabulary.transcript(tokens, row.seconds) for row, tokens in heard]
+        return [_on_row_clock(self.vocabulary.transcript(tokens, row.seconds), row) for row, tokens in heard]
 
     def _tokens(self, rows: Sequence[Row]) -> list[list[Token]]:
-        features = [log_mel(row.audio, self.shape.mel_bins) for row in rows]
+        features = [at_tempo(log_mel(row.audio, self.shape.mel_bins), row.tempo) for row in rows]
         encoded, lengths = self.network.encode(features), [encoder_frames(len(mel)) for mel in features]
         tokens = decode(self.network.stepper(encoded, len(rows)), lengths, self.decoding)
         return self.steering.revise(self.network, encoded, lengths, rows, tokens)
+
+
+def _on_row_clock(transcript: Transcript, row: Row) -> Transcript:
+    if row.tempo == 1:
+        return transcript
+
+    def slowed(time_s: float) -> float:
+        return min(round(time_s * row.tempo, 3), row.seconds)
+
+    return Transcript.of([replace(w, start=slowed(w.start), end=slowed(w.end)) for w in transcript.words])
 
 
 load = ParakeetTDT

@@ -10,12 +10,13 @@ from dataclasses import replace
 import numpy as np
 
 from tutti_server.batcher.models.parakeet.features import MIN_SAMPLES
-from tutti_server.batcher.records import SAMPLE_RATE, Audio, Floats, Row, Transcript
+from tutti_server.batcher.records import SAMPLE_RATE, Audio, Floats, Row, TimedWord, Transcript
 
 #: Yields rows of at least `MIN_SAMPLES`, is sent what the model makes of each, and returns a transcript.
 Decoding = Generator[Row, Transcript, Transcript]
 
 STEP_SAMPLES = 320
+_MEAN = np.full(STEP_SAMPLES, 1 / STEP_SAMPLES, np.float32)
 #: The shorter the sound, the more its framing matters. Up to this length it counts as a lone word.
 LONE_WORD_S = 1.5
 #: The steps of hiss that stay before and after the sound.
@@ -44,8 +45,9 @@ def decode_framed(row: Row) -> Decoding:
     start, end = sound_span(row.audio)
     if end - start < MIN_SAMPLES:
         return Transcript("")
-    run_up = _run_up(audio := row.audio[start:end])
-    return (yield from _decode_at(row, np.concatenate([run_up, audio]), start - len(run_up)))
+    if len(run_up := _run_up(audio := row.audio[start:end])):
+        audio = np.concatenate([run_up, audio])
+    return (yield from _decode_at(row, audio, start - len(run_up)))
 
 
 def retry_empty(row: Row, heard: Transcript) -> Decoding:
@@ -61,10 +63,10 @@ def retry_empty(row: Row, heard: Transcript) -> Decoding:
 
 def sound_span(audio: Audio) -> tuple[int, int]:
     """The samples that are left without the zeros at each end, and without all but a margin of hiss."""
-    sounding = audio != 0
-    if not sounding.any():
-        return 0, 0
-    start, end = int(sounding.argmax()), len(audio) - int(sounding[::-1].argmax())
+    start, end = 0, len(audio)
+    if not (end and audio[0] and audio[-1]):
+        sounding = (audio != 0).tobytes()
+        start, end = max(0, sounding.find(1)), sounding.rfind(1) + 1
     if end - start < STEP_SAMPLES:
         return start, end
     power = step_power(audio[start:end])
@@ -76,7 +78,10 @@ def sound_span(audio: Audio) -> tuple[int, int]:
 
 def step_power(audio: Audio) -> Floats:
     steps = audio[: len(audio) // STEP_SAMPLES * STEP_SAMPLES].reshape(-1, STEP_SAMPLES)
-    return np.asarray(steps.var(axis=1), np.float32)
+    offset = np.vecdot(steps, _MEAN) ** 2
+    power = np.vecdot(steps, steps) / STEP_SAMPLES - offset
+    # That is their variance at a fraction of `var`'s cost, unless a DC offset leaves it few digits.
+    return np.asarray(steps.var(axis=1) if (1000 * power < offset).any() else power, np.float32)
 
 
 def _hiss_steps(power: Floats) -> int:
@@ -104,8 +109,16 @@ def _decode_at(row: Row, audio: Audio, start_sample: int) -> Decoding:
 
 
 def moved(transcript: Transcript, by_samples: int, row_s: float) -> Transcript:
-    def move(time_s: float) -> float:
-        return min(max(round(time_s + by_samples / SAMPLE_RATE, 3), 0.0), row_s)
+    if not by_samples:
+        return transcript
+    by_ms = by_samples * 1000 / SAMPLE_RATE
 
-    words = tuple(replace(word, start=move(word.start), end=move(word.end)) for word in transcript.words)
-    return replace(transcript, words=words)
+    def move(time_s: float) -> float:
+        time_s = round(time_s * 1000 + by_ms) / 1000
+        return 0.0 if time_s < 0 else row_s if time_s > row_s else time_s
+
+    # Not `replace`, which takes three times as long.
+    words = [
+        TimedWord(w.word, move(w.start), move(w.end), w.confidence, w.embedding) for w in transcript.words
+    ]
+    return Transcript(transcript.text, tuple(words), transcript.repairs)
