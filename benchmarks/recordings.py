@@ -82,7 +82,11 @@ class Listener:
 
     def decode(self, row: Row) -> Transcript:
         """The bare model, with no repair."""
-        key = hashlib.sha1(row.audio.tobytes() + repr((row.language, row.expect)).encode() + b"%f" % row.tempo * (row.tempo != 1)).hexdigest()
+        key = hashlib.sha1(
+            row.audio.tobytes()
+            + repr((row.language, row.expect)).encode()
+            + b"%f" % row.tempo * (row.tempo != 1)
+        ).hexdigest()
         if key not in self._memory:
             self._memory[key] = self._recognise([row])[0]
         self.decoded_s += row.seconds

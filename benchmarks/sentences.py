@@ -56,7 +56,8 @@ def report(listener: Listener, clips: list[Clip], languages: list[str], endpoint
         total += count(clip, text_of(listener.events(clip, endpoint_ms=endpoint_ms)))
     print(
         f"endpoint_ms={endpoint_ms}: {total['found']} of {total['ends']} sentence ends found, "
-        f"{total['false']} false; {total['capitals']} wrong capitals; {total['errors']} errors in {total['words']} words"
+        f"{total['false']} false; {total['capitals']} wrong capitals; "
+        f"{total['errors']} errors in {total['words']} words"
     )
 
 

@@ -242,3 +242,21 @@ def test_long_rows_can_be_kept_out_of_the_batches_of_short_ones():
     scheduler = scheduler_of("abcd", budget_s=10, long_row_s=8)
     submit(scheduler, *(request(name, seconds=s) for name, s in zip("abcd", (2, 15, 3, 12), strict=True)))
     assert [names(scheduler.next_batch(0)) for _ in range(2)] == [["a0", "c0"], ["d0", "b0"]]
+
+
+@pytest.mark.parametrize(("final_s", "order"), [(4, ["b0", "a0"]), (7, ["a0", "b0"])])
+def test_a_late_partial_passes_a_final_only_if_that_has_time_to_spare(final_s, order):
+    scheduler = scheduler_of("ab")
+    submit(scheduler, request("b", kind=Kind.PARTIAL))
+    submit(scheduler, request("a", seconds=final_s), now=0.2)
+    assert names(scheduler.next_batch(0.2)) == order
+
+
+def test_load_raises_the_tempo_of_partials_and_never_that_of_a_final_or_its_speculation():
+    scheduler = scheduler_of("abcd", busy_partial_tempo=2)
+    for source, kind in zip("abc", Kind, strict=True):
+        scheduler.submit(request(source, kind=kind), 0, busy=True)
+    scheduler.submit(request("d", kind=Kind.PARTIAL), 0)
+    batch = scheduler.next_batch(0)
+    assert {e.request.source: e.row.tempo for e in batch.entries} == {"a": 1, "b": 1, "c": 2, "d": 1}
+    assert batch.cost_s == pytest.approx(0.35)

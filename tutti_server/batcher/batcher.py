@@ -15,7 +15,9 @@ from tutti_server.batcher.workers import PROBE, RemoteWorker, Worker, WorkerLost
 log = logging.getLogger(__name__)
 
 #: Speculation is wasted when speech resumes, so it is for workers with time to spare from live work.
-SPECULATE_BELOW = 0.5
+SPECULATE_BELOW = 0.8
+#: Past this share of live work, partials are decoded at the policy's faster tempo.
+BUSY_FROM = 0.5
 _UTILIZATION_HORIZON_S = 5.0
 _SLOWDOWN_HORIZON_S = 60.0
 #: A worker that fails a batch, and then this many probes, has failed. Probes go on, at the longer interval.
@@ -99,9 +101,10 @@ class Batcher:
         del self._receivers[source]
 
     def submit(self, request: Request) -> None:
-        busy = not self._has_time_to_spare()
-        if busy and request.kind is Kind.SPECULATIVE:
+        self.utilization()
+        if request.kind is Kind.SPECULATIVE and self._live_utilization > SPECULATE_BELOW:
             return
+        busy = self._live_utilization > BUSY_FROM
         self._deliver(self.scheduler.submit(request, self._loop.time(), busy=busy))
         if self._wake:
             self._wake.cancel()
@@ -114,10 +117,6 @@ class Batcher:
                 pending.cancel()
         for worker in self.workers:
             worker.close()
-
-    def _has_time_to_spare(self) -> bool:
-        self.utilization()
-        return self._live_utilization <= SPECULATE_BELOW
 
     def _dispatch(self) -> None:
         if self._wake:

@@ -15,6 +15,8 @@ from tutti_server.batcher.share import Share
 BULK_SHARE = 0.1
 #: With no live work for this long, batches may be this many times their usual cost.
 _QUIET_S, _QUIET_BUDGETS = 5.0, 3
+#: From its request, the time in which a final should be out, and in which a partial should have started.
+_FINAL_DUE_S, _PARTIAL_DUE_S = 0.7, 0.3
 #: How much later a final is due if it was cut from running speech.
 _RELAXED_S = 1.5
 _TRIES_ALONE = 2
@@ -208,9 +210,24 @@ class Scheduler:
         bulk = self._in_turns(Rank.BULK)
         if now >= self._bulk_due_at:
             yield from islice(bulk, 1)
-        yield from sorted(self.queues[Rank.FINAL], key=lambda entry: entry.deadline)
-        yield from self._in_turns(Rank.PARTIAL)
+        finals = sorted(self.queues[Rank.FINAL], key=lambda entry: entry.deadline)
+        partials = list(self._in_turns(Rank.PARTIAL))
+        first = self._partials_first(partials, finals, now)
+        yield from (*partials[:first], *finals, *partials[first:])
         yield from bulk
+
+    def _partials_first(self, partials: list[Entry], finals: list[Entry], now: float) -> int:
+        """How many partials the finals would make late, and can let pass without being late themselves."""
+        done_at, slack_s = now, _FINAL_DUE_S
+        for entry in finals:
+            done_at += self.cost.per_batch_s + self.cost.of_row(entry.seconds)
+            due_at = entry.queued_at + _FINAL_DUE_S + _RELAXED_S * (not entry.request.urgent)
+            slack_s = min(slack_s, due_at - done_at)
+        for count, entry in enumerate(partials):
+            slack_s -= self.cost.of_row(entry.seconds)
+            if slack_s < self.cost.per_batch_s or done_at < entry.queued_at + _PARTIAL_DUE_S:
+                return count
+        return len(partials)
 
     def _in_turns(self, rank: Rank) -> Iterator[Entry]:
         """Sessions take turns, from the one that has waited longest, and so do a session's channels."""
