@@ -16,11 +16,13 @@ RUN apt-get update \
 
 FROM tools AS torch-cpu
 ARG EXTRAS=cpu
+ENV EXTRAS=$EXTRAS
 RUN [ "$EXTRAS" = cpu ] || pip install --no-cache-dir torch==2.13.0 --index-url https://download.pytorch.org/whl/cpu
 
 # PyPI's build of torch brings the CUDA libraries, so the host needs only the driver: 580 or newer.
 FROM tools AS torch-cuda
 ARG EXTRAS=server
+ENV EXTRAS=$EXTRAS
 RUN pip install --no-cache-dir torch==2.13.0
 
 FROM torch-${DEVICE} AS build
