@@ -3,6 +3,7 @@
 import asyncio
 import hmac
 import logging
+import math
 from functools import partial
 from typing import Any, Literal, Protocol
 
@@ -26,6 +27,7 @@ from tutti_server.session.vad.detectors import VADS
 log = logging.getLogger(__name__)
 
 _TICK_S = 0.1
+_LONG_ROW_ON_A_GPU_S = 8.0
 #: Finished sessions kept for clients that may have missed their last events.
 _FINISHED_KEPT = 256
 
@@ -78,7 +80,9 @@ class Service:
         except ModelError as error:
             raise StartError(str(error)) from None
         budget_s = settings.batch_ms / 1000 if settings.batch_ms else None
-        scheduler = Scheduler(cost, Policy(budget_s, settings.batch_rows, settings.batch_window_ms / 1000))
+        long_row_s = math.inf if engine.model.device == "cpu" else _LONG_ROW_ON_A_GPU_S
+        policy = Policy(budget_s, settings.batch_rows, settings.batch_window_ms / 1000, long_row_s=long_row_s)
+        scheduler = Scheduler(cost, policy)
         self.model = engine.model
         self.batcher = Batcher(scheduler, engine.workers, self.stats.count_batch, settings.limits.hang_s)
         self._tick()

@@ -56,7 +56,12 @@ def read_flags(
     ] = None,
     model: Annotated[str, _flag("model", "A Hugging Face id, a folder, or module:Class.")] = _DEFAULT.model,
     device: Annotated[str, _flag("device", "auto, cpu, cuda, or several: cuda:0,cuda:1.")] = _DEFAULT.device,
-    workers: Annotated[int, _flag("workers", "Batches that run at once on each device.", min=1, max=256)] = 1,
+    workers: Annotated[
+        int | None,
+        _flag(
+            "workers", "Batches that run at once on each device: by default 1, or 2 on a GPU.", min=1, max=256
+        ),
+    ] = None,
     vad: Annotated[VadName, _flag("vad", "webrtc is cheaper, but takes noise for speech.")] = VadName.SILERO,
     max_sessions: Annotated[
         int | None, _flag("max-sessions", "By default, what the model's measured speed allows.", min=1)

@@ -3,7 +3,6 @@
 import ctypes
 import mmap
 from functools import cache, partial
-from importlib.metadata import distribution
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Protocol
 
@@ -11,6 +10,7 @@ import numpy as np
 from safetensors.numpy import load_file
 
 from tutti_server.batcher.records import Audio
+from tutti_server.session.vad.silero_files import data_file
 
 if TYPE_CHECKING:
     import onnxruntime
@@ -92,18 +92,13 @@ def _onnx_session() -> "onnxruntime.InferenceSession":
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
-    path = _data_file("silero_vad_16k_sequence.onnx")
+    path = data_file("silero_vad_16k_sequence.onnx")
     return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-
-
-def _data_file(name: str) -> str:
-    # Found by path, because importing silero_vad imports torch and sets its thread count.
-    return str(distribution("silero-vad").locate_file(f"silero_vad/data/{name}"))
 
 
 @cache
 def _weights() -> Audio:
-    tensors = load_file(_data_file("silero_vad_16k.safetensors"))
+    tensors = load_file(data_file("silero_vad_16k.safetensors"))
 
     def panels(matrix: Audio, bias: Audio, rows: int) -> Audio:
         lines = np.vstack([bias, matrix.T])
