@@ -8,8 +8,9 @@ a rule pays where it is positive; in brackets is the number of clips whose words
 
 import argparse
 import shelve
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
 
@@ -23,8 +24,9 @@ from tutti_server.session.text import context, finals
 from tutti_server.session.vad import segmenter
 
 SETS = "read-clean,read-hard,calls,prompts,digits,noise,accented,languages,digits-more,numbers,calls-mixed"
+SETS += ",unbroken,counting"
 #: These are sent with language=en.
-SHORT_ANSWERS = ("digits", "digits-more", "numbers")
+SHORT_ANSWERS = ("digits", "digits-more", "numbers", "counting")
 
 
 @contextmanager
@@ -45,6 +47,31 @@ RULES: dict[str, AbstractContextManager[object]] = {
 }
 
 
+def load(folder: Path, name: str) -> list[Clip]:
+    """Two sets are made here, since no clip has a forced cut or a run of one-word answers."""
+    if name == "unbroken":
+        clips = read_set(folder / "read-hard")
+        return [joined(clips[first::5], without_pauses) for first in range(5)]
+    if name == "counting":
+        clips = sorted(read_set(folder / "digits-more"), key=lambda clip: (clip.name[2:], clip.name))
+        runs = [
+            joined(clips[at : at + 10], lambda pcm: pcm + bytes(32_000)) for at in range(0, len(clips), 20)
+        ]
+        return [replace(run, row={"digits": True}) for run in runs]
+    return read_set(folder / name)
+
+
+def joined(clips: list[Clip], edit: Callable[[bytes], bytes]) -> Clip:
+    text, pcm = " ".join(clip.text for clip in clips), b"".join(edit(clip.pcm) for clip in clips)
+    return replace(clips[0], text=text, pcm=pcm)
+
+
+def without_pauses(pcm: bytes) -> bytes:
+    frames = np.frombuffer(pcm[: len(pcm) // 640 * 640], "<i2").reshape(-1, 320)
+    loud = frames.var(axis=1) > frames.var(axis=1).max() / 1500
+    return frames[np.convolve(loud, np.ones(5), "same") > 0].tobytes()
+
+
 def heard(listener: Listener, name: str, clips: list[Clip]) -> list[str]:
     language = "en" if name in SHORT_ANSWERS else None
     return [text_of(listener.events(clip, language=language)) for clip in clips]
@@ -60,7 +87,7 @@ def main() -> None:
     with shelve.open(flags.cache) if flags.cache else nullcontext({}) as memory:
         report(
             Listener(memory),
-            {name: read_set(flags.folder / name) for name in flags.sets.split(",")},
+            {name: load(flags.folder, name) for name in flags.sets.split(",")},
             flags.rules.split(","),
         )
 

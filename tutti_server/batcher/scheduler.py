@@ -34,6 +34,7 @@ class Policy:
     #: Longer rows get batches of their own. A GPU decodes a batch's rows in step, so one would hold them all.
     long_row_s: float = float("inf")
     #: The tempo of finals, whatever the load, and that of partials while the workers have no time to spare.
+    #: Dictated rows keep their own.
     tempo: float = 1.0
     busy_partial_tempo: float = 1.0
 
@@ -92,8 +93,9 @@ class Scheduler:
         source, self._now = self._sources[request.source], now
         # A row that is sure to fail must not take its neighbours' partials with it.
         entry = Entry(request, now, max_rows=None if request.row.is_finite else 1)
-        hurried = busy and request.kind is Kind.PARTIAL
-        entry.tempo = max(self.policy.tempo, self.policy.busy_partial_tempo if hurried else 1.0)
+        if not request.row.expect:
+            hurried = busy and request.kind is Kind.PARTIAL
+            entry.tempo = max(self.policy.tempo, self.policy.busy_partial_tempo if hurried else 1.0)
         if not request.bulk:
             self._live_at = now
         if request.kind is not Kind.FINAL:

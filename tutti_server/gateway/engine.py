@@ -1,5 +1,6 @@
 """Loads the model in this process, and puts workers over it."""
 
+import math
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -12,12 +13,15 @@ from tutti.threads import DaemonThread
 from tutti_server.batcher.cost import Cost
 from tutti_server.batcher.models import default_threads, load_model
 from tutti_server.batcher.records import ModelError, ModelInfo
+from tutti_server.batcher.scheduler import Policy
 from tutti_server.batcher.workers import ThreadWorker, Worker, warm_up
 from tutti_server.gateway.settings import Settings, StartError
 
 _ROWS_ON_A_GPU = 32
 #: One prepares or reads a batch while the GPU computes the other's.
 _WORKERS_ON_A_GPU = 2
+_LONG_ROW_ON_A_GPU_S = 8.0
+_BUSY_PARTIAL_TEMPO = 1.8
 
 
 @dataclass(frozen=True)
@@ -55,3 +59,19 @@ async def time_engine(engine: Engine) -> Cost:
         return await warm_up(engine.workers, speech, 1 if engine.model.device == "cpu" else _ROWS_ON_A_GPU)
     except Exception as error:
         raise StartError(f"{engine.model.name} failed on a sample: {type(error).__name__}: {error}") from None
+
+
+def policy_for(settings: Settings, model: ModelInfo) -> Policy:
+    """Raises StartError."""
+    if settings.tempo != 1 and not model.takes_tempo:
+        raise StartError(
+            f"--tempo works with Parakeet TDT on a CPU, not with {model.name} here; leave it out"
+        )
+    return Policy(
+        budget_s=settings.batch_ms / 1000 if settings.batch_ms else None,
+        max_rows=settings.batch_rows,
+        window_s=settings.batch_window_ms / 1000,
+        long_row_s=math.inf if model.device == "cpu" else _LONG_ROW_ON_A_GPU_S,
+        tempo=settings.tempo,
+        busy_partial_tempo=_BUSY_PARTIAL_TEMPO if model.takes_tempo else 1.0,
+    )

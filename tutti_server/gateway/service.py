@@ -3,17 +3,16 @@
 import asyncio
 import hmac
 import logging
-import math
 from functools import partial
 from typing import Any, Literal, Protocol
 
 from tutti.errors import OptionError
 from tutti_server.batcher.batcher import Batcher
 from tutti_server.batcher.records import ModelError, ModelInfo
-from tutti_server.batcher.scheduler import Policy, Scheduler
+from tutti_server.batcher.scheduler import Scheduler
 from tutti_server.gateway.access.admission import SESSIONS_PER_PROCESS, Admission, streams_carried
 from tutti_server.gateway.access.refusal import Refusal
-from tutti_server.gateway.engine import StartEngine, start_local_engine, time_engine
+from tutti_server.gateway.engine import StartEngine, policy_for, start_local_engine, time_engine
 from tutti_server.gateway.inputs.decoder import ContainerInput
 from tutti_server.gateway.inputs.input import Input, PcmInput
 from tutti_server.gateway.metrics.stats import Stats
@@ -27,7 +26,6 @@ from tutti_server.session.vad.detectors import VADS
 log = logging.getLogger(__name__)
 
 _TICK_S = 0.1
-_LONG_ROW_ON_A_GPU_S = 8.0
 #: Finished sessions kept for clients that may have missed their last events.
 _FINISHED_KEPT = 256
 
@@ -79,10 +77,7 @@ class Service:
             self._make_vad()
         except ModelError as error:
             raise StartError(str(error)) from None
-        budget_s = settings.batch_ms / 1000 if settings.batch_ms else None
-        long_row_s = math.inf if engine.model.device == "cpu" else _LONG_ROW_ON_A_GPU_S
-        policy = Policy(budget_s, settings.batch_rows, settings.batch_window_ms / 1000, long_row_s=long_row_s)
-        scheduler = Scheduler(cost, policy)
+        scheduler = Scheduler(cost, policy_for(settings, engine.model))
         self.model = engine.model
         self.batcher = Batcher(scheduler, engine.workers, self.stats.count_batch, settings.limits.hang_s)
         self._tick()
@@ -105,7 +100,7 @@ class Service:
         if not (batcher := self.batcher):
             return 0
         workers = len(batcher.workers) - len(batcher.failed)
-        carried = streams_carried(batcher.scheduler.cost, workers, batcher.slowdown)
+        carried = streams_carried(batcher.scheduler.cost, workers, batcher.slowdown / self.settings.tempo)
         return max(1, min(SESSIONS_PER_PROCESS, int(carried)))
 
     @property

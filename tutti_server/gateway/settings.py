@@ -71,6 +71,7 @@ class Settings:
     batch_ms: int | None = None
     batch_rows: int = 256
     batch_window_ms: int = 0
+    tempo: float = 1.0
     drain_s: float = 20
     #: Where jobs are kept. With None there are no jobs.
     data_dir: Path | None = None

@@ -84,6 +84,9 @@ def read_flags(
     batch_window_ms: Annotated[
         int, _flag("batch-window-ms", "How long a free worker waits for a fuller batch.", min=0, max=10_000)
     ] = _DEFAULT.batch_window_ms,
+    tempo: Annotated[
+        float, _flag("tempo", "Hear finals this much faster: more streams, more errors.", min=1, max=2)
+    ] = _DEFAULT.tempo,
     drain_s: Annotated[
         float, _flag("drain-s", "After SIGTERM, how long a speaker has to reach a pause.", min=0)
     ] = _DEFAULT.drain_s,
@@ -135,6 +138,7 @@ def read_flags(
         batch_ms=batch_ms,
         batch_rows=batch_rows,
         batch_window_ms=batch_window_ms,
+        tempo=tempo,
         drain_s=drain_s,
         data_dir=None if no_jobs else (data_dir or user_data_path("tutti", appauthor=False)).expanduser(),
         webhook_host=_webhook_hosts(webhook_host or []),

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from tutti_server.batcher.models.common.checkpoint import Checkpoint
 from tutti_server.batcher.models.parakeet.backends.loading import WEIGHTS_FILE, load_network, read_shape
 from tutti_server.batcher.models.parakeet.features import at_tempo, log_mel
@@ -70,7 +72,14 @@ class ParakeetTDT:
         features = [at_tempo(log_mel(row.audio, self.shape.mel_bins), row.tempo) for row in rows]
         encoded, lengths = self.network.encode(features), [encoder_frames(len(mel)) for mel in features]
         tokens = decode(self.network.stepper(encoded, len(rows)), lengths, self.decoding)
-        return self.steering.revise(self.network, encoded, lengths, rows, tokens)
+        return self.steering.revise(self.network, encoded, lengths, list(map(_on_frame_clock, rows)), tokens)
+
+
+def _on_frame_clock(row: Row) -> Row:
+    """Steering sets the audio's level beside the encoder's frames, so it must keep their pace."""
+    if row.tempo == 1:
+        return row
+    return replace(row, audio=row.audio[np.arange(0, len(row.audio) - 1, row.tempo).astype(np.intp)])
 
 
 def _on_row_clock(transcript: Transcript, row: Row) -> Transcript:

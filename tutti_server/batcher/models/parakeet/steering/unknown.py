@@ -15,7 +15,7 @@ _LACKING = {
 }
 #: For a word that no list holds.
 _LIKELIEST = {"CYRILLIC": "ё", "GREEK": "ί", "LATIN": ""}
-_UKRAINIAN_APOSTROPHE = re.compile(f"(?<=[бвпмфр]){UNKNOWN}(?=[яюєї])", re.IGNORECASE)  # noqa: RUF001
+_UKRAINIAN_APOSTROPHE = re.compile(f"(?<=[бвпмфр]){UNKNOWN}(?=[яюєї])", re.IGNORECASE)
 _FINAL_SIGMA = re.compile(rf"(?<=[\u0386-\u03ce]){UNKNOWN}(?!\w)")
 
 
