@@ -56,7 +56,7 @@ def test_a_stream_is_scored(server, clip, tmp_path):
     manifest.write_text(json.dumps(clip.row | {"audio_filepath": str(clip.path)}))
     limits = ["--max-p95-s", "60", "--max-wer", "10"]
     assert "WER" in tutti(
-        "bench", manifest, "--url", server.url, "--streams", "1", "--duration-s", "1", *limits
+        "bench", manifest, "--url", server.url, "--streams", "1", "--duration-s", "6", *limits
     )
 
 
