@@ -42,6 +42,7 @@ _NUMBER_WORD = re.compile(
     r"double|triple|ten|eleven|twelve|\w+teen|(twen|thir|for|fif|six|seven|eigh|nine)ty.*|hundred|thousand"
     r"|first|second|third|(four|fif|six|seven|eigh|nin)th|point|dot|dash|hyphen|underscore|plus|.*\d(st|nd|rd|th)"
 )
+_LETTERS = re.compile(r"\w+")
 _LONG_NUMERAL = re.compile(r"(\d-?){5}")
 
 
@@ -65,6 +66,12 @@ def words_of(tokens: Sequence[Token], vocabulary: Vocabulary) -> list[Word]:
         Word(vocabulary.text(group).strip(".,?!:-"), group, vocabulary.spoken(group))
         for group in vocabulary.groups(tokens)
     ]
+
+
+def may_be_dictated(text: str) -> bool:
+    """False for most rows that `unexpected_odds` would pass over, and far cheaper than their words."""
+    runs = _LETTERS.findall(text.lower())
+    return len(text.split()) < 2 or not set(runs).isdisjoint(DIGITS) or bool(_LONG_NUMERAL.search(text))
 
 
 def unexpected_odds(words: Sequence[Word], language: str | None) -> Odds | None:

@@ -5,7 +5,6 @@ The frequencies are those of the `wordfreq` package, whose sources docs/steering
 
 import math
 import string
-import unicodedata
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
@@ -14,6 +13,8 @@ from functools import cache, lru_cache
 import numpy as np
 import wordfreq
 from wordfreq.tokens import tokenize
+
+from tutti_server.batcher.models.parakeet.scripts import scripts_of
 
 _WRITTEN_IN = {
     "LATIN": "cs da de en es et fi fr hr hu it lt lv mt nl pl pt ro sk sl sv",
@@ -33,10 +34,6 @@ _RAREST_FREQUENCY = 1e-7
 #: The model is drawn only to another language's common words.
 _COMMON_FREQUENCY = 1e-5
 _ALPHABET_FREQUENCY = 2e-6
-
-
-def scripts_of(text: str) -> set[str]:
-    return {unicodedata.name(letter).split()[0] for letter in text if letter.isalpha()}
 
 
 def languages_of(pieces: Sequence[str]) -> frozenset[str]:

@@ -13,6 +13,7 @@ from tutti_server.batcher.models.parakeet.steering.bursts import find_bursts
 from tutti_server.batcher.models.parakeet.steering.dictation import (
     EXPECTED,
     Dictation,
+    may_be_dictated,
     unexpected_odds,
     words_of,
 )
@@ -101,6 +102,8 @@ class Steering:
     def _symbol_pass(self, row: Row, frames: int, tokens: list[Token]) -> _Pass | None:
         """Reads dictated digits or letters."""
         if not self.expect_languages:
+            return None
+        if not row.expect and not may_be_dictated(self._vocabulary.text(tokens)):
             return None
         words = words_of(tokens, self._vocabulary)
         if not (odds := EXPECTED if row.expect else unexpected_odds(words, row.language)):

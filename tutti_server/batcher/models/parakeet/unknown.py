@@ -2,9 +2,7 @@
 
 import re
 
-import wordfreq
-
-from tutti_server.batcher.models.parakeet.steering.language import scripts_of
+from tutti_server.batcher.models.parakeet.scripts import scripts_of
 
 UNKNOWN = "\N{REPLACEMENT CHARACTER}"
 #: By script: letters that the vocabulary lacks, or lacks as capitals, and whose word list can place them.
@@ -37,6 +35,8 @@ def fill_unknown(word: str, *, starts_sentence: bool) -> str:
 
 def _letter_for(word: str, script: str) -> str:
     """The one that makes the commonest word, or none if the word is commoner as it is."""
+    import wordfreq  # Here, so that the check of a GPU needs only torch and NumPy.
+
     frequency, letter = max(
         (wordfreq.word_frequency(word.replace(UNKNOWN, letter), code, "small"), letter)
         for code, letters in _LACKING[script].items()
