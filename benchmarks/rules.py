@@ -19,7 +19,6 @@ from recordings import Clip, Listener, read_set, text_of
 
 from tutti_server.batcher.models.parakeet import repairs
 from tutti_server.batcher.models.parakeet.repairs import framing
-from tutti_server.session import source
 from tutti_server.session.text import context, finals
 from tutti_server.session.vad import segmenter
 
@@ -39,8 +38,7 @@ RULES: dict[str, AbstractContextManager[object]] = {
     "sentence": patch.object(context, "SENTENCE_ROW", 0),
     "context": patch.object(context, "SHORT_SEGMENT", 0),
     "overlap": patch.object(segmenter, "OVERLAP", 0),
-    "with_images": patch.object(source, "LONE_WORD", 0),
-    "trim_hiss": patch.object(framing, "_hiss_steps", lambda power: 0),
+    "with_images": patch.object(framing, "with_images", lambda audio: audio),
     "run_up": patch.object(framing, "RUN_UP", np.zeros(0, np.float32)),
     **{repair.__name__: without_repair(repair.__name__) for repair in repairs.REPAIRS},
     "noise": patch.object(finals, "_sounds_like_noise", lambda words: False),

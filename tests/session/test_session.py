@@ -216,3 +216,12 @@ def test_only_a_model_that_wants_context_is_given_any():
     run = Alone(model).feed(pcm(say([1, 2, 0.8, *range(20), 0.8, 3])), 640).end()
     assert run.words == words_of([1, 2, *range(20), 3])
     assert {request.row.context_s for request in run.requests} == {0}
+
+
+def test_a_long_endpoint_is_not_undone_by_a_cut_at_a_breath():
+    script = [part for group in range(6) for part in (*range(4 * group, 4 * group + 4), 0.6)]
+    [final] = Alone(endpoint_ms=2000).feed(pcm(say(script)), 6400).end().of(Final)
+    assert final.text.split() == words_of(script)
+    run = Alone(endpoint_ms=2000, partial_ms=0).feed(pcm(say(script * 3)), 6400).end()
+    assert run.words == words_of(script * 3)
+    assert all(len(final.words) % 4 == 0 for final in run.of(Final)), "the limit cuts in a pause"

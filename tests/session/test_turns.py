@@ -8,7 +8,7 @@ import pytest
 from tests.fakes import GAP_S, LoudnessVad, ScriptModel, pcm, random_script, say, spoken, words_of
 from tests.simulation import TONES, Alone
 from tutti.events import Configured, Error, Final, Partial, TurnEnd
-from tutti_server.batcher.records import Failure, Kind, Request, Result
+from tutti_server.batcher.records import Failure, Kind, Request, Result, Transcript
 from tutti_server.session.options import Options
 from tutti_server.session.session import STALL_S, Session
 from tutti_server.session.text.turns import LONGEST_TURN_S
@@ -160,3 +160,19 @@ def test_no_number_reaches_any_event_of_a_session_that_redacts(gives):
     )
     assert run.of(Partial) and "[number]" in texts(run)[0]
     assert not any(number in written for number in ("four", "42", "nine", "seventy"))
+
+
+def test_a_segment_is_decoded_behind_its_sentence_and_the_turn_takes_the_better_words():
+    model = ScriptModel()
+    audio, hear = spoken(model, "Please", 0.7, "cancel", 0.7, "it.", 3.0, "Thanks.", 1.0), model._hear
+
+    def mishears_a_lone_word(audio):
+        words = hear(audio).words
+        return Transcript.of([replace(words[0], word="Police")] if len(words) == 1 else words)
+
+    model._hear = mishears_a_lone_word
+    run = Alone(model, turns=True, partial_ms=0).feed(pcm(audio), 640).end()
+    assert texts(run, Final) == ["Police", "cancel", "it.", "Thanks."]
+    assert texts(run) == ["Please cancel it.", "Thanks."]
+    starts = [final.words[0].start for final in run.of(Final)[:3]]
+    assert [word.start for word in run.of(TurnEnd)[0].words] == pytest.approx(starts, abs=0.02)

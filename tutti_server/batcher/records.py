@@ -32,6 +32,8 @@ class Row:
     expect: str | None = None
     #: Its words should carry their speaker embeddings.
     speakers: bool = False
+    #: The audio came at 8 kHz.
+    narrowband: bool = False
     #: The model hears the audio this many times as fast, at that much less cost. Times stay the row's own.
     tempo: float = 1.0
     #: If not None, the model may stop after one more decoding and return `Transcript.unfinished`. These are

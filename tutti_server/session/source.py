@@ -6,7 +6,7 @@ import numpy as np
 
 from tutti.events import Event, SpeechEnd, SpeechStart
 from tutti_server.batcher.records import SAMPLE_RATE, Audio, Kind, ModelInfo, Request, Result, Row
-from tutti_server.session.audio.resample import Resampler, with_images
+from tutti_server.session.audio.resample import Resampler
 from tutti_server.session.options import Options
 from tutti_server.session.text.context import Context
 from tutti_server.session.text.finals import end_sample_of, seconds
@@ -15,8 +15,6 @@ from tutti_server.session.vad.detectors import Vad
 from tutti_server.session.vad.segmenter import Closed, Mark, Opened, Paused, Segmenter
 
 Output = Event | Request
-
-LONE_WORD = 3 * SAMPLE_RATE // 2
 
 
 class Source:
@@ -137,10 +135,7 @@ class Source:
             row = self._speculation.row
         else:
             audio = self._context.whole(span.start_sample, end_sample)
-            own_samples = end_sample - span.start_sample
-            if self._options.sample_rate == 8000 and (own_samples < LONE_WORD or self._options.expect):
-                audio = with_images(audio)
-            row = self._row(audio, own_samples)
+            row = self._row(audio, end_sample - span.start_sample)
         origin_sample = end_sample - len(row.audio)
         urgent = not isinstance(span, Closed) or span.reason != "length"
         return Request(
@@ -149,5 +144,7 @@ class Source:
 
     def _row(self, audio: Audio, own_samples: int, *, draft: bool = False) -> Row:
         options, context_s = self._options, seconds(len(audio) - own_samples)
-        speakers = options.speakers and not draft
-        return Row(audio, options.language, options.hint, context_s, draft, options.expect, speakers)
+        speakers, narrowband = options.speakers and not draft, options.sample_rate == 8000
+        return Row(
+            audio, options.language, options.hint, context_s, draft, options.expect, speakers, narrowband
+        )

@@ -43,7 +43,7 @@ def test_real_speech_is_heard_well(model, speech):
     assert wer(" ".join(clip.text for clip in clips), " ".join(each.text for each in heard)) <= 5
 
 
-def test_m1_a_row_is_the_same_beside_longer_louder_and_emptier_ones(model, samples):
+def test_a_row_is_the_same_beside_longer_louder_and_emptier_ones(model, samples):
     long = np.concatenate([clip.audio for clip in samples])[: 25 * SAMPLE_RATE]
     short = [samples[1].audio[: SAMPLE_RATE // 2], samples[2].audio / 100, np.sign(samples[3].audio[:20_000])]
     rows = [Row(audio) for audio in short]
@@ -52,7 +52,7 @@ def test_m1_a_row_is_the_same_beside_longer_louder_and_emptier_ones(model, sampl
     assert wer(samples[2].text, together[2].text) == 0
 
 
-def test_b9_zeros_or_hiss_around_an_utterance_change_only_its_times(model, samples):
+def test_zeros_or_hiss_around_an_utterance_change_only_its_times(model, samples):
     audio = samples[4].audio
     paddings = [(0, 0, 0), (1, 1, 0), (0.013, 0.4, 0), (1, 1, 1e-4), (0.6, 1, 2e-3)]
     plain, *others = model.transcribe([Row(padded(audio, *padding)) for padding in paddings])
@@ -62,7 +62,7 @@ def test_b9_zeros_or_hiss_around_an_utterance_change_only_its_times(model, sampl
         assert starts == pytest.approx([word.start for word in plain.words], abs=0.25 if hiss else 0.002)
 
 
-def test_b9_zeros_around_a_lone_word_never_change_it(model, speech):
+def test_zeros_around_a_lone_word_never_change_it(model, speech):
     clips = speech("digits")[::3]
     plain = [each.text for each in model.transcribe([Row(clip.audio) for clip in clips])]
     assert all(plain)
@@ -72,7 +72,7 @@ def test_b9_zeros_around_a_lone_word_never_change_it(model, speech):
         ] == plain
 
 
-def test_b9_a_short_row_for_which_the_bare_model_says_nothing_gets_its_words(model, speech):
+def test_a_short_row_for_which_the_bare_model_says_nothing_gets_its_words(model, speech):
     clip = next(clip for clip in speech("read-hard") if "BEEN IN THE WORKHOUSE" in clip.text)
     assert "in the workhouse" in model.transcribe([Row(clip.audio[24_000:44_500])])[0].text
 
@@ -102,3 +102,11 @@ from tutti_server.batcher.models import load_model
 load_model({DEFAULT_MODEL!r}, "cpu")
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_faster_tempo_keeps_the_words_and_their_times(model, samples):
+    usual, fast = model.transcribe([Row(samples[1].audio), Row(samples[1].audio, tempo=1.5)])
+    assert wer(usual.text, fast.text) == 0
+    assert [word.start for word in fast.words] == pytest.approx(
+        [word.start for word in usual.words], abs=0.35
+    )

@@ -35,13 +35,3 @@ class Resampler:
         owed = max(0, self._samples_in * SAMPLE_RATE // self._rate - self._samples_out)
         self._samples_out += owed
         return np.pad(tail[:owed], (0, max(0, owed - len(tail))))
-
-
-def with_images(audio: Audio) -> Audio:
-    """Audio that came at 8 kHz, as linear interpolation would have raised it: mirrored in the upper band.
-
-    A clean filter leaves that band empty, and the model then mishears more lone words.
-    """
-    rough = audio.copy()
-    rough[1:-1:2] = (audio[:-2:2] + audio[2::2]) / 2
-    return rough

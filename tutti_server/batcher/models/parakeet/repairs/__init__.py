@@ -7,7 +7,6 @@ transcript. It sees nothing else, so a final depends on its audio alone. docs/ac
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from tutti_server.batcher.models.parakeet.repairs.context import check_context
 from tutti_server.batcher.models.parakeet.repairs.ending import drop_guessed_ending
 from tutti_server.batcher.models.parakeet.repairs.framing import Decoding, decode_framed, retry_empty
 from tutti_server.batcher.models.parakeet.repairs.skips import recover_skips
@@ -15,7 +14,7 @@ from tutti_server.batcher.records import Row, Transcript, Unfinished
 
 Repair = Callable[[Row, Transcript], Decoding]
 
-REPAIRS: list[Repair] = [retry_empty, check_context, recover_skips, drop_guessed_ending]
+REPAIRS: list[Repair] = [retry_empty, recover_skips, drop_guessed_ending]
 
 
 def transcribe_and_repair(

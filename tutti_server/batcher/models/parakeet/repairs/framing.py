@@ -1,4 +1,4 @@
-"""Keeps the silence around a row from changing its words.
+"""Prepares a row's audio, so that its padding and its bandwidth cost no words.
 
 Parakeet normalises each mel bin over the whole row, so padding rescales the speech, and some framings of
 a short row make it emit nothing at all.
@@ -19,15 +19,11 @@ STEP_SAMPLES = 320
 _MEAN = np.full(STEP_SAMPLES, 1 / STEP_SAMPLES, np.float32)
 #: The shorter the sound, the more its framing matters. Up to this length it counts as a lone word.
 LONE_WORD_S = 1.5
-#: The steps of hiss that stay before and after the sound.
-MARGINS, LONE_WORD_MARGINS = (15, 10), (8, 3)
-#: The steps at a row's edge whose quietest gives the level of its hiss.
-EDGE_STEPS = 10
-#: Hiss stays within 6 dB of its own level, which lies 25 dB under the loudest sound.
-HISS_SPREAD, HISS_DEPTH = 4, 300
+#: Hiss lies 25 dB under the loudest sound.
+HISS_DEPTH = 300
 
 #: A lone word that starts at once is often lost or misheard, and far less often after faint hiss.
-RUN_UP_STEPS = LONE_WORD_MARGINS[0]
+RUN_UP_STEPS = 8
 #: To be scaled by the row's level: 50 dB under it.
 RUN_UP = np.random.RandomState(0).normal(0, 0.003, RUN_UP_STEPS * STEP_SAMPLES).astype(np.float32)
 
@@ -42,10 +38,11 @@ RETRY_CONFIDENCE = 0.6
 
 def decode_framed(row: Row) -> Decoding:
     """Decode a row without its padding."""
-    start, end = sound_span(row.audio)
+    audio = with_images(row.audio) if _needs_images(row) else row.audio
+    start, end = sound_span(audio)
     if end - start < MIN_SAMPLES:
         return Transcript("")
-    if len(run_up := _run_up(audio := row.audio[start:end])):
+    if len(run_up := _run_up(audio := audio[start:end])):
         audio = np.concatenate([run_up, audio])
     return (yield from _decode_at(row, audio, start - len(run_up)))
 
@@ -62,18 +59,12 @@ def retry_empty(row: Row, heard: Transcript) -> Decoding:
 
 
 def sound_span(audio: Audio) -> tuple[int, int]:
-    """The samples that are left without the zeros at each end, and without all but a margin of hiss."""
+    """The samples that are left without the zeros at each end."""
     start, end = 0, len(audio)
     if not (end and audio[0] and audio[-1]):
         sounding = (audio != 0).tobytes()
         start, end = max(0, sounding.find(1)), sounding.rfind(1) + 1
-    if end - start < STEP_SAMPLES:
-        return start, end
-    power = step_power(audio[start:end])
-    before, after = _hiss_steps(power), _hiss_steps(power[::-1])
-    is_lone_word = (len(power) - before - after) * STEP_SAMPLES <= LONE_WORD_S * SAMPLE_RATE
-    head, tail = LONE_WORD_MARGINS if is_lone_word else MARGINS
-    return start + max(0, before - head) * STEP_SAMPLES, end - max(0, after - tail) * STEP_SAMPLES
+    return start, end
 
 
 def step_power(audio: Audio) -> Floats:
@@ -84,10 +75,18 @@ def step_power(audio: Audio) -> Floats:
     return np.asarray(steps.var(axis=1) if (1000 * power < offset).any() else power, np.float32)
 
 
-def _hiss_steps(power: Floats) -> int:
-    """Steadiness is what marks hiss: a quiet word beside a loud one is not steady, and stays."""
-    ceiling = min(HISS_SPREAD * power[:EDGE_STEPS].min(), power.max() / HISS_DEPTH)
-    return int((power > ceiling).argmax())
+def _needs_images(row: Row) -> bool:
+    return row.narrowband and not row.draft and bool(row.expect or row.seconds - row.context_s < LONE_WORD_S)
+
+
+def with_images(audio: Audio) -> Audio:
+    """Audio that came at 8 kHz, as linear interpolation would have raised it: mirrored in the upper band.
+
+    A clean filter leaves that band empty, and the model then mishears more lone words.
+    """
+    rough = audio.copy()
+    rough[1:-1:2] = (audio[:-2:2] + audio[2::2]) / 2
+    return rough
 
 
 def _run_up(audio: Audio) -> Audio:
