@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 import unicodedata
-from collections.abc import Iterable, MutableMapping, Sequence
+from collections.abc import Callable, Iterable, MutableMapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -21,7 +21,7 @@ from tutti_server.batcher.models import DEFAULT_MODEL, load_model
 from tutti_server.batcher.records import SAMPLE_RATE, Request, Result, Row, Transcript
 from tutti_server.session.options import Options
 from tutti_server.session.session import Session
-from tutti_server.session.vad.detectors import SileroVad
+from tutti_server.session.vad.detectors import SileroVad, Vad
 
 
 @dataclass
@@ -75,6 +75,7 @@ class Listener:
 
     def __init__(self, memory: MutableMapping[str, Transcript], threads: int | None = None) -> None:
         self.model: Any = load_model(DEFAULT_MODEL, "cpu", threads)
+        self.vad: Callable[[], Vad] = SileroVad
         #: Seconds of audio that the model was given, remembered or not.
         self.decoded_s = 0.0
         self._memory, self._recognise = memory, self.model._recognise
@@ -98,7 +99,7 @@ class Listener:
 
     def events(self, clip: Clip, **options: Any) -> list[Event]:
         settings = Options(sample_rate=clip.rate, partial_ms=0, **options)
-        session = Session("clip", settings, self.model.info, SileroVad, bulk=True)
+        session = Session("clip", settings, self.model.info, self.vad, bulk=True)
         events = []
         for output in session.feed(clip.pcm, 0.0) + session.end():
             if isinstance(output, Request):

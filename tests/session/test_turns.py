@@ -176,3 +176,8 @@ def test_a_segment_is_decoded_behind_its_sentence_and_the_turn_takes_the_better_
     assert texts(run) == ["Please cancel it.", "Thanks."]
     starts = [final.words[0].start for final in run.of(Final)[:3]]
     assert [word.start for word in run.of(TurnEnd)[0].words] == pytest.approx(starts, abs=0.02)
+
+
+def test_a_final_after_a_stop_and_a_long_pause_starts_with_a_capital():
+    run = converse("Hi.", 2.0, "my name is", 2.0, "long.", 2.0, "iPhone.", 1.0)
+    assert texts(run, Final) == ["Hi.", "My name is", "long.", "iPhone."]

@@ -88,6 +88,12 @@ class FinalWords:
         return start, end, [_within(word, start, end) for word in words]
 
 
+def capitalised(words: list[Word]) -> list[Word]:
+    """Behind its context, the model may write a new sentence as if the last one went on."""
+    first = words[0].word
+    return [replace(words[0], word=first[0].upper() + first[1:]), *words[1:]] if first.islower() else words
+
+
 def _within(word: Word, start: float, end: float) -> Word:
     return replace(word, start=min(max(word.start, start), end), end=min(max(word.end, start), end))
 

@@ -11,7 +11,14 @@ from tutti.events import Error, Event, Final, Partial, Word
 from tutti_server.batcher.records import SAMPLE_RATE, Failure, Kind, ModelInfo, Request, Result, Transcript
 from tutti_server.session.options import Options
 from tutti_server.session.text.context import Earlier
-from tutti_server.session.text.finals import FinalWords, context_words, end_sample_of, join, seconds
+from tutti_server.session.text.finals import (
+    FinalWords,
+    capitalised,
+    context_words,
+    end_sample_of,
+    join,
+    seconds,
+)
 from tutti_server.session.text.formatting import format_partial, format_words
 from tutti_server.session.text.partials import AgreedText, WindowedText
 from tutti_server.session.text.speakers import Speakers, main_speaker
@@ -42,6 +49,7 @@ class SourceTranscript:
         self._channel, self._exact_times = channel, model.exact_times
         self._segments: deque[Segment] = deque()
         self._final_words = FinalWords()
+        self._has_context, self._after_stop = model.wants_context, False
         self._speakers = Speakers(options.max_speakers) if options.speakers else None
         self._turns = Turns(channel, options) if options.turns else None
         #: For each cut that waits for finals: how many segments lie before it, and its sample.
@@ -121,6 +129,9 @@ class SourceTranscript:
                 end=end,
                 channel=self._channel,
             )
+        if words and self._has_context:
+            words = words if segment.sentence or not self._after_stop else capitalised(words)
+            self._after_stop = words[-1].word.endswith((".", "?", "!"))
         if self._speakers:
             words = self._speakers.label(words, outcome.words, request.origin_sample / SAMPLE_RATE)
         # Some models give no words, and some write no spaces between them.
