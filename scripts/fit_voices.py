@@ -22,7 +22,7 @@ from tutti_server.batcher.models import DEFAULT_MODEL, default_threads
 from tutti_server.batcher.models.common.checkpoint import Checkpoint
 from tutti_server.batcher.models.parakeet import voices
 from tutti_server.batcher.models.parakeet.backends.loading import WEIGHTS_FILE, load_network, read_shape
-from tutti_server.batcher.models.parakeet.backends.network import Network
+from tutti_server.batcher.models.parakeet.network import Network
 from tutti_server.batcher.models.parakeet.repairs.framing import STEP_SAMPLES, step_power
 from tutti_server.batcher.records import SAMPLE_RATE, Audio, Floats
 

@@ -55,7 +55,7 @@ def flags(group, path="tutti"):
 def routes(app):
     for path, methods in app.openapi()["paths"].items():
         yield from (f"{method.upper()} {path}" for method in methods)
-    for name in ("stream_route", "listen_live", "realtime"):
+    for name in ("stream_route", "listen_live", "listen_flux", "realtime"):
         yield f"WebSocket {app.url_path_for(name)}"
 
 

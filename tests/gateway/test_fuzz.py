@@ -11,7 +11,8 @@ from tutti_server.gateway.access.keys import Keys
 from tutti_server.gateway.dialects.native import parse_control
 from tutti_server.gateway.settings import Limits
 from tutti_server.gateway.streams.inbox import Control
-from tutti_server.session.options import Options, parse_options
+from tutti_server.session.options import Options
+from tutti_server.session.parsing import parse_options
 from tutti_server.session.session import Session
 from tutti_server.session.vad.detectors import VADS
 

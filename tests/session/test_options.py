@@ -3,7 +3,8 @@ import pytest
 from tests.fakes import ToneModel
 from tutti.errors import OptionError
 from tutti_server.batcher.records import ModelInfo
-from tutti_server.session.options import MAX_HINT_CHARS, MAX_HINTS, Options, parse_options
+from tutti_server.session.options import MAX_HINT_CHARS, MAX_HINTS, Options
+from tutti_server.session.parsing import parse_options
 
 TONES = ToneModel.info
 

@@ -8,7 +8,8 @@ from tutti.errors import OptionError
 from tutti.events import Ack, Configured, Done, Error, Event, Finalized
 from tutti_server.batcher.records import SAMPLE_RATE, ModelInfo, Result
 from tutti_server.session.audio.pcm import PcmDecoder
-from tutti_server.session.options import CONFIGURABLE, Options, reconfigured
+from tutti_server.session.options import Options
+from tutti_server.session.parsing import CONFIGURABLE, reconfigured
 from tutti_server.session.source import Output, Source
 from tutti_server.session.text.turns import OpenTurn
 from tutti_server.session.vad.detectors import Vad

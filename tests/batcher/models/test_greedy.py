@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from tutti_server.batcher.models.parakeet.backends.network import Choice
 from tutti_server.batcher.models.parakeet.greedy import Decoding, decode
+from tutti_server.batcher.models.parakeet.network import Choice
 
 BLANK = 9
 DECODING = Decoding(BLANK, (0, 1, 2, 3, 4), max_tokens_at_frame=10)

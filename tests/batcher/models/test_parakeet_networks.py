@@ -19,9 +19,9 @@ from tutti_server.batcher.models.common.checkpoint import Checkpoint
 from tutti_server.batcher.models.common.reader import Reader
 from tutti_server.batcher.models.parakeet.backends.loading import read_shape
 from tutti_server.batcher.models.parakeet.backends.native import bindings
-from tutti_server.batcher.models.parakeet.backends.network import KEEP_STATE
 from tutti_server.batcher.models.parakeet.backends.torch_network import TorchNetwork
 from tutti_server.batcher.models.parakeet.features import log_mel
+from tutti_server.batcher.models.parakeet.network import KEEP_STATE
 from tutti_server.batcher.models.parakeet.shape import MAX_FRAMES, encoder_frames
 from tutti_server.batcher.models.parakeet.weights import fold
 from tutti_server.batcher.records import ModelError, Row

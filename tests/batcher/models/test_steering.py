@@ -13,7 +13,7 @@ from tutti.errors import OptionError
 from tutti_server.batcher.models.parakeet.steering.hints import Hints, Match
 from tutti_server.batcher.models.parakeet.steering.language import OTHER_SCRIPT_COST, Language, languages_of
 from tutti_server.batcher.records import SAMPLE_RATE, Row
-from tutti_server.session.options import parse_options
+from tutti_server.session.parsing import parse_options
 
 IRRELEVANT = ("Kubernetes", "Harper Valley", "Zoë", "metformin", "Wellington", "speechless", "the worst")
 

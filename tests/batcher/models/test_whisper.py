@@ -18,7 +18,7 @@ from tutti_server.batcher.models.whisper.network import Feed, Network, Scores
 from tutti_server.batcher.models.whisper.vocabulary import MAX_PROMPT_TOKENS
 from tutti_server.batcher.models.whisper.words import timed_words
 from tutti_server.batcher.records import SAMPLE_RATE, ModelError, Row
-from tutti_server.session.options import parse_options
+from tutti_server.session.parsing import parse_options
 
 NAME = "openai/whisper-tiny"
 HINTS = ("Kubernetes", "Zbigniew Brzezinski")

@@ -7,7 +7,8 @@ import pytest
 from tutti.errors import OptionError
 from tutti.events import Word
 from tutti_server.batcher.records import ModelInfo
-from tutti_server.session.options import Options, parse_options
+from tutti_server.session.options import Options
+from tutti_server.session.parsing import parse_options
 from tutti_server.session.text.formatting import (
     ends_mid_number,
     format_partial,

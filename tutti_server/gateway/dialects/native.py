@@ -14,7 +14,7 @@ from tutti_server.gateway.streams.inbox import Control
 from tutti_server.gateway.streams.outbox import Outgoing
 from tutti_server.gateway.streams.stream import Stream
 from tutti_server.gateway.streams.websocket import Dialect, Message, converse, turn_away
-from tutti_server.session.options import parse_options
+from tutti_server.session.parsing import parse_options
 
 router = APIRouter()
 

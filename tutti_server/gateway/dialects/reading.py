@@ -15,7 +15,8 @@ from tutti.events import TurnEnd
 from tutti_server.batcher.records import ModelInfo
 from tutti_server.gateway.access.refusal import Refusal
 from tutti_server.gateway.streams.stream import Stream
-from tutti_server.session.options import MAX_HINT_CHARS, MAX_HINTS, Options, hint_fault, parse_options
+from tutti_server.session.options import MAX_HINT_CHARS, MAX_HINTS, Options
+from tutti_server.session.parsing import hint_fault, parse_options
 
 #: A long string is cheap to parse; a million small values would hold the loop for every session.
 MOST_VALUES = 10_000

@@ -8,7 +8,8 @@ from tutti.errors import OptionError
 from tutti.formats import Format, Formatter
 from tutti_server.batcher.records import ModelInfo
 from tutti_server.gateway.access.refusal import Refusal
-from tutti_server.session.options import FILE_ENDPOINT_MS, MAX_CHANNELS, Options, parse_options
+from tutti_server.session.options import FILE_ENDPOINT_MS, MAX_CHANNELS, Options
+from tutti_server.session.parsing import parse_options
 
 SESSION_OPTIONS = (
     "language",

@@ -20,7 +20,8 @@ from tutti_server.gateway.inputs.sides import settle_channels
 from tutti_server.gateway.inputs.uploads import temporary_upload
 from tutti_server.gateway.service import Service
 from tutti_server.gateway.streams.files import Progress, transcribe_file
-from tutti_server.session.options import FILE_ENDPOINT_MS, parse_options
+from tutti_server.session.options import FILE_ENDPOINT_MS
+from tutti_server.session.parsing import parse_options
 
 #: About twelve hours of speech.
 MAX_TRANSCRIPT_BYTES = 8 << 20

@@ -28,10 +28,6 @@ def _sparse_filters(bins: int) -> tuple[NDArray[np.intp], Floats, NDArray[np.int
 
 def log_mel(audio: Audio, bins: int) -> Floats:
     """(samples // 160, bins), for audio of at least `MIN_SAMPLES`."""
-    return normalised(raw_log_mel(audio, bins))
-
-
-def raw_log_mel(audio: Audio, bins: int) -> Floats:
     padded = np.zeros(len(audio) + FFT_SAMPLES, np.float32)
     signal = padded[FFT_SAMPLES // 2 : -FFT_SAMPLES // 2]
     signal[:] = audio
@@ -42,10 +38,6 @@ def raw_log_mel(audio: Audio, bins: int) -> Floats:
     # Not a matmul: that would wake BLAS's own pool of spinning threads.
     frequency, weight, starts = _sparse_filters(bins)
     mel: Floats = np.log(np.add.reduceat(power[:, frequency] * weight, starts, axis=1) + LOG_FLOOR)
-    return mel
-
-
-def normalised(mel: Floats) -> Floats:
     # In doubles, so that a constant bin becomes zeros and not magnified rounding error.
     mel = mel - mel.mean(axis=0, dtype=np.float64).astype(np.float32)
     mel /= mel.std(axis=0, ddof=1) + STD_FLOOR

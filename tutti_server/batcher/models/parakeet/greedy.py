@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
 
-from tutti_server.batcher.models.parakeet.backends.network import KEEP_STATE, Choice, Stepper
+from tutti_server.batcher.models.parakeet.network import KEEP_STATE, Choice, Stepper
 from tutti_server.batcher.models.parakeet.words import Token
 
 #: The fastest speech takes about one token a frame; a row that goes far past that is looping.

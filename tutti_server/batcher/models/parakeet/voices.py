@@ -13,8 +13,8 @@ from pathlib import Path
 import numpy as np
 from safetensors import safe_open
 
-from tutti_server.batcher.models.parakeet.backends.network import Network
 from tutti_server.batcher.models.parakeet.features import log_mel
+from tutti_server.batcher.models.parakeet.network import Network
 from tutti_server.batcher.models.parakeet.shape import FRAME_S, encoder_frames
 from tutti_server.batcher.records import SAMPLE_RATE, Audio, Floats, Row, TimedWord, Transcript
 

@@ -24,7 +24,7 @@ from tutti_server.gateway.dialects.reading import (
 from tutti_server.gateway.service import Service
 from tutti_server.gateway.streams.inbox import Control
 from tutti_server.gateway.streams.websocket import Dialect, Message
-from tutti_server.session.options import reconfigured
+from tutti_server.session.parsing import reconfigured
 
 
 class Streaming(Dialect):

@@ -20,7 +20,7 @@ from tutti_server.gateway.streams.inbox import Control
 from tutti_server.gateway.streams.outbox import Outgoing
 from tutti_server.gateway.streams.stream import Stream
 from tutti_server.gateway.streams.websocket import Dialect, Message, converse
-from tutti_server.session.options import CONFIGURABLE
+from tutti_server.session.parsing import CONFIGURABLE
 
 router = APIRouter()
 

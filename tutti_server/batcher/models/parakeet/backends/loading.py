@@ -14,7 +14,7 @@ from tutti_server.batcher.models.common.cache import cached
 from tutti_server.batcher.models.common.checkpoint import Checkpoint
 from tutti_server.batcher.models.parakeet.backends.native import bindings
 from tutti_server.batcher.models.parakeet.backends.native import network as native_network
-from tutti_server.batcher.models.parakeet.backends.network import Network
+from tutti_server.batcher.models.parakeet.network import Network
 from tutti_server.batcher.models.parakeet.shape import Shape
 from tutti_server.batcher.models.parakeet.weights import fold
 from tutti_server.batcher.records import ModelError

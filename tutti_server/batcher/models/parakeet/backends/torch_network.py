@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from tutti_server.batcher.models.common import int8
-from tutti_server.batcher.models.parakeet.backends.network import KEEP_STATE, Choice
+from tutti_server.batcher.models.parakeet.network import KEEP_STATE, Choice
 from tutti_server.batcher.models.parakeet.shape import MAX_FRAMES, Shape
 from tutti_server.batcher.records import Floats
 

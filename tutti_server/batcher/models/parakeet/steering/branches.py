@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from tutti_server.batcher.models.parakeet.backends.network import KEEP_STATE, Stepper
+from tutti_server.batcher.models.parakeet.network import KEEP_STATE, Stepper
 from tutti_server.batcher.records import Floats
 
 T = TypeVar("T")

@@ -5,8 +5,8 @@ from functools import cache, lru_cache, partial
 from itertools import accumulate
 from typing import NamedTuple
 
-from tutti_server.batcher.models.parakeet.backends.network import Network
 from tutti_server.batcher.models.parakeet.greedy import Decoding
+from tutti_server.batcher.models.parakeet.network import Network
 from tutti_server.batcher.models.parakeet.shape import FRAME_S
 from tutti_server.batcher.models.parakeet.steering.branches import Branches, Stepping, run_together
 from tutti_server.batcher.models.parakeet.steering.bursts import find_bursts

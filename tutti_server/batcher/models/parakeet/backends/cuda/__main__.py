@@ -24,7 +24,7 @@ from tutti_server.batcher.models.parakeet.backends.cuda.verify import (
     packed_frames,
     probe,
 )
-from tutti_server.batcher.models.parakeet.backends.network import KEEP_STATE
+from tutti_server.batcher.models.parakeet.network import KEEP_STATE
 from tutti_server.batcher.records import SAMPLE_RATE, Audio, Floats, ModelError
 
 SMALL_SIZES = Sizes((Bucket(1, 48), Bucket(2, 48), Bucket(1, 96)), (4, 8), steps_per_replay=4)

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from tutti_server.batcher.models.parakeet.backends.cuda.layout import Sizes
 from tutti_server.batcher.models.parakeet.backends.cuda.packed import Weights, linear
-from tutti_server.batcher.models.parakeet.backends.network import KEEP_STATE, Choice
 from tutti_server.batcher.models.parakeet.greedy import BUDGET_SPARE_TOKENS, BUDGET_TOKENS_PER_FRAME, Decoding
+from tutti_server.batcher.models.parakeet.network import KEEP_STATE, Choice
 from tutti_server.batcher.models.parakeet.shape import MAX_FRAMES
 from tutti_server.batcher.records import Floats
 

@@ -16,8 +16,8 @@ from tutti_server.batcher.models.parakeet.backends.cuda.frontend import Frontend
 from tutti_server.batcher.models.parakeet.backends.cuda.layout import Pass, Sizes, frames_of, plan
 from tutti_server.batcher.models.parakeet.backends.cuda.packed import PackedNetwork
 from tutti_server.batcher.models.parakeet.backends.cuda.slot import Parts, Slot
-from tutti_server.batcher.models.parakeet.backends.network import Network
 from tutti_server.batcher.models.parakeet.greedy import Decoding
+from tutti_server.batcher.models.parakeet.network import Network
 from tutti_server.batcher.models.parakeet.words import Token
 from tutti_server.batcher.records import Audio, Floats, Row
 

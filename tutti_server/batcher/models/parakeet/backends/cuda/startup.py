@@ -9,8 +9,8 @@ from tutti_server.batcher.models.parakeet.backends.cuda.memory import in_halves,
 from tutti_server.batcher.models.parakeet.backends.cuda.packed import PackedNetwork
 from tutti_server.batcher.models.parakeet.backends.cuda.runner import Revise, Runner, Tokens
 from tutti_server.batcher.models.parakeet.backends.cuda.verify import verify
-from tutti_server.batcher.models.parakeet.backends.network import Network
 from tutti_server.batcher.models.parakeet.greedy import Decoding
+from tutti_server.batcher.models.parakeet.network import Network
 from tutti_server.batcher.records import Row
 
 Decode = Callable[[Sequence[Row]], Tokens]

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from tutti_server.batcher.models.common.cache import Arrays, aligned_empty
 from tutti_server.batcher.models.parakeet.backends.native import bindings
 from tutti_server.batcher.models.parakeet.backends.native.bindings import Linear, Team, address
-from tutti_server.batcher.models.parakeet.backends.network import Choice
+from tutti_server.batcher.models.parakeet.network import Choice
 from tutti_server.batcher.models.parakeet.shape import MAX_FRAMES, Shape, encoder_frames
 from tutti_server.batcher.records import Floats
 
