@@ -112,6 +112,31 @@ FORMS = table("""
     2 $5 bills | two five dollar bills
     which one, 2 or 3? | which one, two or three?
     at one point 2 people left | at one point two people left
+    Take 2 500 mg tablets | Take two 500 mg tablets | Take two five hundred mg tablets
+    one 10 milligram pill | one ten milligram pill
+    one $100 bill | one one hundred dollar bill
+    3 12 ounce cans | three twelve ounce cans
+    2 5 year old boys | two five year old boys
+    about 10 15 minutes | about ten fifteen minutes
+    In 2019 15 people left | In twenty nineteen fifteen people left
+    the 1992 elections | the nineteen ninety two elections
+    360 degrees | three sixty degrees
+    105 degrees | one oh five degrees
+    room 212 of the hotel | room two twelve of the hotel
+    Press 12 pound | Press one two pound
+    I have 3. One is broken. | I have three. One is broken.
+    In 2019, 250 employees left | In twenty nineteen, two hundred fifty employees left
+    Of the 500, 120 were women | Of the five hundred, one hundred twenty were women
+    They are 12, 9 and 5 | They are twelve, nine and five
+    Call 5551234 if you can | Call 555, 1234 if you can
+    Oh 2 of them | Oh two of them
+    Oh $5 | Oh five dollars
+    In May 2 people left | In May two people left
+    It was negative 2 days ago | It was negative two days ago
+    another 30 second break | another thirty second break
+    We meet at 3:30. | We meet at 3.30. | We meet at three thirty.
+    It is $25. | It is 20 five dollars.
+    2500 | 2000 five hundred
 """)
 
 
@@ -130,6 +155,8 @@ def test_words_that_only_look_like_numbers_stay():
         You may first ask. May one ask which one am I?
         It takes 10-15 minutes, in 2020-2021, from 2024-06-04, at 192.168.1.1, on the B12.
         Find us at example.com, or look at google.com.
+        Shop at walmart.com, where it is sold at amazon.com prices.
+        It peaked at 5.25 and fell to around 4.50 or 2500-3750 dollars.
     """):
         assert written(text) == text
 
@@ -180,6 +207,9 @@ def test_other_languages_get_their_cardinals(language, text, expected):
         It is two hundred and five point six dollars. | It is # dollars.
         Say \uff15, \u0665, ½, \u0441\u0438\u043a\u0441, \u043ene, fíve or fiveohfive. | Say # or #.
         Write to annfortytwo@example.com | Write to #
+        It is oh, uh, seven, um, to, uh, six for, um. | It is #, um.
+        It is double, uh, oh, you see. | It is #, you see.
+        Oh, uh, I see. | Oh, uh, I see.
         My PIN starts with oh | My PIN starts with #
         Double oh, she said. | #, she said.
         Someone often phoned, and I went to double check. | Someone often phoned, and I went to double check.

@@ -3,8 +3,8 @@
 import re
 from typing import NamedTuple
 
-from tutti_server.session.text.rules.cardinals import group, groups
-from tutti_server.session.text.rules.lexicon import DECADES, SCALES, words
+from tutti_server.session.text.rules.cardinals import YEAR, Group, group, groups
+from tutti_server.session.text.rules.lexicon import DECADES, LABELS, SCALES, is_counted, is_unit, words
 from tutti_server.session.text.rules.reader import Reader
 
 _POUND, _EURO = "\u00a3", "\u20ac"
@@ -64,9 +64,8 @@ def _spoken(reader: Reader, at: int) -> _Number | None:
     found = groups(reader, at)
     if not found:
         return None
-    if len(found) == 2 and found[0].digits != "1" and reader.joined(found[1].end) in _CURRENCIES:
-        # Two five dollar bills.
-        return _Number(found[0].end, found[0].digits)
+    if len(found) > 1 and _ends_with_quantity(reader, at, found):
+        return _Number(found[-2].end, "".join(each.digits for each in found[:-1]))
     number = _Number(found[-1].end, "".join(each.digits for each in found))
     following = reader.joined(number.end)
     if following == "point" and (reader.previous(at), reader[at].key) != ("at", "one"):
@@ -79,6 +78,28 @@ def _spoken(reader: Reader, at: int) -> _Number | None:
     if len(found) == 1 and name in _LARGE and int(number.whole) < 1000 * _LARGE[name]:
         return number._replace(whole=str(int(number.whole) // _LARGE[name]), scale=f" {name}")
     return number
+
+
+def _ends_with_quantity(reader: Reader, at: int, found: list[Group]) -> bool:
+    """As do "two 500 mg tablets", "ten fifteen minutes" and "in 2019 15 people"."""
+    head, last = "".join(each.digits for each in found[:-1]), found[-1].digits
+    following = reader.joined(found[-1].end)
+    if last[0] == "0" or (len(found) > 2 and not YEAR.fullmatch(head)):
+        return False
+    if not is_unit(following):
+        is_named = reader.previous(at) in LABELS or reader.previous(at) == "at"
+        is_year = head in ("18", "19", "20") and len(last) == 2
+        return (is_counted(following) or following == "of") and not is_named and not is_year
+    if following == "pound" and _is_keypad(reader, at, found[-1].end):
+        return False
+    # "Three sixty degrees" leaves out its "hundred". In money, "two fifty" may as well be 2.50.
+    is_hundreds = len(head) == 1 and len(last) == 2 and head > "0" and last >= "20" and following[-1] == "s"
+    is_spoken = reader[at].key.isalpha() and reader[found[0].end].key.isalpha()
+    return not (is_hundreds and is_spoken and (head == "1" or following not in ("dollars", "euros")))
+
+
+def _is_keypad(reader: Reader, start: int, end: int) -> bool:
+    return any(reader[near].key in _KEYPAD for near in (*range(start - 4, start), end + 1, end + 2))
 
 
 def _with_fraction(reader: Reader, number: _Number) -> _Number:
@@ -113,7 +134,7 @@ def _with_unit(reader: Reader, at: int, number: _Number) -> _Number:
         unit, end = "%", end + 1
     elif unit == _POUND:
         nearby = {reader[near].key for near in (*range(at - 4, at), end, end + 1)}
-        is_key = name == "pound" and (nearby & _KEYPAD or len(number.whole) > 3)
+        is_key = name == "pound" and (_is_keypad(reader, at, number.end) or len(number.whole) > 3)
         if nearby & _WEIGHT or is_key or reader.joined(end) == "of":
             return number
     if not unit or number.unit not in ("", unit) or reader.joined(end) in (name, "thousand", *_LARGE):

@@ -3,7 +3,17 @@
 import re
 from typing import NamedTuple
 
-from tutti_server.session.text.rules.lexicon import DIGITS, OH, ORDINALS, REPEATS, SCALES, TEENS, TENS, words
+from tutti_server.session.text.rules.lexicon import (
+    DIGITS,
+    OH,
+    ORDINALS,
+    REPEATS,
+    SCALES,
+    TEENS,
+    TENS,
+    is_unit,
+    words,
+)
 from tutti_server.session.text.rules.reader import Reader
 
 YEAR = re.compile(r"(1[5-9]|20)[0-9]{2}")
@@ -17,6 +27,8 @@ _WRITTEN = re.compile(
 )
 _SMALL = DIGITS | TEENS | TENS
 _VAGUE = words("few several couple many some half per")
+#: "Another thirty second break" has no ordinal.
+_BEFORE_DURATION = words("a another every each quick short brief")
 _AFTER_INTERJECTION = words("no yes yeah well wait sorry i i'm my okay right dear god that's it's clock")
 
 
@@ -36,7 +48,7 @@ class Group(NamedTuple):
 def cardinal(reader: Reader, at: int, below: int = 10**15) -> Cardinal | None:
     """The longest cardinal or ordinal at `at` whose scale words are all under `below`."""
     key = reader[at].key
-    found = _under_hundred(reader, at)
+    found = _under_hundred(reader, at) or _half_written(reader, at)
     if found is None and reader.previous(at) not in _VAGUE:
         if key == "a" and reader.joined(at + 1) in SCALES:
             found = Cardinal(at + 1, 1)
@@ -57,8 +69,8 @@ def _under_hundred(reader: Reader, at: int) -> Cardinal | None:
     key = reader[at].key
     if key in TENS:
         unit = reader.joined(at + 1)
-        # "A thirty second pause" has no ordinal.
-        if 0 < ORDINALS.get(unit, 0) < 10 and (unit, reader.previous(at)) != ("second", "a"):
+        is_duration = unit == "second" and reader.previous(at) in _BEFORE_DURATION
+        if 0 < ORDINALS.get(unit, 0) < 10 and not is_duration:
             return Cardinal(at + 2, TENS[key] + ORDINALS[unit], True)
         if DIGITS.get(unit):
             return Cardinal(at + 2, TENS[key] + DIGITS[unit])
@@ -69,6 +81,21 @@ def _under_hundred(reader: Reader, at: int) -> Cardinal | None:
     if re.fullmatch("[1-9][0-9]{0,2}", key) and reader.joined(at + 1) in SCALES:
         return Cardinal(at + 1, int(key))
     return None
+
+
+def _half_written(reader: Reader, at: int) -> Cardinal | None:
+    """Reads "20 five dollars" and "2000 five hundred": after a move, a turn's first words are in digits."""
+    key = reader[at].key
+    if not re.fullmatch("[2-9]0|[1-9][0-9]{0,2}000", key) or not DIGITS.get(reader.joined(at + 1)):
+        return None
+    if len(key) == 2:
+        return (
+            Cardinal(at + 2, int(key) + DIGITS[reader[at + 1].key])
+            if is_unit(reader.joined(at + 2))
+            else None
+        )
+    rest = _remainder(reader, at + 1, 1000)
+    return rest._replace(value=int(key) + rest.value) if rest and rest.value >= 100 else None
 
 
 def _remainder(reader: Reader, at: int, scale: int) -> Cardinal | None:
@@ -104,7 +131,10 @@ def group(reader: Reader, at: int) -> Group | None:
         return None if reader.joined(at + 1) in _AFTER_INTERJECTION else Group(at + 1, "0")
     if found := cardinal(reader, at):
         return None if found.is_ordinal else Group(found.end, str(found.value))
-    return Group(at + 1, re.sub("[-,.]", "", key)) if _WRITTEN.fullmatch(key) else None
+    if not _WRITTEN.fullmatch(key):
+        return None
+    is_range = key.count("-") == 1 and (is_unit(reader.joined(at + 1)) or reader.previous(at) == "between")
+    return None if is_range else Group(at + 1, re.sub("[-,.]", "", key))
 
 
 def groups(reader: Reader, at: int) -> list[Group]:

@@ -4,13 +4,17 @@ import re
 
 from tutti_server.session.text.rules.amounts import amount
 from tutti_server.session.text.rules.cardinals import YEAR, Cardinal, Group, group, groups, nth, ordinal
-from tutti_server.session.text.rules.lexicon import MONTHS, WEEKDAYS, words
+from tutti_server.session.text.rules.lexicon import MONTHS, WEEKDAYS, is_counted, words
 from tutti_server.session.text.rules.reader import EDGE, Reader, Rewrite
 
 _VERBS = words("may march")
 _BEFORE_DATE = words("on of is was it's by until till from since for born due before after") | WEEKDAYS
 _BEFORE_TIME = words("at until till around by before after")
 _DAYS = WEEKDAYS | words("today tomorrow tonight yesterday")
+_SCHEDULING = _DAYS | words(
+    "meet meeting appointment call come arrive arrives leave leaves start starts begin begins open opens"
+    " see back there until till train flight bus"
+)
 _ZONES = words("eastern central mountain pacific est edt cst cdt pst pdt gmt utc cet bst")
 _CLOCK = re.compile(r"([01]?[0-9]|2[0-3])(?:[:.]?([0-5][0-9]))?(?:([ap])\.?m)?")
 
@@ -49,7 +53,9 @@ def _month_first(reader: Reader, at: int) -> Rewrite | None:
     if day is None:
         return None
     if not year:
-        if not day.is_ordinal and (start > at + 1 or _goes_on(reader, start, day.end)):
+        if not day.is_ordinal and (
+            start > at + 1 or _goes_on(reader, start, day.end) or is_counted(reader.joined(day.end))
+        ):
             return None
         # "You may first ask", "may one ask", "they march ten miles".
         is_named = month.body.istitle() and not reader[at - 1].ends_sentence
@@ -113,6 +119,9 @@ def time_of_day(reader: Reader, at: int) -> Rewrite | None:
     following = reader.joined(end)
     is_address = following and reader[end].body.istitle() and following not in _DAYS | _ZONES | {"i"}
     has_cue = reader.previous(at) in _BEFORE_TIME and (reader.previous(at) != "by" or ":" in said.digits)
+    if "." in said.digits:
+        # "At 5.25" is as often a decimal.
+        has_cue &= following in _ZONES or any(reader[near].key in _SCHEDULING for near in range(at - 4, at))
     has_cue |= following in _DAYS or (following == "in" and _is_part_of_day(reader, end + 1))
     if said.digits.isdigit() or is_address or not has_cue or _goes_on(reader, at, end):
         return None

@@ -18,7 +18,8 @@ _MAILBOXES = words("info support sales help admin contact hello office billing")
 _NOT_NAMES = words(
     "is was are be it it's that this me us you him her them we at to and or the my your our email e-mail mail"
     " address account look looking looked work works working online website site here there more out up in on"
-    " available found now today of for with from"
+    " available found now today of for with from sold bought buy shop shopping order ordered listed posted"
+    " hosted located published live apply register visit free cheap cheaper sale all only also back over"
 )
 
 

@@ -27,6 +27,26 @@ REPEATS = {"double": 2, "triple": 3, "treble": 3, "quadruple": 4}
 MONTHS = words("january february march april may june july august september october november december")
 WEEKDAYS = words("monday tuesday wednesday thursday friday saturday sunday")
 
+#: After these, a number names something and counts nothing.
+LABELS = words(
+    "number press dial option extension room floor apartment suite unit gate line chapter page section step"
+    " level version item part zone platform terminal table grade flight route"
+)
+PERIODS = words("minute hour day week month year")
+MEASURES = PERIODS | words("""
+    cent degree mile kilometer kilometre meter metre centimeter centimetre millimeter millimetre yard foot
+    inch kilogram kilo gram milligram microgram pound ounce liter litre milliliter millilitre gallon
+    """)
+_UNITS = MEASURES | words("""
+    dollar euro percent second digit volt watt gigabyte megabyte feet inches people men women children times
+    mg mcg ml kg km cm mm oz lb gb mb mph
+    """)
+_NOT_PLURAL = words("""
+    always besides does ends thanks goes looks means needs perhaps seems sounds starts suits works yes
+    comes leaves arrives opens closes begins fits belongs matches says shows expires mondays tuesdays
+    wednesdays thursdays fridays saturdays sundays
+    """)
+
 #: Common in English, and no word of the other languages that the default model writes.
 ENGLISH_ONLY = (
     words("""
@@ -49,6 +69,18 @@ ENGLISH_PAIRS = frozenset(
 )
 
 _WRITTEN_NUMBER = re.compile(r"[-+$\u20ac\u00a3]?[0-9]+([-.,:][0-9]+)*%?")
+
+
+def is_unit(key: str) -> bool:
+    return key in _UNITS or key.removesuffix("s") in _UNITS
+
+
+def is_counted(key: str) -> bool:
+    """Whether a number before this word is a quantity: it is a unit, or looks like a plural."""
+    is_plural = (
+        bool(re.fullmatch("[a-z]{2,}[^siu'a]s", key)) and key not in _NOT_PLURAL and key not in DECADES
+    )
+    return is_plural or is_unit(key)
 
 
 def is_number(key: str) -> bool:

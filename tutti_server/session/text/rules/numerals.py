@@ -11,13 +11,17 @@ from tutti_server.session.text.rules.lexicon import (
     CARDINALS,
     DECADES,
     DIGITS,
+    LABELS,
+    MEASURES,
     MONTHS,
     OH,
     ORDINALS,
+    PERIODS,
     REPEATS,
     SCALES,
     TEENS,
     TENS,
+    is_counted,
     is_number,
     words,
 )
@@ -26,16 +30,10 @@ from tutti_server.session.text.rules.reader import EDGE, Reader, Rewrite
 _STARTS = {*CARDINALS, *ORDINALS, *DECADES, *REPEATS} | OH | MONTHS | words("a point minus negative")
 #: After these, "one" is a pronoun.
 _DETERMINERS = words("which no this that the any every each another other some last next only new old")
-#: After these, it is a digit.
-_LABELS = words(
-    "number press dial option extension room floor apartment suite unit gate line chapter page section step"
-    " level version item part zone platform terminal table grade minus negative"
-)
-_MEASURES = words(
-    "o'clock cent minute hour week month year degree mile kilometer kilometre meter metre foot inch"
-    " kilogram kilo gram pound ounce liter litre gallon"
-)
-_COUNTED = {f"{unit}s" for unit in _MEASURES} | words("seconds days times people feet inches")
+#: After these, it is a digit; and before these.
+_LABELS = LABELS | words("minus negative")
+_MEASURES = MEASURES - {"day"} | {"o'clock"}
+_DURATIONS = {f"{period}s" for period in PERIODS} | {"times"}
 _RANKED = words("floor street avenue grade century edition anniversary birthday")
 #: These follow a dictated number, where other words show that a number opens a phrase.
 _AFTER_DICTATION = words("and is was please thanks thank that's i my okay yes yeah uh um then so but")
@@ -77,6 +75,9 @@ def _negative(reader: Reader, at: int) -> Rewrite | None:
         return None
     found = amount(reader, at + 1)
     if found is None or _is_oh(reader, at + 1, found.end) or not found.text[0].isdigit():
+        return None
+    # "It was negative two days ago."
+    if reader[at].key == "negative" and reader.joined(found.end) in _DURATIONS | PERIODS:
         return None
     return reader.merge(at, found.end, f"-{found.text}")
 
@@ -157,12 +158,19 @@ def _dictated(reader: Reader, first: Amount) -> list[Amount]:
 def _opens_phrase(reader: Reader, parts: list[Amount], part: Amount) -> bool:
     """As do the last numbers of "It is 70023. Two people live there" and "two, three days"."""
     following = reader.joined(part.end)
+    is_new_sentence = reader[parts[-1].end - 1].ends_sentence
+    if following in ("is", "was") and is_new_sentence:
+        # "I have three. One is broken."
+        return len(parts) == 1 and len(part.text) < 3
     if not following or following in _AFTER_DICTATION:
         return False
-    if following in _COUNTED or following in ("of", "more", "moment", "second", "o'clock"):
+    is_key = following == "pound"
+    if (is_counted(following) and not is_key) or following in ("of", "more", "moment", "o'clock"):
         return True
-    is_long = len(part.text) > 1 or len(parts[-1].text) > 1
-    return len(part.text) < 3 and (reader[parts[-1].end - 1].ends_sentence or is_long or len(parts) == 1)
+    if len(parts) == 1:
+        is_telephone = len(parts[0].text) >= 3 and len(part.text) >= 4
+        return not is_telephone
+    return len(part.text) < 3 and (is_new_sentence or len(part.text) > 1 or len(parts[-1].text) > 1)
 
 
 def _is_list(reader: Reader, starts: list[int], parts: list[Amount]) -> bool:
@@ -174,11 +182,14 @@ def _is_list(reader: Reader, starts: list[int], parts: list[Amount]) -> bool:
         return True
     # Digits that are said one by one are dictated.
     is_whole = (len(groups(reader, start)) == 1 for start in starts)
-    if not all(is_whole) or not all((len(a), a) < (len(b), b) for a, b in pairwise(texts)):
+    if not all(is_whole):
         return False
+    rises = all((len(a), a) < (len(b), b) for a, b in pairwise(texts))
     is_last_to_come = reader[end].key in ("and", "or") and not reader[end - 1].ends_sentence
     if is_last_to_come and is_number(reader.joined(end + 1)) and len(texts[-1]) < 3:
-        return True
+        return rises or max(map(len, texts)) == 2
+    if not rises:
+        return False
     if all(len(text) == 2 for text in texts):
         low, high = int(texts[0]), int(texts[-1])
         return len(texts) > 2 or high - low <= 2 or low % 5 == high % 5 == 0

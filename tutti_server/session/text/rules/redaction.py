@@ -16,12 +16,13 @@ _ROMAN = re.compile(r"(?=..)X{0,3}(IX|IV|V?I{0,3})")
 _BESIDE = OH | set(REPEATS) | words("ohs o's half quarter quarters")
 #: How a model mishears digits. They count between two numbers, or at the end of one.
 _SOUNDALIKES = words("to too tu for fore won juan ate tree free sex sics nein owe")
-_LINKS = _SOUNDALIKES | words("point dot dash")
+_FILLERS = words("uh uhh uhm um umm er erm ah eh")
+_LINKS = _SOUNDALIKES | _FILLERS | words("point dot dash")
 
 
 def redact(reader: Reader, at: int) -> Rewrite | None:
     end = at
-    while reader[end].key in _BESIDE:
+    while reader[end].key in _BESIDE or (end > at and reader[end].key in _FILLERS):
         end += 1
     if not _is_number(reader[end]):
         return _without_number(reader, at, end)
@@ -33,16 +34,20 @@ def redact(reader: Reader, at: int) -> Rewrite | None:
             after += 1
         if after == end:
             break
-        is_last_digit = reader[after - 1].key in _SOUNDALIKES and not reader.joined(after)
-        if not (is_last_digit or _is_number(reader[after]) or reader[after].key in _BESIDE):
-            break
-        end = after
+        if _is_number(reader[after]) or reader[after].key in _BESIDE:
+            end = after
+            continue
+        while after > end and reader[after - 1].key in _FILLERS:
+            after -= 1
+        if after > end and reader[after - 1].key in _SOUNDALIKES and not reader.joined(after):
+            end = after
+        break
     return reader.merge(at, end, MARK)
 
 
 def _without_number(reader: Reader, at: int, end: int) -> Rewrite | None:
     """Zeros alone: "double oh", "oh oh", or a last "oh", whose number may go on after a pause."""
-    keys = [reader[index].key for index in range(at, end)]
+    keys = [reader[index].key for index in range(at, end) if reader[index].key not in _FILLERS]
     is_spelled = keys == ["o"] and len(reader[at - 1].key) == 1
     if OH & set(keys) and not is_spelled and (len(keys) > 1 or reader[end] is EDGE):
         return reader.merge(at, end, MARK)
