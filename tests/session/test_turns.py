@@ -178,6 +178,35 @@ def test_a_segment_is_decoded_behind_its_sentence_and_the_turn_takes_the_better_
     assert [word.start for word in run.of(TurnEnd)[0].words] == pytest.approx(starts, abs=0.02)
 
 
+@pytest.mark.parametrize("skipped", ["Four", "two", "five"])
+def test_a_turn_keeps_a_word_that_the_model_skips_when_it_decodes_it_again(skipped):
+    model = ScriptModel()
+    audio, hear = spoken(model, "Four one two three five", 0.7, "six.", 3.0), model._hear
+
+    def skips_in_a_context(audio):
+        words = hear(audio).words
+        return Transcript.of([word for word in words if word.word != skipped or len(words) < 6])
+
+    model._hear = skips_in_a_context
+    run = Alone(model, turns=True, partial_ms=0).feed(pcm(audio), 640).end()
+    assert texts(run) == ["Four one two three five six."]
+
+
+def test_a_turn_repeats_no_word_at_a_forced_cut():
+    for length in range(14, 30):
+        script = [*range(length), 0.6, 70, 0.6, 71, 3.0]
+        run = Alone(turns=True, partial_ms=0, max_segment_s=4).feed(pcm(say(script)), 6400).end()
+        assert " ".join(texts(run)).split() == words_of(script)
+
+
+def test_a_hand_over_in_mid_sentence_leaves_the_turn_open():
+    model = ScriptModel()
+    audio = spoken(model, "I would like to", 0.7, "cancel", 0.3, "my", 0.3, "old", 0.3, "blue", 0.3, "card")
+    run = Alone(model, turns=True).feed(pcm(audio), 640)
+    run.route(run.session.hand_over(Error(code="draining", message="", fatal=True)))
+    assert texts(run, Final) == ["I would like to", ""] and not run.of(TurnEnd)
+
+
 def test_a_final_after_a_stop_and_a_long_pause_starts_with_a_capital():
     run = converse("Hi.", 2.0, "my name is", 2.0, "long.", 2.0, "iPhone.", 1.0)
     assert texts(run, Final) == ["Hi.", "My name is", "long.", "iPhone."]

@@ -58,12 +58,14 @@ class Context:
         audio = self._tape.view(max(closed.start_sample, closed.end_sample - CONTEXT), closed.end_sample)
         anchor = self._anchor_by(closed.end_sample)
         usable = self._exact_times and bool(np.isfinite(audio).all() and np.isfinite(anchor).all())
+        # After a forced cut, a segment's audio may begin inside a word.
+        is_whole = closed.reason == "pause" and not closed.doubtful and not self._overlaps
         self._overlaps = usable and closed.heard_sample > closed.end_sample
         if usable:
             self._context, self._anchor = np.concatenate([self._context, audio])[-CONTEXT:], anchor.copy()
         audio = self._tape.view(closed.start_sample, closed.end_sample)
         self._speech_end_sample = closed.speech_end_sample
-        if self._wanted and closed.reason == "pause" and not closed.doubtful and np.isfinite(audio).all():
+        if self._wanted and is_whole and np.isfinite(audio).all():
             # The tail is the source's own silence: zeros would change how the whole row is normalised.
             own = Earlier(closed.start_sample, np.pad(audio, (0, _MARGIN), "reflect"))
             self._sentence = [*self.sentence(len(audio)), own] if len(audio) < SENTENCE_ROW else []

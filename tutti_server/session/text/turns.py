@@ -1,13 +1,14 @@
 """Joins a source's finals into turns, and ends each after the pause that its words call for."""
 
 from dataclasses import replace
+from itertools import pairwise
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from tutti.errors import OptionError
 from tutti.events import TurnEnd, Word
 from tutti_server.batcher.records import SAMPLE_RATE
-from tutti_server.batcher.splice import count_before, spelling
+from tutti_server.batcher.splice import count_before, shared, spelling
 from tutti_server.session.options import Options
 from tutti_server.session.text.endpointing import wait_ms
 from tutti_server.session.text.finals import join, seconds
@@ -16,7 +17,7 @@ from tutti_server.session.vad.segmenter import TAIL, Closed
 
 #: A turn ends with the first final past this length, so that its words are bounded.
 LONGEST_TURN_S = 60
-#: With fewer words than this share of those that it had, the model has skipped part of a context.
+#: Where a context has fewer words than this share of those that the finals had, the model skipped some.
 _REVISED_SHARE = 0.7
 
 
@@ -67,8 +68,8 @@ class Turns:
         if self.start_s is None or not context:
             return
         kept = len(self._words) if since_s is None else count_before(self._words, since_s)
-        old, new = self._words[kept:], [word for word in context if word.end > self.start_s]
-        if old and len(new) >= _REVISED_SHARE * len(old):
+        if old := self._words[kept:]:
+            new = _revised(old, context[count_before(context, self.start_s) :])
             self._words[kept:] = [replace(word, speaker=_nearest(old, word).speaker) for word in new]
         elif spelling(context[-1]) == spelling(self._words[-1]):
             self._words[-1] = replace(self._words[-1], word=context[-1].word)
@@ -105,6 +106,19 @@ class Turns:
         self.start_s, self._words = None, []
         self._count += bool(words)
         return [event] if words else []
+
+
+def _revised(old: list[Word], new: list[Word]) -> list[Word]:
+    """The new words, but the old ones wherever the new leave some out."""
+    words: list[Word] = []
+    for (i, j), (next_i, next_j) in pairwise([(-1, -1), *shared(old, new), (len(old), len(new))]):
+        ours, theirs = old[i + 1 : next_i], new[j + 1 : next_j]
+        words += (theirs if len(theirs) >= _REVISED_SHARE * len(ours) else ours) + new[next_j : next_j + 1]
+    # The two decodings time their words a little differently.
+    for at in range(1, len(words)):
+        start = max(words[at].start, words[at - 1].end)
+        words[at] = replace(words[at], start=start, end=max(words[at].end, start))
+    return words
 
 
 def _nearest(words: list[Word], word: Word) -> Word:

@@ -130,6 +130,7 @@ class Segmenter:
         """
         if not self.open or self.paused:
             return self.cut(reason)
+        self._run_start_sample = self.open.onset_sample
         return [self._close(self.open.start_sample, reason)]
 
     def _on_speech(self) -> list[Mark]:
