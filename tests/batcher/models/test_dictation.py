@@ -13,6 +13,7 @@ from tutti.audio import AudioFile, read_audio
 from tutti.events import Final
 from tutti_server.batcher.models.parakeet.steering.bursts import find_bursts
 from tutti_server.batcher.models.parakeet.steering.lexicon import DIGITS
+from tutti_server.batcher.models.parakeet.steering.symbols import SymbolSearch
 from tutti_server.batcher.records import SAMPLE_RATE, Request, Result, Row
 from tutti_server.session.options import Options
 from tutti_server.session.session import Session
@@ -99,6 +100,11 @@ def test_silence_and_hiss_stay_empty(model):
     hiss = np.random.default_rng(0).normal(0, 0.05, SAMPLE_RATE).astype(np.float32)
     rows = [Row(audio, "en", expect=kind) for audio in (hiss, hiss * 0) for kind in ("digits", "letters")]
     assert [each.text for each in model.transcribe(rows)] == [""] * 4
+
+
+def test_a_search_that_ends_on_no_reading_leaves_the_first_pass(model, say, monkeypatch):
+    monkeypatch.setattr(SymbolSearch, "_pruned", lambda *_: [])
+    assert symbols_in(heard(model, say("4728"), expect="digits").text) == "4728"
 
 
 def test_rows_of_one_batch_each_keep_their_own_expectation(model, say):

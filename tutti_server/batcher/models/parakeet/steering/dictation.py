@@ -112,6 +112,8 @@ class Dictation:
         }
 
     def merge(self, reading: Reading) -> list[Token]:
+        if not reading.symbols:
+            return [token for word in self.words for token in word.tokens]
         phrases = [list(places) for _, places in groupby(self._places(reading), self._kind)]
         taken = [self._kind(phrase[0]) != "fixed" and self._yields(phrase, reading) for phrase in phrases]
         tokens: list[Token] = []
