@@ -155,7 +155,7 @@ export class Session {
   #addControl(message) {
     this.#checkOpen();
     this.#ended = message.type === "end";
-    this.#ledger.addControl(structuredClone(message));
+    this.#ledger.addControl(JSON.parse(JSON.stringify(message)));
     this.#transmit();
   }
 
