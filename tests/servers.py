@@ -64,10 +64,14 @@ async def local_server(model=None, **settings):
 
 
 class ServerProcess(Address):
-    """`tutti serve FLAGS`, or with `fake` the tone model; ready once made. A context manager."""
+    """`tutti serve FLAGS`; ready once made. A context manager.
+
+    With `fake` it serves the tone model, or runs the module of that name.
+    """
 
     def __init__(self, *flags, port=0, fake=False, env=None):
-        command = [sys.executable, "-m", "tests.fakes"] if fake else [*TUTTI, "serve", *flags, "--port"]
+        module = "tests.fakes" if fake is True else fake
+        command = [sys.executable, "-m", module] if fake else [*TUTTI, "serve", *flags, "--port"]
         self._log = tempfile.NamedTemporaryFile("a")  # noqa: SIM115
         env = dict(os.environ if env is None else env)
         if env.get("TUTTI_DATA_DIR", _DATA.name) == _DATA.name:

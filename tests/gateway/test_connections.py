@@ -1,7 +1,9 @@
-"""Connections that no key answers for: endless heads, and sockets that never finish a request."""
+"""Connections that no key answers for: endless heads, and sockets that never finish or never read."""
 
 import asyncio
+import os
 import resource
+import socket
 import ssl
 import subprocess
 from contextlib import suppress
@@ -10,22 +12,16 @@ import psutil
 import pytest
 
 from tests.fakes import pcm, say
-from tests.servers import ServerProcess, local_server
+from tests.gateway.capped import MIB, bearer
+from tests.servers import local_server, until
 from tests.wire import dial, exchange, read_until, text_of
 from tutti_server.gateway.settings import Limits
 
-MIB = 2**20
 SPEECH = pcm(say([1, 2, 1.0]))
-
-
-@pytest.fixture(scope="module")
-def capped():
-    """With the 1,024 files that many systems allow, and 100 MiB to grow by."""
-    with ServerProcess(fake=True) as server:
-        process = psutil.Process(server.process.pid)
-        process.rlimit(resource.RLIMIT_DATA, (process.memory_info().data + 100 * MIB,) * 2)
-        process.rlimit(resource.RLIMIT_NOFILE, (1024, 1024))
-        yield server
+UPGRADE = (
+    b"GET /v1/stream?resume=x&seq=0 HTTP/1.1\r\nHost: a\r\nConnection: upgrade\r\nUpgrade: websocket\r\n"
+    b"Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n\r\n"
+)
 
 
 async def begin(server, data=b""):
@@ -64,10 +60,10 @@ async def test_an_endless_head_is_cut_off_at_once(capped, start, more):
 async def test_more_silent_sockets_than_the_server_has_files_keep_no_one_out(capped):
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 4096)), hard))
-    async with dial(capped) as caller:
+    async with dial(capped, bearer("a")) as caller:
         silent = [await begin(capped, b"GET /" * (number % 2)) for number in range(1100)]
         assert (await capped.get("/healthz")).status_code == 200
-        assert psutil.Process(capped.process.pid).num_fds() < Limits().connections_pending + 100
+        assert capped.usage.num_fds() < Limits().connections_pending + 100
         await caller.send(SPEECH)
         assert text_of(await read_until(caller, "final")) == "w1 w2"
     for _, writer in silent:
@@ -106,3 +102,63 @@ async def test_a_tls_handshake_that_never_ends_gives_way_to_newcomers(tmp_path):
         assert text_of(await exchange(server, [SPEECH], socket_options=trusting)) == "w1 w2"
         assert [await answer_of(*each) for each in silent[:2]] == [b"", b""]
         silent[2][1].transport.abort()
+
+
+async def turned_away(server):
+    """A WebSocket that has read its refusal and the close frame, and does not answer."""
+    reader, writer = await begin(server, UPGRADE)
+    assert b"resume_failed" in await reader.readuntil(b"\x88\x02\x03\xf0")
+    return reader, writer
+
+
+@pytest.mark.parametrize("fragments", [1, 255])
+async def test_sockets_that_were_turned_away_hold_no_part_of_a_message(capped, fragments):
+    size = 255 * 2**16 // fragments
+    frame = b"\xff" + size.to_bytes(8) + bytes(4 + size)
+    unfinished = (b"\x02" + frame + (b"\x00" + frame) * (fragments - 1))[:-1]
+    writers = [(await turned_away(capped))[1] for _ in range(10)]
+    for writer in writers:
+        writer.write(unfinished)
+        await asyncio.wait_for(writer.drain(), 30)
+    assert text_of(await exchange(capped, [SPEECH], headers=bearer("a"))) == "w1 w2"
+    assert "MemoryError" not in capped.log()
+    for writer in writers:
+        writer.transport.abort()
+
+
+async def test_sockets_that_were_turned_away_are_pending_and_a_resumed_session_is_not():
+    async with (
+        local_server(api_key=("a",), limits=Limits(connections_pending=2)) as server,
+        dial(server, bearer("a"), resumable=True) as first,
+    ):
+        token = (await read_until(first, "ready"))[0]["resume_token"]
+        async with dial(server, resume=token, seq=0) as resumed:
+            sockets = [await turned_away(server) for _ in range(4)]
+            assert [reader.at_eof() for reader, _ in sockets][::3] == [True, False]
+            await resumed.send(SPEECH)
+            assert text_of(await read_until(resumed, "final")) == "w1 w2"
+        for _, writer in sockets:
+            writer.transport.abort()
+
+
+@pytest.mark.parametrize("path", [b"/static/sample.wav", b"/v1/status"], ids=["public", "refused"])
+async def test_a_keyless_client_that_never_reads_its_answers_is_closed(path):
+    request = b"GET %s HTTP/1.1\r\nHost: a\r\n\r\n" % path
+    async with local_server(api_key=("a",), limits=Limits(request_head_s=0.3)) as server:
+        with socket.socket() as deaf:
+            deaf.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1024)
+            deaf.connect(("127.0.0.1", server.port))
+            await until(lambda: peers_of(server))
+            [peer] = peers_of(server)
+            # Small buffers, so that a few answers fill them.
+            with socket.socket(fileno=os.dup(peer.fd)) as accepted:
+                accepted.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1024)
+            deaf.sendall(request * 600)
+            await until(lambda: not peers_of(server), timeout_s=20)
+        assert (await server.get("/static/sample.wav")).status_code == 200
+
+
+def peers_of(server):
+    """The server's ends of its open connections."""
+    sockets = psutil.Process().net_connections("tcp")
+    return [each for each in sockets if each.laddr.port == server.port and each.raddr]

@@ -45,6 +45,7 @@ class Guard:
                 connection.state.caller = (
                     self._identify(connection) if self._keys else self._trust(connection)
                 )
+                note_authorized(connection)
             await self._app(scope, receive, send)
         except Refusal as refusal:
             self._refusals[refusal.code] += 1
@@ -81,6 +82,11 @@ class Guard:
                 403, "forbidden", f"a server without keys does not serve other sites' pages; {way_out}"
             )
         return Caller("")
+
+
+def note_authorized(connection: HTTPConnection) -> None:
+    """From here on the caller's limits bound the connection, and `connections_pending` does not."""
+    connection.state.on_authorized()
 
 
 def subprotocol_of(connection: HTTPConnection) -> str | None:

@@ -6,6 +6,7 @@ from fastapi import APIRouter, WebSocket
 
 from tutti.errors import OptionError
 from tutti.events import Error, Ready, to_wire
+from tutti_server.gateway.access.guard import note_authorized
 from tutti_server.gateway.access.refusal import Refusal
 from tutti_server.gateway.dialects.errors import note_refusal
 from tutti_server.gateway.dialects.reading import bad_option, parse_object, shown
@@ -51,7 +52,9 @@ def _resume(socket: WebSocket, service: Service) -> Stream:
     query = socket.query_params
     if set(query) != {"resume", "seq"} or not re.fullmatch("[0-9]{1,12}", query["seq"]):
         raise OptionError("resume goes with seq, the number of the last event seen, and with no other option")
-    return service.resume(query["resume"], int(query["seq"]))
+    stream = service.resume(query["resume"], int(query["seq"]))
+    note_authorized(socket)
+    return stream
 
 
 def parse_control(text: str, most_chars: int) -> Control | Message:

@@ -3,30 +3,15 @@
 import asyncio
 import socket
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import h11
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
+from tutti_server.gateway.server.link import Link
+from tutti_server.gateway.server.pending import Pending, hang_up
 from tutti_server.gateway.settings import Limits
-
-
-class Pending:
-    """Connections with no request at work. Past the limit the oldest goes, so a newcomer is always heard."""
-
-    def __init__(self, most: int, most_s: float) -> None:
-        self._most, self._most_s = most, most_s
-        self._timers: dict[Connection, asyncio.TimerHandle] = {}
-
-    def add(self, connection: "Connection") -> None:
-        self.discard(connection)
-        self._timers[connection] = connection.loop.call_later(self._most_s, connection.drop)
-        if len(self._timers) > self._most:
-            next(iter(self._timers)).drop()
-
-    def discard(self, connection: "Connection") -> None:
-        if timer := self._timers.pop(connection, None):
-            timer.cancel()
 
 
 class Connection(H11Protocol):
@@ -36,6 +21,9 @@ class Connection(H11Protocol):
         super().__init__(**given)
         self._pending, self._head_bytes = pending, limits.request_head_bytes
         self._opening: asyncio.Task[Any] | None = None
+        self._authorized = False
+        self.app_state = self.app_state | {"on_authorized": self._on_authorized}
+        self.ws_protocol_class = partial(Link, pending)  # type: ignore[assignment]
 
     async def open(self, sock: socket.socket) -> None:
         """A connection is pending from here, since its TLS handshake too may never end."""
@@ -50,24 +38,21 @@ class Connection(H11Protocol):
                 self._pending.discard(self)
 
     def drop(self) -> None:
-        self._pending.discard(self)
         if self._opening:
             self._opening.cancel()
-        elif self.transport.get_write_buffer_size():
-            self.transport.close()
         else:
-            self.transport.abort()
+            hang_up(self.transport, flush=self._authorized)
+
+    def _on_authorized(self) -> None:
+        """A public or refused request leaves the connection pending, as its answer may never be read."""
+        self._authorized = True
+        self._pending.discard(self)
 
     def data_received(self, data: bytes) -> None:
         if self.conn.their_state is h11.SEND_BODY and self.cycle.response_complete:
             # The body of a refused upload. Many clients read the refusal only once they have sent it all.
             self._pending.add(self)
         super().data_received(data)
-
-    def handle_events(self) -> None:
-        super().handle_events()
-        if self.cycle and not self.cycle.response_complete:
-            self._pending.discard(self)
 
     def handle_websocket_upgrade(self, event: h11.Request) -> None:
         self._pending.discard(self)

@@ -1,4 +1,4 @@
-"""uvicorn's WebSocket connection, with a ping for routes and fewer steps for audio that has piled up."""
+"""uvicorn's WebSocket connection: bounded outside its session, with a ping for routes and joined audio."""
 
 import asyncio
 from collections import deque
@@ -9,7 +9,11 @@ from websockets.frames import Frame
 from websockets.http11 import Request
 from websockets.protocol import State
 
+from tutti_server.gateway.server.pending import Pending, hang_up
+
 _MOST_JOINED_BYTES = 16_000
+#: Of one frame, while the client's answer to a close is awaited.
+_MOST_CLOSING_BYTES = 2**17
 
 
 class _Messages(asyncio.Queue[Any]):
@@ -30,10 +34,57 @@ class Link(WebSocketsSansIOProtocol):
 
     _pinged_at = _answered_at = float("-inf")
 
+    def __init__(self, pending: Pending, **given: Any) -> None:
+        super().__init__(**given)
+        self._pending = pending
+        self._authorized = self._discarding = False
+        pending.add(self)
+
+    def drop(self) -> None:
+        hang_up(self.transport, flush=self._authorized)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._pending.discard(self)
+        super().connection_lost(exc)
+
     def handle_connect(self, event: Request) -> None:
-        self.app_state = self.app_state | {"link": self}
+        self.app_state = self.app_state | {"link": self, "on_authorized": self._on_authorized}
         self.queue = _Messages()
         super().handle_connect(event)
+
+    def _on_authorized(self) -> None:
+        self._authorized = True
+        self._pending.discard(self)
+
+    async def run_asgi(self) -> None:
+        """uvicorn keeps the socket after the route has returned, until the client answers its close."""
+        await super().run_asgi()
+        if not self.disconnected:
+            self.queue = _Messages()
+            self._bound_closing()
+            self._pending.add(self)
+
+    def data_received(self, data: bytes) -> None:
+        if not self._discarding:
+            super().data_received(data)
+            if self.close_sent:
+                self._bound_closing()
+
+    def _bound_closing(self) -> None:
+        """A half-close, since a full one would reset the connection and could lose the last events."""
+        self.frames.clear()
+        if len(self.conn.reader.buffer) > _MOST_CLOSING_BYTES:
+            self._discarding = True
+            self.conn.reader.buffer.clear()
+            if self.transport.can_write_eof() and not self.transport.is_closing():
+                self.transport.write_eof()
+
+    def handle_ping(self) -> None:
+        if self.writable.is_set():
+            super().handle_ping()
+        else:
+            # The pongs of a client that does not read would pile up.
+            self.conn.data_to_send()
 
     def handle_bytes(self, event: Frame) -> None:
         if event.fin and not self.close_sent and self.queue.empty():

@@ -14,8 +14,9 @@ from contextlib import asynccontextmanager, contextmanager
 import uvicorn
 from starlette.types import ASGIApp
 
-from tutti_server.gateway.server.connection import Connection, Pending
+from tutti_server.gateway.server.connection import Connection
 from tutti_server.gateway.server.link import Link
+from tutti_server.gateway.server.pending import Pending
 from tutti_server.gateway.settings import Limits, Settings, StartError
 
 log = logging.getLogger(__name__)
