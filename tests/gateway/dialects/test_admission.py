@@ -1,5 +1,6 @@
 """Keys and overload, in each protocol's own terms."""
 
+import asyncio
 import json
 
 import openai
@@ -115,3 +116,17 @@ async def test_the_sdks_keys_and_deepgrams_granted_tokens_work():
         async with openai_client(server, "wrong") as client:
             with pytest.raises(openai.AuthenticationError):
                 await client.models.list()
+
+
+async def test_a_grant_whose_body_stalls_counts_as_an_upload_until_it_times_out_or_drops(caplog):
+    head = b"POST /v1/auth/grant HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n{"
+    async with local_server(limits=Limits(upload_idle_s=0.5)) as server:
+        for drops in (False, True):
+            reader, writer = await asyncio.open_connection("127.0.0.1", server.port)
+            writer.write(head)
+            await until(lambda: server.service.uploads == 1, timeout_s=10)
+            assert drops or b" 408 " in await reader.readline()
+            writer.transport.abort()
+            await until(lambda: not server.service.uploads)
+    assert server.service.stats.refusals == {"idle": 1, "bad_request": 1}
+    assert [record for record in caplog.records if record.levelname == "ERROR"] == []

@@ -1,4 +1,4 @@
-"""Writes a request's body, raw or a multipart form, to a file as it arrives."""
+"""Reads every request's body. Audio, raw or in a multipart form, goes to a file as it arrives."""
 
 import asyncio
 import errno
@@ -37,11 +37,11 @@ class Upload:
 
 
 @asynccontextmanager
-async def temporary_upload(request: Request) -> AsyncIterator[Upload]:
+async def temporary_upload(request: Request, claim: Claim | None = None) -> AsyncIterator[Upload]:
     """The body in a file that lasts as long as the block. Raises Refusal."""
     uploaded, owner = request.app.state.admission.uploaded, request.state.caller.owner
     with temporary_path() as path:
-        upload = await receive_upload(request, path)
+        upload = await receive_upload(request, path, claim)
         uploaded.add(owner, upload.size)
         try:
             yield upload
@@ -68,8 +68,8 @@ async def receive_upload(request: Request, path: Path, claim: Claim | None = Non
     """Write the body's audio to `path`, which the caller removes whatever happens. Raises Refusal."""
     admission: Admission = request.app.state.admission
     owner, upload = request.state.caller.owner, Upload(path)
-    kind, parameters = parse_options_header(request.headers.get("content-type"))
-    form = _Form(parameters.get(b"boundary"), upload) if kind.lower() == b"multipart/form-data" else None
+    _, parameters = parse_options_header(request.headers.get("content-type"))
+    form = _Form(parameters.get(b"boundary"), upload) if is_form(request) else None
     stated_bytes = int(request.headers.get("content-length", 0))
     try:
         with (
@@ -94,6 +94,22 @@ async def receive_upload(request: Request, path: Path, claim: Claim | None = Non
     return upload
 
 
+async def read_body(request: Request, most_bytes: int) -> bytes:
+    """A small body, which counts as an upload. Reading stops once past `most_bytes`. Raises Refusal."""
+    admission: Admission = request.app.state.admission
+    body = bytearray()
+    with admission.uploads.hold(request.state.caller.owner):
+        async for data in _parts_of(request, admission.limits.upload_idle_s):
+            body += data
+            if len(body) > most_bytes:
+                break
+    return bytes(body)
+
+
+def is_form(request: Request) -> bool:
+    return parse_options_header(request.headers.get("content-type"))[0].lower() == b"multipart/form-data"
+
+
 def storage_refusal(error: OSError) -> Refusal:
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
         return Refusal(507, "disk_full", "the server's disk is full; free some space there, and try again")
@@ -112,8 +128,8 @@ def _check_room(upload: Upload, growth: int, admission: Admission, owner: str) -
         raise OSError(errno.ENOSPC, "No space left")
 
 
-async def _audio_of(request: Request, form: "_Form | None", idle_s: float) -> AsyncIterator[bytearray]:
-    body, held = request.stream(), bytearray()
+async def _parts_of(request: Request, idle_s: float) -> AsyncIterator[bytes]:
+    body = request.stream()
     while True:
         try:
             async with asyncio.timeout(idle_s):
@@ -125,7 +141,13 @@ async def _audio_of(request: Request, form: "_Form | None", idle_s: float) -> As
         except ClientDisconnect:
             raise Refusal(400, "bad_request", "the connection closed before the upload's end") from None
         if data is None:
-            break
+            return
+        yield data
+
+
+async def _audio_of(request: Request, form: "_Form | None", idle_s: float) -> AsyncIterator[bytearray]:
+    held = bytearray()
+    async for data in _parts_of(request, idle_s):
         held += form.audio_in(data) if form else data
         if len(held) >= _WRITE_BYTES:
             yield held

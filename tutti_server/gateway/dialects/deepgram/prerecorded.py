@@ -19,7 +19,7 @@ from tutti_server.gateway.dialects.deepgram.query import Query, encoding_fault, 
 from tutti_server.gateway.dialects.reading import bad_option, parse_object
 from tutti_server.gateway.dialects.recording import Recording
 from tutti_server.gateway.inputs.decoder import open_upload
-from tutti_server.gateway.inputs.uploads import storage_refusal, temporary_path, temporary_upload
+from tutti_server.gateway.inputs.uploads import read_body, storage_refusal, temporary_path, temporary_upload
 from tutti_server.gateway.jobs.submit import submit_for_dialect
 from tutti_server.gateway.service import Service
 from tutti_server.session.audio.pcm import PcmDecoder
@@ -82,10 +82,8 @@ async def _transcribe(request: Request, query: Query) -> Response:
 @router.post("/v1/auth/grant")
 async def grant(request: Request) -> Response:
     """Deepgram's short-lived token."""
-    most_bytes, body = request.app.state.service.settings.limits.control_chars, b""
-    async for part in request.stream():
-        if len(body := body + part) > most_bytes:
-            break
+    most_bytes = request.app.state.service.settings.limits.control_chars
+    body = await read_body(request, most_bytes)
     try:
         ttl_s = parse_object(body or "{}", most_bytes).get("ttl_seconds") or _GRANT_S
     except ValueError as error:
