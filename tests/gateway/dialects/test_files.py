@@ -19,6 +19,7 @@ from tests.gateway.dialects.tools import (
     transcripts,
     wav,
 )
+from tests.gateway.jobs.media import with_tracks
 from tests.servers import until
 from tutti_server.gateway.dialects.openai.shapes import hints_of
 
@@ -269,3 +270,17 @@ async def test_deepgram_is_refused_a_url_and_what_is_not_audio(fake):
     assert "does not fetch" in by_url.json()["err_msg"] and not_audio.json()["err_code"] == "BAD_AUDIO"
     no_rate = await prerecorded(fake, tones(1), encoding="linear16")
     assert no_rate.status_code == 400 and "needs sample_rate" in no_rate.json()["err_msg"]
+
+
+async def test_track_picks_the_audio_track_of_a_file_or_a_live_container(fake, create):
+    video = with_tracks(say([1, 0.6]), say([2, 0.6]))
+    posted = (await prerecorded(fake, video, track=1)).json()["results"]["channels"][0]
+    assert posted["alternatives"][0]["transcript"] == "w2"
+    assert (await create(video, extra_body={"track": 1})).text == "w2"
+    assert transcripts(await listen(fake, video, track=1))[0] == "w2"
+    assert transcripts(await listen(fake, tones(1, 0.6), track="inbound", **RAW))[0] == "w1"
+    for track in (2, "x"):
+        refused = await prerecorded(fake, video, track=track)
+        assert (refused.status_code, "track" in refused.json()["err_msg"]) == (400, True)
+        with pytest.raises(openai.BadRequestError, match="track"):
+            await create(video, extra_body={"track": track})

@@ -187,6 +187,7 @@ def _common(params: QueryParams, *, posted: bool) -> dict[str, Any]:
         "encoding": raw or "container",
         "sample_rate": params.get("sample_rate") if raw else None,
         "channels": params.get("channels"),
+        "track": (params.get("track") or None) if posted or not raw else None,
         "redact": _redact(params),
     }
 

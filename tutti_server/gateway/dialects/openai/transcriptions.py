@@ -101,6 +101,7 @@ def _options(form: Form, model: ModelInfo) -> Options:
         hints=shapes.hints_of(form.getlist("keywords"), form.get("prompt", "")),
         endpoint_ms=_silence_ms(form) or FILE_ENDPOINT_MS,
         speakers=form.get("response_format") == "diarized_json",
+        track=form.get("track"),
     )
 
 
