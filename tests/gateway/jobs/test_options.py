@@ -62,3 +62,13 @@ async def test_two_real_voices_get_a_paragraph_each(server, samples):
     first, second = (await client(server).result(job, "paragraphs")).split("\n\n")
     assert first.startswith("[speaker 0] ") and second.startswith("[speaker 1] ")
     assert wer(clips["train"].text, second.removeprefix("[speaker 1] ")) < 15
+
+
+async def test_options_are_judged_together_when_some_are_in_the_query_and_some_in_the_form(serving):
+    async with serving() as server:
+        whole, lacking = [
+            await server.request("POST", "/v1/jobs?redact=numbers", files={"file": SHORT}, data=form)
+            for form in ({"language": "en"}, {})
+        ]
+    assert (whole.status_code, whole.json()["options"]["redact"]) == (202, "numbers")
+    assert (lacking.status_code, "language" in lacking.json()["message"]) == (400, True)

@@ -15,9 +15,9 @@ from tutti.jobs import Job
 from tutti_server.gateway.access.refusal import Refusal
 from tutti_server.gateway.inputs.decoder import open_upload
 from tutti_server.gateway.inputs.sides import AUTO, settle_channels
-from tutti_server.gateway.inputs.uploads import Upload, receive_upload, storage_refusal
+from tutti_server.gateway.inputs.uploads import Upload, is_form, receive_upload, storage_refusal
 from tutti_server.gateway.jobs.deliveries import Webhook
-from tutti_server.gateway.jobs.options import JobOptions, parse_job_options
+from tutti_server.gateway.jobs.options import SESSION_OPTIONS, JobOptions, parse_job_options
 from tutti_server.gateway.jobs.queue import JobQueue
 from tutti_server.gateway.jobs.webhooks import allowed_webhook
 from tutti_server.gateway.service import Service
@@ -43,7 +43,9 @@ async def submit(request: Request) -> Job:
 
     service.check_ready()
     query = request.query_params.multi_items()
-    read([pair for pair in query if pair != AUTO])
+    # What can be is refused before the upload. A session's options depend on each other, and a form has more.
+    later = SESSION_OPTIONS if is_form(request) else ()
+    read([pair for pair in query if pair != AUTO and pair[0] not in later])
     async with _uploaded(request) as (id, upload):
         pairs = [("name", upload.filename or ""), *query, *upload.fields]
         return await _enqueue(
