@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from tutti_server.batcher.cost import Cost
 from tutti_server.batcher.records import ModelInfo
@@ -50,7 +50,7 @@ class Figures:
 @dataclass(frozen=True)
 class Report:
     gateway: str
-    #: By owner, with those that were granted a slot and have yet to open.
+    #: By owner, with those that may yet open.
     sessions: Counter[str]
     slots: Counter[str]
     #: The owners of the newcomers who wait for a slot.
@@ -68,6 +68,15 @@ class Whole:
     counts: Counts
 
 
+class Denial(NamedTuple):
+    """Why a newcomer gets no slot."""
+
+    code: str
+    message: str
+    #: The key may have another session, so the slot of any idle one would do.
+    within_key_limit: bool = False
+
+
 @dataclass(frozen=True)
 class View:
     """The roster's answer to a report."""
@@ -79,6 +88,6 @@ class View:
     gateways_wanted: float
     #: How many gateways have work for the model replicas.
     sharers: int
-    #: For each ask, None if it has a slot, or else the refusal's code and message.
-    verdicts: list[tuple[str, str] | None]
+    #: For each ask, None if it has a slot.
+    verdicts: list[Denial | None]
     whole: Whole | None

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from tutti_server.gateway.access.admission import SESSIONS_PER_PROCESS, key_refusal, streams_carried
-from tutti_server.gateway.cluster.records import BEAT_S, SILENT_S, Figures, ReplicaInfo, Report, View
+from tutti_server.gateway.cluster.records import BEAT_S, SILENT_S, Denial, Figures, ReplicaInfo, Report, View
 from tutti_server.gateway.cluster.totals import Totals
 from tutti_server.gateway.settings import Settings
 
@@ -97,15 +97,16 @@ class Roster:
         cores = sum(each.cpu for each in self._figures())
         return max(self._slots().total() / SESSIONS_PER_PROCESS, cores) / TARGET_LOAD
 
-    def _grant(self, gateway: _Gateway, owner: str, several_keys: bool) -> tuple[str, str] | None:
-        if message := self._full(gateway):
-            return "overloaded", message
-        slots, per_key = self._slots(), self._settings.max_sessions_per_key
+    def _grant(self, gateway: _Gateway, owner: str, several_keys: bool) -> Denial | None:
+        full, slots, per_key = self._full(gateway), self._slots(), self._settings.max_sessions_per_key
         sessions = sum(each.sessions[owner] for each in self._gateways.values())
         free = self.limit() - slots.total() - 1
         if refusal := key_refusal(sessions, slots[owner] + 1, free, per_key, several_keys):
-            return refusal.code, refusal.message
+            return Denial("overloaded", full) if full else Denial(refusal.code, refusal.message)
+        # Even with no free slot, since its gateway may evict an idle session for it.
         gateway.sessions[owner] += 1
+        if full:
+            return Denial("overloaded", full, within_key_limit=True)
         gateway.slots[owner] += 1
         return None
 

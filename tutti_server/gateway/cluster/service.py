@@ -13,7 +13,16 @@ from typing import Any
 from tutti_server.batcher.workers import Worker
 from tutti_server.gateway.access.admission import slots_by_owner
 from tutti_server.gateway.access.refusal import Refusal
-from tutti_server.gateway.cluster.records import BEAT_S, SILENT_S, Figures, ReplicaInfo, Report, View, Whole
+from tutti_server.gateway.cluster.records import (
+    BEAT_S,
+    SILENT_S,
+    Denial,
+    Figures,
+    ReplicaInfo,
+    Report,
+    View,
+    Whole,
+)
 from tutti_server.gateway.cluster.totals import counts_of
 from tutti_server.gateway.engine import Engine
 from tutti_server.gateway.metrics.stats import Stats
@@ -24,13 +33,13 @@ from tutti_server.gateway.streams.stream import Stream
 
 log = logging.getLogger(__name__)
 
-_NO_ROSTER = "warming", "the deployment's roster does not answer; try again shortly"
+_NO_ROSTER = Denial("warming", "the deployment's roster does not answer; try again shortly")
 
 
 @dataclass(eq=False)
 class _Reservation:
     owner: str
-    refusal: tuple[str, str] | None = _NO_ROSTER
+    refusal: Denial | None = _NO_ROSTER
 
 
 @dataclass
@@ -123,7 +132,7 @@ class ClusterService(Service):
         self._round.wants_whole = True
         if whole := (await self._next_round()).whole:
             return whole
-        raise Refusal(503, *_NO_ROSTER)
+        raise Refusal(503, _NO_ROSTER.code, _NO_ROSTER.message)
 
     async def drain(self) -> None:
         await super().drain()
@@ -138,12 +147,17 @@ class ClusterService(Service):
         """The roster grants one slot, before the options are read. The next report has the rest."""
         reservation = _reservation.get()
         self._unopened.discard(reservation)
-        if not reservation.refusal:
+        if not (denial := reservation.refusal):
             super()._admit(owner, slots)
             return
-        refusal = Refusal(503, *reservation.refusal)
-        idle = self.admission.find_idle(owner, self.holding_slots(), refusal)
-        if reservation.refusal == _NO_ROSTER or not idle or idle.slots < slots:
+        refusal, holders = Refusal(503, denial.code, denial.message), self.holding_slots()
+        if denial.within_key_limit:
+            # The roster counts the newcomer against its key until it hears the outcome.
+            self._round.due.set()
+        else:
+            holders = [each for each in holders if each.owner == owner]
+        idle = self.admission.find_idle(owner, holders, refusal)
+        if denial == _NO_ROSTER or not idle or idle.slots < slots:
             raise refusal
         idle.evict()
 
@@ -184,6 +198,9 @@ class ClusterService(Service):
         streams = [stream for stream in self.holding_slots() if stream.slots]
         granted = Counter(each.owner for each in self._unopened if not each.refusal)
         sessions, slots = Counter(each.owner for each in streams) + granted, slots_by_owner(streams) + granted
+        sessions.update(
+            each.owner for each in self._unopened if each.refusal and each.refusal.within_key_limit
+        )
         status = status_of(self)
         self._keep_unreported(status["batches"])
         delays_s, self.stats.unreported_delays_s = self.stats.unreported_delays_s, []
