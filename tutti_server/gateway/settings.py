@@ -43,6 +43,13 @@ class Limits:
     file_s: float = 24 * 3600
     live_file_s: float = 30
     files_at_once: int = 32
+    formats_at_once: int = 2
+    #: About twelve hours of speech.
+    format_bytes: int = 8 * 2**20
+    format_words: int = 200_000
+    #: A turn of half an hour. The time to break a final into cues grows faster than its length.
+    format_final_chars: int = 30_000
+    format_cpu_s: float = 30
     jobs_at_once: int = 4
     jobs_queued: int = 1000
     job_followers: int = 256

@@ -64,6 +64,9 @@ class Admission:
         self._per_key, self._several_keys = settings.max_sessions_per_key, settings.several_keys
         self.uploads = self._quota(limits.uploads_at_once, "uploads are arriving", "try again shortly")
         self.files = self._quota(limits.files_at_once, "files are at work", "try again, or use /v1/jobs")
+        self.formats = self._quota(
+            limits.formats_at_once, "transcripts are being formatted", "try again shortly"
+        )
         self.followers = self._quota(
             limits.job_followers, "clients follow jobs", "try again, or poll the job"
         )

@@ -8,27 +8,22 @@ from dataclasses import asdict
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request
-from pydantic import ConfigDict, TypeAdapter, ValidationError
 from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from tutti.errors import OptionError
 from tutti.events import Done, Error, Final, to_wire
-from tutti.formats import Format, render
+from tutti.formats import Format
+from tutti_server.gateway.access.admission import Admission
 from tutti_server.gateway.access.refusal import Refusal
 from tutti_server.gateway.inputs.sides import settle_channels
 from tutti_server.gateway.inputs.uploads import temporary_upload
 from tutti_server.gateway.service import Service
 from tutti_server.gateway.streams.files import Progress, transcribe_file
+from tutti_server.gateway.web.document import document_of, not_finals, too_long
 from tutti_server.session.options import FILE_ENDPOINT_MS
 from tutti_server.session.parsing import parse_options
 
-#: About twelve hours of speech.
-MAX_TRANSCRIPT_BYTES = 8 << 20
-#: A turn of half an hour. The time to break a final into cues grows faster than its length.
-MAX_FINAL_CHARS = 30_000
-
-_FINALS = TypeAdapter(list[Final], config=ConfigDict(allow_inf_nan=False))
 _PRIVATE = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff", "X-Accel-Buffering": "no"}
 
 router = APIRouter(prefix="/page")
@@ -42,8 +37,10 @@ async def transcribe(request: Request) -> Response:
     async with AsyncExitStack() as stack:
         upload = await stack.enter_async_context(temporary_upload(request))
         pairs = await asyncio.to_thread(settle_channels, upload.fields, upload.path)
+        if "endpoint_ms" not in dict(pairs):
+            pairs.append(("endpoint_ms", str(FILE_ENDPOINT_MS)))
         try:
-            options = parse_options([("endpoint_ms", str(FILE_ENDPOINT_MS)), *pairs], service.model)
+            options = parse_options(pairs, service.model)
         except OptionError as error:
             raise Refusal(400, "bad_option", str(error)) from None
         events = transcribe_file(service, upload.path, options, request.state.caller.owner)
@@ -77,24 +74,20 @@ async def format_finals(
     request: Request, format: Format, channel_name: Annotated[tuple[str, ...], Query()] = ()
 ) -> Response:
     """A JSON list of finals in; subtitles or paragraphs out."""
-    if not 0 < int(request.headers.get("content-length", 0)) <= MAX_TRANSCRIPT_BYTES:
-        raise _too_long()
-    async with temporary_upload(request) as upload:
-        document = await asyncio.to_thread(lambda: _document(upload.path.read_bytes(), format, channel_name))
+    admission: Admission = request.app.state.admission
+    limits = admission.limits
+
+    async def check_size(size: int) -> None:
+        if not size:
+            raise not_finals()
+        if size > limits.format_bytes:
+            raise too_long()
+
+    if stated_bytes := int(request.headers.get("content-length", 0)):
+        await check_size(stated_bytes)
+    async with temporary_upload(request, check_size) as upload:
+        with admission.formats.hold(request.state.caller.owner):
+            document = await asyncio.to_thread(
+                lambda: document_of(upload.path.read_bytes(), format, channel_name, limits)
+            )
     return Response(document, headers=_PRIVATE, media_type="text/plain")
-
-
-def _document(body: bytes, format: Format, channel_names: tuple[str, ...]) -> str:
-    try:
-        finals = _FINALS.validate_json(body)
-        if any(max(len(final.text), len(final.words)) > MAX_FINAL_CHARS for final in finals):
-            raise _too_long()
-        return "".join(render(finals, format, channel_names))
-    except ValidationError:
-        raise Refusal(400, "bad_request", "the body is not a JSON list of finals") from None
-    except ValueError as error:
-        raise Refusal(400, "bad_option", str(error)) from None
-
-
-def _too_long() -> Refusal:
-    return Refusal(413, "too_large", "this transcript is too long to be formatted here; download it as text")
