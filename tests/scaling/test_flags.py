@@ -103,6 +103,18 @@ def test_the_config_inside_the_kuberay_manifest_builds():
     assert build(application.args)
 
 
+def test_the_kuberay_manifest_gives_ray_a_token_and_no_pod_the_services_variables():
+    documents = yaml.safe_load_all((ROOT / "deploy/kuberay.yaml").read_text())
+    specs = {each["kind"]: each.get("spec") for each in documents}
+    cluster, job = specs["RayCluster"], specs["Job"]
+    groups = [cluster["headGroupSpec"], *cluster["workerGroupSpecs"], job]
+    assert {group["template"]["spec"].get("enableServiceLinks") for group in groups} == {False}
+    env = {each["name"]: each for each in job["template"]["spec"]["containers"][0]["env"]}
+    secret = env["RAY_AUTH_TOKEN"]["valueFrom"]["secretKeyRef"]["name"]
+    assert cluster["authOptions"] == {"mode": "token", "secretName": secret}
+    assert env["RAY_AUTH_MODE"]["value"] == "token"
+
+
 def test_an_address_where_no_cluster_answers_is_named_at_once():
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
