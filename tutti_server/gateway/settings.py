@@ -52,6 +52,8 @@ class Limits:
     format_cpu_s: float = 30
     jobs_at_once: int = 4
     jobs_queued: int = 1000
+    #: A file that takes down the server or a worker must not do so for ever.
+    job_tries: int = 5
     job_followers: int = 256
     job_keep_s: float = 7 * 24 * 3600
     data_bytes: int = 20 * 2**30

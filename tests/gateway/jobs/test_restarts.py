@@ -6,6 +6,7 @@ import shutil
 import signal
 import sqlite3
 import stat
+import time
 from contextlib import aclosing, closing
 from dataclasses import replace
 from pathlib import Path
@@ -29,7 +30,7 @@ from tests.gateway.jobs.helpers import (
 from tests.gateway.jobs.media import encode
 from tests.servers import local_server
 from tutti_server.gateway.jobs.folder import MIGRATIONS
-from tutti_server.gateway.settings import StartError
+from tutti_server.gateway.settings import Limits, StartError
 
 
 def change(folder, script):
@@ -135,6 +136,25 @@ async def test_a_job_that_cannot_go_on_fails_by_name_and_leftovers_are_removed(s
             with pytest.raises(tutti.JobError, match=cause):
                 await client(server).wait(job)
     assert not list((tmp_path / "data/audio").iterdir())
+
+
+async def test_a_job_that_hangs_the_model_fails_after_its_tries_and_its_neighbour_does_not(serving):
+    hangs = []
+
+    def hang_on_french(rows):
+        if any(row.language == "fr" for row in rows):
+            hangs.append(time.sleep(0.5))
+
+    async with serving() as server:
+        await server.service.jobs.stop()
+        fatal, neighbour = [await client(server).submit(SHORT, language=code) for code in ("fr", "en")]
+    model = ToneModel()
+    model.hook = hang_on_french
+    async with serving(model, limits=Limits(hang_s=0.3, job_tries=2)) as server:
+        failed = await when(client(server), fatal, lambda job: job.finished)
+        assert (await client(server).wait(neighbour)).state == "done"
+    assert (failed.error["code"], len(hangs)) == ("crashed", 2)
+    assert "the model hung or failed 2 times" in failed.error["message"]
 
 
 async def test_a_folder_of_version_1_opens_and_its_unfinished_job_goes_on(serving, tmp_path):

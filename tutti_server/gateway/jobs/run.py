@@ -50,6 +50,7 @@ async def _transcribe(service: Service, thread: StoreThread, store: Store, work:
                 if now() - noted_at >= _PROGRESS_EVERY_S:
                     wanted, noted_at = await thread.retry(store.note_progress, work.id, done_s), now()
             elif isinstance(event, Error) and event.code in ("worker_hung", "worker_failed"):
+                await thread.retry(store.note_crash, work.id)
                 raise Refusal(503, event.code, event.message)
             elif isinstance(event, Error) and event.segment is None:
                 warnings.append(event.message)

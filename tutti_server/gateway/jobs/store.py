@@ -27,8 +27,6 @@ _WITH_POSITION = """
     ) END AS position FROM jobs WHERE owner = ? AND state != 'uploading'
 """
 _PAGE = 100
-#: A file that takes the server down with it must not do so for ever.
-_MOST_CRASHES = 5
 
 
 class Work(NamedTuple):
@@ -178,13 +176,19 @@ class Store:
     # Running
 
     def take_next(self, running: list[str]) -> Work | None:
-        """The oldest job of the key with the fewest running. `running` has each running job's owner."""
+        """The oldest job of the key with the fewest running. `running` has each running job's owner.
+
+        Jobs that a crash cut off start one at a time, so that only the one to blame uses up its tries.
+        """
         self.record_cancels()
         held, free = Counter(running), self._limits.jobs_at_once - len(running)
+        retrying = self._one(
+            "SELECT count(*) FROM jobs WHERE state = 'running' AND server = ? AND crashes", self._me
+        )
         oldest = self._run(
             "SELECT min(number), id, owner, options FROM jobs WHERE state = 'queued' AND server = ? "
-            "GROUP BY owner ORDER BY 1",
-            (self._me,),
+            "AND NOT (crashes AND ?) GROUP BY owner ORDER BY 1",
+            (self._me, retrying),
         ).fetchall()
         row = min(oldest, key=lambda row: held[row["owner"]], default=None)
         if not row or not self._may_add(held[row["owner"]], free):
@@ -244,6 +248,13 @@ class Store:
     def put_back(self, id: str) -> None:
         self._run(f"UPDATE jobs SET state = 'queued' WHERE {_MINE}", (id, self._me))
 
+    def note_crash(self, id: str) -> None:
+        """A worker hung or failed under the job."""
+        # The count goes up last, so that a call that a full disk cuts short can be repeated.
+        last_try = f"{_MINE} AND crashes + 1 >= ?"
+        self._fail_crashed(last_try, (id, self._me, self._limits.job_tries), "the model hung or failed")
+        self._run(f"UPDATE jobs SET crashes = crashes + 1 WHERE {_MINE}", (id, self._me))
+
     # Upkeep
 
     def record_cancels(self) -> None:
@@ -263,11 +274,9 @@ class Store:
                         f"state = 'queued' WHERE {_OPEN} AND server = ?",
                         (self._me, model, server),
                     )
-                message = (
-                    f"the server stopped {_MOST_CRASHES} times at one place in this file; convert the file"
+                self._fail_crashed(
+                    f"{_OPEN} AND crashes >= ?", (self._limits.job_tries,), "the server stopped"
                 )
-                error = json.dumps({"code": "crashed", "message": message})
-                self._finish(f"{_OPEN} AND crashes >= ?", (_MOST_CRASHES,), "failed", error)
                 self.remove_stray_audio()
 
     def remove_stray_audio(self) -> None:
@@ -300,6 +309,10 @@ class Store:
                 self.deliveries.start(id)
         for [id] in ids:
             self._remove_audio(id)
+
+    def _fail_crashed(self, where: str, values: tuple[Any, ...], cause: str) -> None:
+        message = f"{cause} {self._limits.job_tries} times at one place in this file; convert the file"
+        self._finish(where, values, "failed", json.dumps({"code": "crashed", "message": message}))
 
     def _may_add(self, own: int, free: int) -> bool:
         """Whether a key that has `own` places may take a free one. Its first is never refused."""
