@@ -18,6 +18,7 @@ from tests.wire import wer
 from tutti import OptionError
 from tutti_server.cli.flags import FILE_DEFAULTS, OutputFormat
 from tutti_server.cli.result_file import ResultFile
+from tutti_server.cli.result_names import claim
 from tutti_server.cli.targets import find, plan
 from tutti_server.session.options import FILE_ENDPOINT_MS
 
@@ -182,7 +183,7 @@ async def test_a_folder_keeps_its_layout_skips_what_is_done_and_ends_with_a_summ
         part in err.splitlines()[-1]
         for part in ("4 files: 2 transcribed", "1 failed", "1 with no speech", "1 more ignored")
     )
-    assert sorted(os.listdir("out/day 1")) == ["A.txt", "b.txt", "quiet.txt"]
+    assert sorted(os.listdir("out/day 1")) == [".tutti", "A.txt", "b.txt", "quiet.txt"]
     Path("in/day 1/bad.mp3").unlink()
     for name in ("A", "b"):
         Path(f"out/day 1/{name}.txt").write_text("edited")
@@ -195,6 +196,30 @@ async def test_a_folder_keeps_its_layout_skips_what_is_done_and_ends_with_a_summ
     assert status == 0 and "3 skipped" in err
     with pytest.raises(OptionError, match="no file in out"):
         find(["out"])
+
+
+async def test_a_file_is_neither_skipped_for_nor_written_over_another_of_its_name(tones):
+    for day, word in (("monday", 1), ("tuesday", 2)):
+        Path(day).mkdir()
+        write_audio(f"{day}/call.wav", say([word]))
+    await replay(tones, "monday/call.wav", "--output", "out")
+    status, _, err = await replay(tones, "tuesday", "--output", "out", "--skip-done")
+    assert status == 0 and "out/call (2).txt" in err
+    assert [Path("out", name).read_text() for name in ("call.txt", "call (2).txt")] == ["w1\n", "w2\n"]
+    Path("out/call.txt").unlink()
+    targets = [plan(find([day]), OutputFormat.TEXT, Path("out"))[0] for day in ("monday", "tuesday")]
+    assert [each.is_done() for each in targets] == [False, True]
+
+
+def test_a_name_is_its_files_own_while_a_whole_or_partial_result_has_it():
+    wanted = Path("out/a.txt")
+    assert claim("a.wav", wanted) == wanted
+    Path("out/a.txt.partial").touch()
+    Path("out/a (2).txt").write_text("someone's notes")
+    assert claim("b.flac", wanted) == Path("out/a (3).txt")
+    assert claim(os.path.abspath("a.wav"), wanted) == wanted
+    Path("out/a.txt.partial").unlink()
+    assert claim("notes.txt", wanted) == wanted
 
 
 async def test_json_has_the_whole_file_with_its_warnings_and_a_track_can_be_chosen(tones):

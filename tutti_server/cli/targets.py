@@ -10,6 +10,7 @@ from tutti.errors import OptionError
 from tutti.formats import plain
 from tutti_server.cli.flags import OutputFormat
 from tutti_server.cli.result_file import PARTIAL_SUFFIX
+from tutti_server.cli.result_names import result_of
 
 STDIN = "-"
 SUFFIXES = {
@@ -63,7 +64,7 @@ def find(arguments: Sequence[str]) -> Sources:
 
 @dataclass(frozen=True)
 class Target:
-    """Where one source's results go: to `path`, or else to stdout, under `label` if it is shared."""
+    """Where one source's results go: to `path` or beside it, or else to stdout, under any `label`."""
 
     source: str
     format: OutputFormat
@@ -75,10 +76,11 @@ class Target:
         return "stdin" if self.source == STDIN else plain(self.label or self.source)
 
     def is_done(self) -> bool:
-        """Whether a finished result is there, and the file has not changed since."""
-        if not (self.path and os.path.isfile(self.path) and os.path.isfile(self.source)):
+        """Whether this file's finished result is there, and the file has not changed since."""
+        if not (self.path and os.path.isfile(self.source)):
             return False
-        return os.path.getmtime(self.path) >= os.path.getmtime(self.source)
+        result = result_of(self.source, self.path)
+        return os.path.isfile(result) and os.path.getmtime(result) >= os.path.getmtime(self.source)
 
 
 def plan(found: Sources, format: OutputFormat, folder: Path | None) -> list[Target]:

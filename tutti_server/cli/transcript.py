@@ -3,6 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Self
 
 from tutti.events import Ack, Error, Event, Final, Partial, TurnEnd, to_wire
@@ -10,6 +11,7 @@ from tutti.formats import Formatter, json_line, plain
 from tutti.jobs import NO_SPEECH
 from tutti_server.cli.flags import OutputFormat
 from tutti_server.cli.result_file import ResultFile
+from tutti_server.cli.result_names import claim
 from tutti_server.cli.screen import Screen, clock
 from tutti_server.cli.targets import Target
 
@@ -29,7 +31,7 @@ class Transcript:
     ) -> None:
         self.whole, self.has_text, self.taken_s = True, False, 0.0
         self._target, self._screen, self._turns = target, screen, turns
-        self._file = ResultFile(target.path) if target.path else None
+        self._file: ResultFile | None = None
         as_json = target.format in (OutputFormat.JSON, OutputFormat.JSONL)
         self._formatter = None if as_json else Formatter(target.format, channel_names)
         self._unwritten = self._formatter.header if self._formatter else ""
@@ -141,7 +143,17 @@ class Transcript:
         if self._target.label and self._formatter:
             text = "".join(f"{self._target.name}: {line}\n" for line in text.splitlines() if line)
         text, self._unwritten = self._unwritten + text, ""
-        if self._file:
+        if self._target.path:
+            self._file = self._file or self._open(self._target.path)
             self._file.write(text)
         else:
             self._screen.print(text)
+
+    def _open(self, wanted: Path) -> ResultFile:
+        """The name is chosen at the first write, since another command may have taken it by then."""
+        path = claim(self._target.source, wanted)
+        if path != wanted:
+            self._screen.note(
+                f"{self._target.name}: its result is {plain(str(path))}, as another file had its name"
+            )
+        return ResultFile(path)
