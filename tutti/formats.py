@@ -6,7 +6,7 @@ import json
 import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from itertools import count, groupby
 
@@ -42,6 +42,8 @@ class _Speech:
     channel: int | None
     speaker: int | None
     tokens: list[Token] = field(default_factory=list)
+    #: Its cues end by then.
+    until: float = math.inf
 
     def same_voice(self, other: "_Speech") -> bool:
         return (self.channel, self.speaker) == (other.channel, other.speaker)
@@ -56,10 +58,14 @@ class Formatter:
     """One document: write `header`, what `add` returns for each final, and what `flush` returns.
 
     `channel_names` label the channels, in order. Raises ValueError for a name that is too long.
+    With `join`, a cue may go on into the next final, and so waits for it. Paragraphs always do.
     """
 
-    def __init__(self, format: Format | str, channel_names: Sequence[str] = ()) -> None:
+    def __init__(
+        self, format: Format | str, channel_names: Sequence[str] = (), *, join: bool = False
+    ) -> None:
         self._format = Format(format)
+        self._joins = self._format is Format.PARAGRAPHS or (join and self._format is not Format.TEXT)
         self._names = dict(enumerate(map(plain, channel_names)))
         for name in self._names.values():
             if len(name) > MAX_NAME_CHARS:
@@ -76,21 +82,27 @@ class Formatter:
         self.header = "WEBVTT\n\n" if self._format is Format.VTT else ""
 
     def add(self, final: Final) -> str:
-        """What this final completes. An empty final shows only in JSON lines.
+        """The final's part of the document, or what it completes if finals are joined.
 
-        Cues and paragraphs wait for what follows them. Channels do not finish in the order of time,
+        An empty final shows only in JSON lines. Channels do not finish in the order of time,
         so all of their text waits for `flush`.
         """
         if self._format is Format.JSONL:
             return json_line(to_wire(final))
-        for speech in _by_speaker(final):
-            if self._format is Format.TEXT:
+        speeches = list(_by_speaker(final))
+        if self._format is Format.TEXT and len(speeches) == 1:
+            # One line needs no words, and a program may have edited the text alone.
+            speeches[0].tokens = [Token(plain(final.text), final.start, final.end)]
+        for speech in speeches:
+            if self._joins:
+                self._join(speech)
+            elif self._format is Format.TEXT:
                 self._hold(speech)
             else:
-                self._join(speech)
+                self._part(replace(speech, until=final.end))
         if final.channel is not None:
             return ""
-        return self.flush(math.inf if self._format is Format.TEXT else final.end)
+        return self.flush(final.end if self._joins else math.inf)
 
     def flush(self, settled: float = math.inf) -> str:
         """What is complete if no more speech starts before `settled`, in the order of time."""
@@ -127,7 +139,7 @@ class Formatter:
             parts = phrases.cues(speech.tokens, self._indent(speech))
         done = max(len(parts) - keep, 0)
         for tokens in parts[:done]:
-            self._hold(_Speech(speech.channel, speech.speaker, tokens))
+            self._hold(replace(speech, tokens=tokens))
         speech.tokens = [token for tokens in parts[done:] for token in tokens]
 
     def _hold(self, speech: _Speech) -> None:
@@ -185,8 +197,8 @@ class Formatter:
             said = min(cue.tokens[-1].end, start + LONGEST_CUE_S)
             read = start + phrases.reading_s(cue.tokens)
             starts = [speech.tokens[0].start for speech in self._open.values()]
-            following = min([self._next_start(math.inf), *starts])
-            if start >= settled or settled < min(max(said, read), following):
+            following = min([self._next_start(math.inf), cue.until, *starts])
+            if start >= settled or (self._joins and settled < min(max(said, read), following)):
                 heapq.heappush(self._held, entry)
                 return
             # It stays up until it has been read or the next begins. Only channels speak at once.
@@ -206,8 +218,8 @@ class Formatter:
 
 
 def render(finals: Iterable[Final], format: Format | str, channel_names: Sequence[str] = ()) -> Iterator[str]:
-    """A whole document, in pieces."""
-    formatter = Formatter(format, channel_names)
+    """A whole document, in pieces, with sentences joined across finals."""
+    formatter = Formatter(format, channel_names, join=True)
     yield formatter.header
     yield from map(formatter.add, finals)
     yield formatter.flush()

@@ -156,6 +156,25 @@ def test_a_sentence_that_was_cut_is_one_cue_and_a_cue_stays_up_into_a_pause():
     ]
 
 
+@pytest.mark.parametrize("format", ["text", "jsonl", "srt", "vtt"])
+@pytest.mark.parametrize("channel", [None, 1])
+def test_by_default_no_final_waits_for_the_next(format, channel):
+    formatter = Formatter(format)
+    for each in conversation(Random(2), 20, [channel]):
+        written = formatter.add(each) + ("" if channel is None else formatter.flush(each.end))
+        assert written.count("x") >= each.text.count("x") and formatter.flush() == ""
+
+
+def test_a_cue_that_is_written_at_once_ends_with_its_final():
+    formatter = Formatter("srt")
+    assert formatter.add(final("I think")) == "1\n00:00:00,000 --> 00:00:00,800\nI think\n\n"
+    assert formatter.add(final("so.", 0.8)) == "2\n00:00:00,800 --> 00:00:01,200\nso.\n\n"
+
+
+def test_a_line_has_the_text_of_its_final_whatever_the_words_are():
+    assert Formatter("text").add(replace(final("Good day."), text="Guten Tag.")) == "Guten Tag.\n"
+
+
 def test_cues_and_their_lines_part_at_phrases():
     text = (
         "When the train finally arrived at the station, the people on the platform picked up their bags "
@@ -193,7 +212,7 @@ def test_labelled_cues_fit_their_lines_leave_no_scraps_and_can_be_read(seed):
 @pytest.mark.parametrize("channels", [[None], [0, 1]])
 def test_a_document_streams_and_is_the_same_whenever_it_is_flushed(format, channels):
     finals = list(conversation(Random(1), 150, channels))
-    formatter, whole, written, added = Formatter(format), document(format, *finals), "", 0
+    formatter, whole, written, added = Formatter(format, join=True), document(format, *finals), "", 0
     for each in finals:
         written += formatter.flush(each.start) + formatter.add(each)
         added += each.text.count("x")
@@ -203,6 +222,6 @@ def test_a_document_streams_and_is_the_same_whenever_it_is_flushed(format, chann
 
 @pytest.mark.parametrize("format", ["paragraphs", "srt"])
 def test_speech_with_no_stop_or_pause_is_not_held_without_end(format):
-    formatter = Formatter(format)
+    formatter = Formatter(format, join=True)
     written = "".join(formatter.add(final(" ".join(["word"] * 25), 10 * n)) for n in range(80))
     assert written.count("word") > 1300

@@ -33,7 +33,7 @@ class Transcript:
         self._target, self._screen, self._turns = target, screen, turns
         self._file: ResultFile | None = None
         as_json = target.format in (OutputFormat.JSON, OutputFormat.JSONL)
-        self._formatter = None if as_json else Formatter(target.format, channel_names)
+        self._formatter = None if as_json else Formatter(target.format, channel_names, join=True)
         self._unwritten = self._formatter.header if self._formatter else ""
         self._length = f" of {clock(duration_s)}" if duration_s else ""
         self._bytes_per_second = bytes_per_second
