@@ -11,6 +11,7 @@ import av
 import numpy as np
 from numpy.typing import NDArray
 
+from tutti.audio.joints import skip_to_recording
 from tutti.audio.mixer import Mixer
 from tutti.audio.parts import Part
 from tutti.audio.recording import Frame, Recording
@@ -24,6 +25,8 @@ _MODEL_RATE = 16_000
 _LOWEST_RATE = 8_000
 _MOST_CHANNELS = 8
 _CHUNK_S = 0.1
+#: Each attempt to open a recording can read megabytes.
+_MOST_UNREADABLE = 16
 
 
 class AudioFile:
@@ -49,6 +52,7 @@ class AudioFile:
         self._track = track
         self._timeline = Timeline()
         self._cut_short = False
+        self._unreadable = 0
         with ExitStack() as stack, self._reading():
             file = (
                 stack.enter_context(self._open(source)) if isinstance(source, str | os.PathLike) else source
@@ -157,15 +161,26 @@ class AudioFile:
             self._cut_short |= reached is False or lacks_bytes or recording.ends_in_damage()
 
     def _next_recording(self) -> Iterator[Frame] | None:
-        if not self._recording.part.go_to_next():
-            return None
+        source, joint = self._source, self._recording.part.go_to_next()
         self._recording.close()
-        try:
-            self._recording = Recording(self._source, self._track, self.name)
-        except AudioError:
-            self._cut_short = True
-            return None
-        return self._recording.frames()
+        while joint.has_next and self._unreadable < _MOST_UNREADABLE:
+            self._cut_short |= joint.damaged
+            start = source.position
+            with suppress(AudioError):
+                self._recording = Recording(source, self._track, self.name)
+                frames = self._recording.frames()
+                if first := next(frames, None):
+                    return chain([first], frames)
+                self._recording.close()
+            self._cut_short, self._unreadable = True, self._unreadable + 1
+            if source.seekable:
+                source.seek(start)
+            source.skip(start + 1 - source.position)
+            joint = skip_to_recording(source)
+        if source.refusal:
+            raise AudioError(f"{self.name}: {source.refusal}")
+        self._cut_short |= joint.damaged
+        return None
 
     def _converted(self, run: Iterator[tuple[float, av.AudioFrame]]) -> Iterator[bytes]:
         first = next(run)

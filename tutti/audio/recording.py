@@ -32,12 +32,19 @@ _INDEX_LAST = (
     "this MP4 is cut short, or its index comes last; "
     "stream a fragmented MP4, or give the whole file, by its path or to /v1/jobs"
 )
+_BROADCASTS = ("mpegts", "mpeg")
 #: Bare frames, with no clock but their count.
 _UNTIMED = ("mp3", "aac")
+#: Before its first frame, a sound MP3 or AAC file may have padding or the end of a frame.
+_MOST_LEADING_BYTES, _LONGEST_MP3_FRAME_BYTES = 4096, 1441
+#: A first frame that follows damage, and has a later time than this, is on a broadcast's clock.
+_LONGEST_LOST_START_S = 600
 #: The sample rate, and the first frame type that holds comfort noise or nothing (3GPP TS 26.101 and 26.201).
 _AMR = {"amrnb": (8000, 8), "amrwb": (16_000, 9)}
 #: What may stand between or after bare frames: tags, or a little padding.
 _TAGS = re.compile(rb"\0*(?:TAG.{125})?(?:ID3...(?P<size>....)|APETAGEX|LYRICS|TAG)|\0{1,4096}\Z", re.DOTALL)
+#: Marks the frame that comes before an MP3's audio, and states its length.
+_XING = re.compile(b"Xing|Info")
 
 _Packet: TypeAlias = "av.Packet[Any]"
 
@@ -73,10 +80,10 @@ class Recording:
         self.notice = other_tracks(tracks, used, name) if track is None else None
         self._format = self._container.format.name
         self.duration_s = self._stated_s()
-        #: The time of the first picture, if that comes before the sound.
+        #: The time of the first picture, or of a damaged start, if that comes before the sound.
         self.start_s = math.inf
         self._end_s = self._others_end_s = self._held_s = 0.0
-        self._damaged = False
+        self._damaged = self._begun = False
         self._tag_end = self._position = 0
 
     def close(self) -> None:
@@ -91,6 +98,8 @@ class Recording:
         elif isinstance(self.part, OggPart):
             frames = _backdated(frames)
         for frame in frames:
+            if frame.after_damage and not self._held_s:
+                self.start_s = min(self.start_s, self._damaged_start_s(frame))
             self._held_s += frame.length_s
             self._end_s = frame.length_s + (self._end_s if frame.time_s is None else frame.time_s)
             yield frame
@@ -99,7 +108,7 @@ class Recording:
 
     def longest_gap_s(self, before: Frame) -> float:
         past_end = self._format != "ogg" and (before.time_s or 0) > (self.duration_s or math.inf) + _SLACK_S
-        broadcast = self._format in ("mpegts", "mpeg")
+        broadcast = self._format in _BROADCASTS
         first = self._held_s == before.length_s
         return _LONGEST_DOUBTFUL_GAP_S if (past_end or broadcast) and not first else math.inf
 
@@ -114,20 +123,26 @@ class Recording:
         """After the last frame. None if the file states no length that can be trusted."""
         head = self.part.head
         # FFmpeg guesses these from the bit rate. A WAV's size tells more than its count of samples.
-        guessed = self._format in ("aac", "amr", "wav") or (
-            self._format == "mp3" and b"Xing" not in head and b"Info" not in head
+        guessed = (
+            self._format in ("aac", "amr", "wav", "w64")
+            or (self._format == "caf" and self._decoder.name.startswith("pcm"))
+            or (self._format == "mp3" and (not _XING.search(head) or self.part.has_trailer()))
         )
         if guessed or not self.duration_s:
             return None
         # Where a track states no length, FFmpeg gives it the whole file's.
         shared = abs(self.duration_s - (self._container.duration or 0) / av.time_base) < 0.001
-        if max(self._end_s, self._held_s, shared * self._others_end_s) < self.duration_s - _SLACK_S:
+        lost_start_s = -min(self.start_s, 0) if self._format in _UNTIMED else 0
+        if (
+            max(self._end_s + lost_start_s, self._held_s, shared * self._others_end_s)
+            < self.duration_s - _SLACK_S
+        ):
             return False
         # A fragmented MP4's length is that of the fragments that FFmpeg has found.
         return None if b"mvex" in head else True
 
     def ends_in_damage(self) -> bool:
-        return self._damaged or self.part.breaks_off(self._position)
+        return self.part.breaks_off(self._damaged)
 
     def _error(self, cause: str) -> AudioError:
         return AudioError(f"{self._name}: {cause}")
@@ -152,7 +167,7 @@ class Recording:
         return "it is not audio or video in a known format, such as WAV, FLAC, MP3, Ogg, MP4 or WebM"
 
     def _choose_decoder(self) -> av.AudioCodecContext:
-        """FFmpeg's own choice, but for two kinds of WAV that it would turn into noise."""
+        """FFmpeg's own choice, but for two kinds of WAV that it would turn into noise, and checking FLAC."""
         chosen = self._stream.codec_context
         if chosen is None:
             raise self._error("there is no decoder for its audio; convert it to WAV or FLAC")
@@ -161,6 +176,8 @@ class Recording:
                 "it holds 24-bit samples in 4 bytes, which programs lay out in different ways; "
                 "save it as 16-bit WAV or FLAC"
             )
+        if chosen.name == "flac":
+            chosen.options = {"err_detect": "crccheck+explode"}
         if not (self.part.head.startswith(b"RIFX") and chosen.name.endswith("le")):
             return chosen
         decoder = av.CodecContext.create(chosen.name.removesuffix("le") + "be", "r")
@@ -191,8 +208,32 @@ class Recording:
                 if audio.samples > _LONGEST_FRAME_S * audio.sample_rate:
                     raise self._error(f"{audio.sample_rate} Hz is too low for speech; check its header")
                 self.part.source.note_packet(is_audio=True)
+                if packet.size:
+                    self.part.note_decoded(position, memoryview(packet))
+                if not self._begun:
+                    self._damaged |= self._skipped_bytes(position) > 0 or self._is_mistimed(packet)
+                    self._begun = True
                 damaged, self._damaged = self._damaged, False
                 yield Frame(audio, audio.time, damaged, position)
+
+    def _skipped_bytes(self, position: int) -> int:
+        """How much FFmpeg passed over to find the first of a file's bare frames, if that was audio."""
+        size, most = position - self.part.header_bytes, _MOST_LEADING_BYTES
+        if self._format == "flac":
+            return size
+        if xing := _XING.search(self.part.head, self.part.header_bytes, position):
+            size, most = position - xing.start(), _LONGEST_MP3_FRAME_BYTES
+        return size if self._format in _UNTIMED and size > most else 0
+
+    def _is_mistimed(self, first: _Packet) -> bool:
+        """FFmpeg gives FLAC's frame 0 the time of a later frame if those between are broken."""
+        return self._format == "flac" and bytes(first)[4:5] == b"\0" and bool(first.pts)
+
+    def _damaged_start_s(self, first: Frame) -> float:
+        if self._format in _UNTIMED:
+            return -8 * self._skipped_bytes(first.position) / (self._decoder.bit_rate or math.inf)
+        is_own_clock = (first.time_s or 0) < (self.duration_s or _LONGEST_LOST_START_S)
+        return 0 if is_own_clock and self._format not in _BROADCASTS else math.inf
 
     def _packets(self) -> Iterator[_Packet]:
         """The track's packets. The other streams tell when the file starts and ends."""
@@ -208,6 +249,9 @@ class Recording:
                     self._others_end_s = max(self._others_end_s, end_s)
         except av.FFmpegError:
             self._damaged = True
+        except IndexError:
+            # After the last packet, PyAV tries to flush streams that appeared midway, which it never listed.
+            return
 
     def _comfort_noise(self, packet: _Packet) -> list[av.AudioFrame]:
         """Silence for the frames that a telephone sends in pauses, which FFmpeg's decoder rejects."""
@@ -245,12 +289,12 @@ def _timed_by_bytes(frames: Iterator[Frame], part: Part) -> Iterator[Frame]:
 
 def _gaps_as_damage(frames: Iterator[Frame]) -> Iterator[Frame]:
     """FLAC numbers its samples without gaps, so a gap is what its parser threw away."""
-    due_s = math.inf
+    due_s = None
     for frame in frames:
         if frame.time_s is not None:
-            frame.after_damage |= frame.time_s > due_s + frame.length_s / 2
+            frame.after_damage |= due_s is not None and frame.time_s > due_s + frame.length_s / 2
             due_s = frame.time_s
-        due_s += frame.length_s
+        due_s = (due_s or 0) + frame.length_s
         yield frame
 
 

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 from typing import IO
 
 from tutti.errors import AudioError
@@ -11,6 +12,8 @@ MOST_PIPED_PACKET_BYTES = 16 << 20
 #: A video's sound may start minutes after its picture.
 _MOST_PIPED_BYTES_WITHOUT_AUDIO = 256 << 20
 _READ_BYTES = 2**16
+#: No pattern that is looked for is longer.
+PATTERN_BYTES = 16
 
 
 class Source:
@@ -34,11 +37,11 @@ class Source:
             self.size = file.seek(0, os.SEEK_END) - self._origin
             file.seek(self._origin)
 
-    def peek(self, size: int) -> bytes:
-        """The next `size` bytes, or fewer at the end."""
-        while len(self._ahead) < size and (data := self._more(_READ_BYTES)):
+    def peek(self, size: int, at: int = 0) -> bytes:
+        """The `size` bytes that are `at` bytes ahead, or fewer at the end."""
+        while len(self._ahead) < at + size and (data := self._more(_READ_BYTES)):
             self._ahead += data
-        return bytes(self._ahead[:size])
+        return bytes(self._ahead[at : at + size])
 
     def read(self, size: int) -> bytes:
         """Up to `size` bytes, and none only at the end."""
@@ -51,13 +54,22 @@ class Source:
         self._ahead[:0] = data
         self.position -= len(data)
 
-    def skip_to(self, mark: bytes) -> None:
-        """Go to the next `mark` after this position, or to the end."""
+    def skip(self, size: int) -> None:
+        while size > 0 and (data := self.read(min(size, _READ_BYTES))):
+            size -= len(data)
+
+    def skip_to(self, pattern: re.Pattern[bytes]) -> None:
+        """Go to the next match after this position, or to the end."""
         self.read(1)
-        while len(self.peek(len(mark))) == len(mark) and mark not in self._ahead:
-            self.read(len(self._ahead) - len(mark) + 1)
-        if count := self._ahead.find(mark) if mark in self._ahead else len(self._ahead):
-            self.read(count)
+        while True:
+            ended = len(self.peek(PATTERN_BYTES)) < PATTERN_BYTES
+            found = pattern.search(self._ahead)
+            # A match may start in the last bytes, and end in those that are yet to come.
+            searched = len(self._ahead) if ended else len(self._ahead) - PATTERN_BYTES + 1
+            at = min(found.start(), searched) if found else searched
+            self.skip(at)
+            if ended or at < searched:
+                return
 
     def seek(self, position: int) -> None:
         self._file.seek(self._origin + position)

@@ -1,7 +1,11 @@
 """Tracks, times, joined recordings and damage, in files and on streams."""
 
+import io
 import re
+import struct
+from types import SimpleNamespace
 
+import av
 import numpy as np
 import pytest
 from av.stream import Disposition
@@ -15,6 +19,7 @@ both_ways = pytest.mark.parametrize("opened", [from_file, from_stream])
 
 KINDS = {
     "wav": lambda audio: plain(audio, "wav", "pcm_s16le"),
+    "aiff": lambda audio: plain(audio, "aiff", "pcm_s16be"),
     "flac": lambda audio: plain(audio, "flac", "flac"),
     "mp3": lambda audio: plain(audio, "mp3", "libmp3lame"),
     "aac": lambda audio: plain(audio, "adts", "aac"),
@@ -23,7 +28,9 @@ KINDS = {
     "ogg flac": lambda audio: plain(audio, "ogg", "flac"),
     "webm": lambda audio: plain(audio, "webm", "libopus", cluster_time_limit="1000"),
     "live webm": lambda audio: plain(audio, "webm", "libopus", live=True),
+    "ts": lambda audio: plain(audio, "mpegts", "aac"),
 }
+ID3V1 = b"TAG" + b"A title".ljust(125)
 
 
 @pytest.fixture(scope="module")
@@ -34,6 +41,16 @@ def voice(samples):
 @pytest.fixture(scope="module")
 def files(voice):
     return {kind: make(voice) for kind, make in KINDS.items()}
+
+
+@pytest.fixture(scope="module")
+def short_files(voice):
+    return {kind: make(second(voice, 1)) for kind, make in KINDS.items()}
+
+
+def from_pipe(data):
+    """As `from_stream`, but a WAV goes through FFmpeg too."""
+    return AudioFile(SimpleNamespace(read=io.BytesIO(data).read))
 
 
 def second(audio, at_s):
@@ -121,6 +138,80 @@ def test_a_joined_recording_may_change_its_rate_channels_and_codec(opened, files
     audio = opened(files["wav" if data.startswith(b"RIFF") else "opus"] + data)
     assert found_at(second(later, 1), decoded(audio)) == pytest.approx(13, abs=0.05)
     assert audio.warning is None
+
+
+@pytest.mark.parametrize("opened", [from_file, from_pipe])
+@pytest.mark.parametrize("kind", KINDS)
+def test_any_recording_may_follow_any_other_with_or_without_a_tag_between(opened, short_files, kind):
+    for later in (kind, "wav", "opus", "mp3", "aac"):
+        for tag in (b"", ID3V1):
+            audio = opened(short_files[kind] + tag + short_files[later])
+            assert len(decoded(audio)) / RATE == pytest.approx(2, abs=0.3), (later, tag)
+            assert audio.warning is None, (later, tag)
+
+
+@both_ways
+@pytest.mark.parametrize("zeroed", [slice(None), slice(200), slice(40, 200)], ids=["all", "start", "header"])
+def test_a_broken_link_of_a_chain_is_placed_and_the_next_is_decoded(opened, short_files, zeroed):
+    link = short_files["opus"]
+    broken = bytearray(link)
+    broken[zeroed] = bytes(len(link[zeroed]))
+    audio = opened(link + broken + link)
+    assert len(decoded(audio)) / RATE == pytest.approx(2, abs=0.1)
+    assert "is damaged at 1.0 s;" in audio.warning
+
+
+@both_ways
+@pytest.mark.parametrize(
+    "later",
+    [
+        lambda audio: plain(audio, "mpegts", "mp2", mpegts_start_pid="512"),
+        lambda audio: plain(audio, "mpegts", "aac", mpegts_start_pid="512", mpegts_service_id="7"),
+        lambda audio: mux([([(0, audio)], {})] * 2, "mpegts", "aac", video_s=2),
+    ],
+    ids=["audio moves", "new programme", "more streams"],
+)
+def test_a_broadcast_goes_on_when_a_new_stream_appears(opened, files, voice, later):
+    backwards = voice[::-1][: 2 * RATE]
+    audio = opened(files["ts"] + later(backwards))
+    assert found_at(second(backwards, 1), decoded(audio)) == pytest.approx(13.1, abs=0.2)
+    assert audio.warning is None
+
+
+@both_ways
+@pytest.mark.parametrize("spared", [0, 20])
+@pytest.mark.parametrize("kind", ["flac", "opus", "webm", "mp3"])
+def test_a_damaged_start_is_placed_and_the_rest_keeps_its_times(opened, files, voice, kind, spared):
+    data = files[kind]
+    with av.open(io.BytesIO(data)) as container:
+        start = next(container.demux()).pos + spared
+    size = len(data) // 6
+    audio = opened(data[:start] + bytes(size) + data[start + size :])
+    assert found_at(second(voice, 10), decoded(audio)) == pytest.approx(10, abs=0.2)
+    [(start_s, end_s)] = places(audio.warning)
+    assert start_s < 0.1 and 1.5 < end_s < 3.2 and "cut short" not in audio.warning
+
+
+@both_ways
+def test_a_flac_that_was_cut_from_a_longer_one_between_frames_is_sound(opened, files):
+    data = files["flac"]
+    with av.open(io.BytesIO(data)) as container:
+        starts = [packet.pos for packet in container.demux()]
+    audio = opened(data[: starts[0]] + data[starts[20] :])
+    assert len(decoded(audio)) < 12 * RATE and audio.warning is None
+
+
+@pytest.mark.parametrize("opened", [from_file, from_pipe])
+@pytest.mark.parametrize("kind", ["wav", "aiff", "flac", "mp3", "aac", "m4a", "opus", "webm"])
+def test_cover_art_or_long_padding_after_the_audio_is_no_damage(opened, short_files, kind):
+    picture = b"\xff\xd8\xff\xe0" + np.random.default_rng(0).bytes(2**14)
+    item = struct.pack("<II", len(picture), 2) + b"Cover Art (Front)\0" + picture
+    header, footer = (b"APETAGEX" + struct.pack("<4I8x", 2000, len(item) + 32, 1, n << 29) for n in (5, 4))
+    id3v2 = b"ID3\3\0\0\0\1\0\4" + picture
+    for trailer in (header + item + footer, item + footer + ID3V1, id3v2, picture, bytes(70_000)):
+        audio = opened(short_files[kind] + trailer)
+        assert len(decoded(audio)) / RATE == pytest.approx(1, abs=0.15), trailer[:20]
+        assert audio.warning is None, trailer[:20]
 
 
 @both_ways
