@@ -16,6 +16,7 @@ NEON = {"neon_dot": ["-march=armv8.2-a+dotprod"]}
 VARIANTS = {
     "x86_64": {
         "avx2": AVX2,
+        "avx512": [*AVX2, "-mavx512bw"],
         "avx_vnni": [*AVX2, "-mavxvnni"],
         "avx512_vnni": [*AVX2, "-mavx512vnni", "-mavx512bw"],
     },

@@ -26,7 +26,9 @@ GROUP = 64
 SPAN = 64
 #: The builds in setup.py, fastest first. All give the same bits, from the same packed weights.
 VARIANTS = (
-    ("neon-dot",) if platform.machine() in ("aarch64", "arm64") else ("avx512-vnni", "avx-vnni", "avx2")
+    ("neon-dot",)
+    if platform.machine() in ("aarch64", "arm64")
+    else ("avx512-vnni", "avx-vnni", "avx512", "avx2")
 )
 
 logger = logging.getLogger(__name__)

@@ -99,9 +99,9 @@ INLINE void multiply_tile(const Operands *in, int32_t sums[TILE][STRIP], const i
 
 INLINE void set_starts(Tile *tile, int token, int spans) {
     for (Span *span = tile->spans; span < tile->spans + spans; span++) {
-        const Bits *values = (const Bits *)span->values[token], ones = _mm256_set1_epi8(1);
-        Bits pairs = _mm256_add_epi16(_mm256_maddubs_epi16(ones, values[0]),
-                                      _mm256_maddubs_epi16(ones, values[1]));
+        const __m256i *values = (const __m256i *)span->values[token], ones = _mm256_set1_epi8(1);
+        __m256i pairs = _mm256_add_epi16(_mm256_maddubs_epi16(ones, values[0]),
+                                         _mm256_maddubs_epi16(ones, values[1]));
         __m128i sums = _mm_add_epi16(_mm256_castsi256_si128(pairs), _mm256_extracti128_si256(pairs, 1));
         sums = _mm_add_epi16(sums, _mm_shuffle_epi32(sums, 0x4E));
         sums = _mm_add_epi16(sums, _mm_shuffle_epi32(sums, 0xB1));
@@ -113,6 +113,42 @@ INLINE void set_starts(Tile *tile, int token, int spans) {
 /* The usual AVX2 loop widens every product to 32 bits, which takes as long as the product. This one adds
  * a span's products in 16 bits and widens once. The additions may wrap on the way, but linear.c scales
  * both sides so that the span's true sum fits. */
+#if LANES == 16
+
+INLINE void multiply_tile(const Operands *in, int32_t sums[TILE][STRIP], const int tokens) {
+    enum { PANELS = STRIP / PANEL };
+    const uint8_t *line = in->weights, *upcoming = in->upcoming;
+    size_t panel_bytes = (size_t)in->spans * SPAN * PANEL;
+    UNROLL for (int t = 0; t < tokens; t++) memset(sums[t], 0, STRIP * sizeof(int32_t));
+    for (int s = 0; s < in->spans; s++) {
+        const Span *span = &in->tile->spans[s];
+        Bits sum[TILE][PANELS], weights[PANELS];
+        UNROLL for (int t = 0; t < tokens; t++)
+            UNROLL for (int p = 0; p < PANELS; p++) sum[t][p] = _mm512_set1_epi32(four_bytes(span->starts[t]));
+        for (int k = 0; k < SPAN; k += 4, line += 4 * PANEL, upcoming += in->upcoming_step) {
+            UNROLL for (int p = 0; p < PANELS; p++) {
+                prefetch_to_l2(upcoming + p * panel_bytes);
+                weights[p] = *(const Bits *)(line + p * panel_bytes);
+            }
+            UNROLL for (int t = 0; t < tokens; t++) {
+                Bits x = _mm512_set1_epi32(four_bytes(span->values[t] + k)), product;
+                /* Assembly, or compilers make all the products first, and spill. */
+                UNROLL for (int p = 0; p < PANELS; p++)
+                    __asm__ volatile("vpmaddubsw %[x], %[weights], %[product]\n\t"
+                                     "vpaddw %[product], %[sum], %[sum]"
+                                     : [sum] "+v"(sum[t][p]), [product] "=&v"(product)
+                                     : [x] "v"(x), [weights] "v"(weights[p]));
+            }
+        }
+        UNROLL for (int t = 0; t < tokens; t++) UNROLL for (int p = 0; p < PANELS; p++) {
+            volatile Bits *total = (Bits *)sums[t] + p;
+            *total = _mm512_add_epi32(*total, _mm512_madd_epi16(sum[t][p], _mm512_set1_epi16(1)));
+        }
+    }
+}
+
+#else
+
 INLINE void multiply_tile(const Operands *in, int32_t sums[TILE][STRIP], const int tokens) {
     const Bits *weights = (const Bits *)in->weights;
     size_t share = in->upcoming_step * SPAN / 4;
@@ -149,4 +185,5 @@ INLINE void multiply_tile(const Operands *in, int32_t sums[TILE][STRIP], const i
     }
 }
 
+#endif
 #endif

@@ -21,8 +21,11 @@ BASELINE EXPORT int cpu_is_supported(void) {
 #else
     __builtin_cpu_init();
     return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")
+#ifdef __AVX512BW__
+           && __builtin_cpu_supports("avx512bw")
+#endif
 #ifdef __AVX512VNNI__
-           && __builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512bw")
+           && __builtin_cpu_supports("avx512vnni")
 #endif
 #ifdef __AVXVNNI__
            && __builtin_cpu_supports("avxvnni")

@@ -8,7 +8,7 @@
 
 #if defined(__aarch64__)
 #define LANES 4
-#elif defined(__AVX512VNNI__)
+#elif defined(__AVX512BW__)
 #define LANES 16
 #define V(operation) _mm512_##operation
 #define swap4(x) _mm512_shuffle_f32x4(x, x, 0xB1)
