@@ -17,6 +17,8 @@ from tutti.errors import AudioError
 _SLACK_S = 0.25
 #: A frame is resampled whole, so a few bytes that claim a rate of 1 Hz could fill the memory.
 _LONGEST_FRAME_S = 60
+#: DSD512 is decoded to 2.8 MHz. At hundreds, a resampler takes seconds to make its filter.
+_HIGHEST_RATE = 3_000_000
 #: A longer jump is a new clock in a broadcast, and past a file's stated end.
 _LONGEST_DOUBTFUL_GAP_S = 60
 #: With no protocol allowed, a playlist cannot make FFmpeg open another file or a URL.
@@ -207,6 +209,8 @@ class Recording:
             for audio in decoded:
                 if audio.samples > _LONGEST_FRAME_S * audio.sample_rate:
                     raise self._error(f"{audio.sample_rate} Hz is too low for speech; check its header")
+                if audio.sample_rate > _HIGHEST_RATE:
+                    raise self._error(f"{audio.sample_rate} Hz is too high for audio; check its header")
                 self.part.source.note_packet(is_audio=True)
                 if packet.size:
                     self.part.note_decoded(position, memoryview(packet))

@@ -288,6 +288,12 @@ def test_a_wav_whose_header_states_too_little_is_not_taken_for_whole(files):
     assert "after 2.0 s" in audio.warning
 
 
+def test_a_rate_that_no_audio_has_is_refused(files):
+    data = files["wav"]
+    with pytest.raises(AudioError, match="500000001 Hz is too high"):
+        from_file(data[:24] + (500_000_001).to_bytes(4, "little") + data[28:])
+
+
 def test_a_stream_that_declares_a_huge_block_is_refused_at_its_header(files):
     data = files["live webm"]
     cluster = b"\x1f\x43\xb6\x75\xff" + b"\xe7\x82\x30\x00" + b"\xa3" + (1 << 28 | 250 << 20).to_bytes(4)
