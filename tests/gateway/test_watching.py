@@ -115,3 +115,16 @@ async def test_the_manual_names_every_metric_and_every_limit():
         ]
         names += (await server.status())["limits"]
     assert [name for name in names if f"`{name}" not in manual] == []
+
+
+async def test_the_status_gives_every_limit_of_the_manuals_table():
+    table = (ROOT / "docs/operations.md").read_text().partition("\n## Limits\n")[2].partition("\n#")[0]
+    cells = [row.split("|")[1] for row in table.splitlines() if row.startswith("| ")][1:]
+    async with local_server() as server:
+        limits = (await server.status())["limits"]
+    assert {name.strip("` ") for cell in cells for name in cell.split(",")} == set(limits)
+    assert [limits[f"container_{name}_bytes"] >> 20 for name in ("block", "packet", "no_audio")] == [
+        64,
+        16,
+        256,
+    ]

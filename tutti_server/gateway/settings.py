@@ -6,6 +6,15 @@ from pathlib import Path
 from tutti.errors import TuttiError
 from tutti_server.batcher.models import DEFAULT_MODEL
 
+#: A long string is cheap to parse; a million small values would hold the loop for every session.
+MOST_VALUES = 10_000
+#: The most text that a dialect holds for one answer: about two hours of speech.
+TURN_CHARS = 100_000
+WEBHOOK_URL_CHARS = 2048
+WYOMING_CONNECTIONS = 1000
+#: For an event's first line, and again for the data after it.
+WYOMING_JSON_BYTES = 2**20
+
 
 class StartError(TuttiError):
     """The server cannot start. The message names the cause and the way out."""
@@ -38,6 +47,8 @@ class Limits:
     hang_s: float = 60
     upload_bytes: int = 4 * 2**30
     upload_idle_s: float = 60
+    #: For all of a form but its file.
+    form_bytes: int = 2**18
     uploads_at_once: int = 64
     disk_spare_bytes: int = 64 * 2**20
     file_s: float = 24 * 3600
@@ -57,6 +68,10 @@ class Limits:
     job_followers: int = 256
     job_keep_s: float = 7 * 24 * 3600
     data_bytes: int = 20 * 2**30
+    webhooks_at_once: int = 16
+    #: For one key and one host, so that a receiver that hangs holds up no other.
+    webhooks_per_host: int = 4
+    webhook_timeout_s: float = 15
 
 
 @dataclass(frozen=True)

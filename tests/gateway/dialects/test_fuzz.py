@@ -14,7 +14,8 @@ from tests.wire import of_type, read_until
 from tutti_server.gateway.access.refusal import Refusal
 from tutti_server.gateway.dialects.deepgram.query import configured_params, read_flux_query, read_query
 from tutti_server.gateway.dialects.errors import refusal_response
-from tutti_server.gateway.dialects.reading import MOST_VALUES, parse_object, past_wav_header
+from tutti_server.gateway.dialects.reading import parse_object, past_wav_header
+from tutti_server.gateway.settings import MOST_VALUES
 from tutti_server.session.options import Options
 
 TEXTS = [

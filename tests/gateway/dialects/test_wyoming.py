@@ -17,9 +17,9 @@ from tests.gateway.dialects.tools import RAW, dial, fail_on, listen, record_rows
 from tests.servers import local_server, until
 from tests.wire import chunks, exchange, text_of, wer
 from tutti_server.gateway.dialects.wyoming import server as wyoming_server
-from tutti_server.gateway.dialects.wyoming.frames import JSON_BYTES, read_frame
+from tutti_server.gateway.dialects.wyoming.frames import read_frame
 from tutti_server.gateway.server import runner
-from tutti_server.gateway.settings import Limits, StartError
+from tutti_server.gateway.settings import WYOMING_JSON_BYTES, Limits, StartError
 
 
 @pytest.fixture
@@ -125,7 +125,7 @@ async def test_a_client_that_hangs_up_frees_its_slot(serve):
 
 
 async def test_connections_are_bounded_in_number_and_in_idle_time(serve, monkeypatch):
-    monkeypatch.setattr(wyoming_server, "MOST_CONNECTIONS", 1)
+    monkeypatch.setattr(wyoming_server, "WYOMING_CONNECTIONS", 1)
     async with (
         serve(limits=Limits(idle_s=0.3)) as server,
         server.connect() as first,
@@ -142,7 +142,7 @@ async def test_connections_are_bounded_in_number_and_in_idle_time(serve, monkeyp
         b'{"type":"audio-chunk","payload_length":99999999999}\n',
         b'{"type":"describe","data_length":-1}\n',
         b'{"type":"describe","data_length":2}\n[]',
-        b"x" * (JSON_BYTES + 10),
+        b"x" * (WYOMING_JSON_BYTES + 10),
     ],
     ids=["http", "huge payload", "negative length", "data not an object", "endless line"],
 )

@@ -17,7 +17,6 @@ from tests.gateway.jobs.media import encode
 from tests.servers import ROOT, Address
 from tutti import Jobs
 from tutti_server.batcher.records import Transcript
-from tutti_server.gateway.jobs import deliveries
 from tutti_server.gateway.server import runner
 from tutti_server.gateway.settings import Limits, Settings
 
@@ -87,7 +86,6 @@ def process_over(folder, port=0):
 
 
 if __name__ == "__main__":
-    deliveries.TIMEOUT_S = 1
     settings = Settings(
         port=int(sys.argv[2]),
         vad="loudness",
@@ -95,6 +93,6 @@ if __name__ == "__main__":
         drain_s=0,
         webhook_host=("127.0.0.1",),
         batch_rows=1,
-        limits=Limits(jobs_at_once=1),
+        limits=Limits(jobs_at_once=1, webhook_timeout_s=1),
     )
     runner.serve(settings, lambda url: print(url, flush=True), engine_over(ToneModel(batch_s=0.05)))

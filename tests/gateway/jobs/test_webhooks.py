@@ -64,8 +64,8 @@ async def test_a_job_that_fails_or_is_cancelled_is_posted_too(serving):
 
 async def test_a_delivery_is_tried_again_after_an_error_a_redirect_or_silence(serving, monkeypatch):
     monkeypatch.setattr(deliveries, "RETRY_S", (0,) * 8)
-    monkeypatch.setattr(deliveries, "TIMEOUT_S", 1)
-    async with receiver(500, 307, None) as hook, serving(**LOOPBACK) as server:
+    limits = Limits(webhook_timeout_s=1)
+    async with receiver(500, 307, None) as hook, serving(limits=limits, **LOOPBACK) as server:
         job = await client(server).submit(SHORT, webhook=hook.url)
         posts = [await hook.next() for _ in range(4)]
         assert (await settled(client(server), job))["state"] == "delivered"

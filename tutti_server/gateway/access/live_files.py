@@ -11,6 +11,10 @@ from tutti_server.gateway.access.shares import TokenBucket, is_fair
 _STREAMS_PER_FILE = 4
 
 
+def most_live_files(capacity: int) -> int:
+    return max(2, capacity // _STREAMS_PER_FILE)
+
+
 class LiveFile:
     def __init__(self, longest_s: float, audio: TokenBucket) -> None:
         self._longest_s, self._audio = longest_s, audio
@@ -37,7 +41,7 @@ class LiveFiles:
     @contextmanager
     def place(self, owner: str, capacity: int) -> Iterator[LiveFile | None]:
         """None if workers that carry `capacity` streams have enough live files. The file is then bulk."""
-        held, free = self._at_work[owner], max(2, capacity // _STREAMS_PER_FILE) - self._at_work.total() - 1
+        held, free = self._at_work[owner], most_live_files(capacity) - self._at_work.total() - 1
         if free < 0 or (self._several_keys and held and not is_fair(held + 1, free)):
             yield None
             return

@@ -14,17 +14,14 @@ from tutti.errors import OptionError
 from tutti.events import TurnEnd
 from tutti_server.batcher.records import ModelInfo
 from tutti_server.gateway.access.refusal import Refusal
+from tutti_server.gateway.settings import MOST_VALUES
 from tutti_server.gateway.streams.stream import Stream
 from tutti_server.session.options import MAX_HINT_CHARS, MAX_HINTS, Options
 from tutti_server.session.parsing import hint_fault, parse_options
 
-#: A long string is cheap to parse; a million small values would hold the loop for every session.
-MOST_VALUES = 10_000
 #: Frameworks ask for 10 or 25 ms. Cutting at every gap that short would cost words.
 SHORTEST_PAUSE_MS = 300
 LONGEST_PAUSE_MS = 10_000
-#: The most text that is held for one answer: about two hours of speech.
-TURN_CHARS = 100_000
 _ANY_LANGUAGE = ("", "multi", "auto")
 _WAV_HEADER_BYTES = 8192
 #: The VAD's frames and the resampler move a time by less than this.

@@ -19,8 +19,6 @@ from tutti_server.gateway.access.admission import Admission
 from tutti_server.gateway.access.refusal import Refusal
 
 _WRITE_BYTES = 2**20
-#: For all of a form but its file.
-_FORM_BYTES = 2**18
 
 #: Told the file's size before bytes that have arrived make it that. Raises Refusal.
 Claim = Callable[[int], Awaitable[None]]
@@ -69,7 +67,8 @@ async def receive_upload(request: Request, path: Path, claim: Claim | None = Non
     admission: Admission = request.app.state.admission
     owner, upload = request.state.caller.owner, Upload(path)
     _, parameters = parse_options_header(request.headers.get("content-type"))
-    form = _Form(parameters.get(b"boundary"), upload) if is_form(request) else None
+    form_bytes = admission.limits.form_bytes
+    form = _Form(parameters.get(b"boundary"), upload, form_bytes) if is_form(request) else None
     stated_bytes = int(request.headers.get("content-length", 0))
     try:
         with (
@@ -77,7 +76,7 @@ async def receive_upload(request: Request, path: Path, claim: Claim | None = Non
             open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file,
         ):
             # A stated size can refuse an upload early. It reserves nothing, since it costs nothing to state.
-            _check_room(upload, max(0, stated_bytes - (_FORM_BYTES if form else 0)), admission, owner)
+            _check_room(upload, max(0, stated_bytes - (form_bytes if form else 0)), admission, owner)
             async for data in _audio_of(request, form, admission.limits.upload_idle_s):
                 _check_room(upload, len(data), admission, owner)
                 if claim:
@@ -164,7 +163,7 @@ def _bad_form(cause: str) -> Refusal:
 class _Form:
     """Starlette's own parser would keep the file in a second, nameless copy."""
 
-    def __init__(self, boundary: bytes | None, upload: Upload) -> None:
+    def __init__(self, boundary: bytes | None, upload: Upload, most_other_bytes: int) -> None:
         if not boundary:
             raise _bad_form("its Content-Type has no boundary")
         self.ended = False
@@ -173,7 +172,7 @@ class _Form:
         self._name: str | None = None
         self._disposition = b""
         self._has_file = False
-        self._other_bytes = 0
+        self._other_bytes, self._most_other_bytes = 0, most_other_bytes
         try:
             self._parser = MultipartParser(
                 boundary,
@@ -197,8 +196,8 @@ class _Form:
             raise _bad_form("it is not multipart/form-data") from None
         audio, self._audio = self._audio, bytearray()
         self._other_bytes += len(data) - len(audio)
-        if self._other_bytes > _FORM_BYTES:
-            raise _bad_form(f"its other fields are over {_FORM_BYTES // 1024} KiB")
+        if self._other_bytes > self._most_other_bytes:
+            raise _bad_form(f"its other fields are over {self._most_other_bytes // 1024} KiB")
         return audio
 
     def _on_text(self, data: bytes, start: int, end: int) -> None:

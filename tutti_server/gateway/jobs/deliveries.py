@@ -10,13 +10,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tutti_server.gateway.jobs.folder import Folder
+from tutti_server.gateway.settings import Limits
 
-TIMEOUT_S = 15.0
 #: The wait after each failed attempt but the last.
 RETRY_S: tuple[float, ...] = (2, 10, 60, 300, 1800, 2 * 3600, 5 * 3600, 10 * 3600)
 SECRET_PREFIX = "whsec_"
-#: For one key and one host, so that a receiver that hangs holds up no other.
-_AT_ONCE_PER_HOST = 4
 
 
 @dataclass(frozen=True)
@@ -39,7 +37,8 @@ class Attempt:
 
 
 class Deliveries:
-    def __init__(self, folder: Folder) -> None:
+    def __init__(self, folder: Folder, limits: Limits) -> None:
+        self._limits = limits
         self._run, self._transaction = folder.database.execute, folder.transaction
 
     def add(self, job: str, webhook: Webhook) -> None:
@@ -55,14 +54,15 @@ class Deliveries:
     def take_due(self, under_way: list[Attempt]) -> Attempt | None:
         """Until its time is up, no server takes the webhook again. After that, the attempt counts as lost."""
         now, counts = time.time(), Counter(each.owner + each.webhook.host for each in under_way)
-        busy = [name for name, count in counts.items() if count >= _AT_ONCE_PER_HOST]
+        busy = [name for name, count in counts.items() if count >= self._limits.webhooks_per_host]
         row = self._run(
             "SELECT webhooks.*, owner FROM webhooks JOIN jobs ON id = job WHERE next_at <= ? "
             f"AND owner || host NOT IN ({','.join('?' * len(busy))}) ORDER BY next_at LIMIT 1",
             (now, *busy),
         ).fetchone()
         take = "UPDATE webhooks SET attempts = attempts + 1, next_at = ? WHERE job = ? AND next_at <= ?"
-        if not row or not self._run(take, (now + 2 * TIMEOUT_S, row["job"], now)).rowcount:
+        lost_at = now + 2 * self._limits.webhook_timeout_s
+        if not row or not self._run(take, (lost_at, row["job"], now)).rowcount:
             return None
         webhook = Webhook(row["url"], row["host"], row["dialect"], json.loads(row["context"]))
         return Attempt(row["job"], row["owner"], row["attempts"] + 1, webhook)

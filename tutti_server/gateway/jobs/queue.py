@@ -26,7 +26,7 @@ class JobQueue:
         self._service = service
         self._runs: dict[str, asyncio.Task[None]] = {}
         self._owners: dict[asyncio.Task[None], str] = {}
-        self._webhooks = WebhookSender(thread, store, service.settings.webhook_host, bodies, self.wake)
+        self._webhooks = WebhookSender(thread, store, service.settings, bodies, self.wake)
         self._woken = asyncio.Event()
         self._manager = asyncio.create_task(self._manage())
 

@@ -52,7 +52,7 @@ class Store:
         self._folder, self._limits, self._shared = Folder(path), settings.limits, settings.several_keys
         self._run, self._me = self._folder.database.execute, self._folder.server
         self._transaction = self._folder.transaction
-        self.deliveries = Deliveries(self._folder)
+        self.deliveries = Deliveries(self._folder, self._limits)
         #: Cancelled jobs, while a full disk keeps that from being recorded.
         self._cancelled: set[str] = set()
 

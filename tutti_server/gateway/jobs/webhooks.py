@@ -19,18 +19,16 @@ import httpx
 from tutti.events import Error, Final
 from tutti.jobs import Job
 from tutti_server.gateway.access.refusal import Refusal
-from tutti_server.gateway.jobs import deliveries
 from tutti_server.gateway.jobs.deliveries import SECRET_PREFIX, Attempt, Webhook
 from tutti_server.gateway.jobs.store import Store
 from tutti_server.gateway.jobs.store_thread import StoreThread, pages_by_time
+from tutti_server.gateway.settings import WEBHOOK_URL_CHARS, Settings
 
 log = logging.getLogger(__name__)
 
 #: By dialect: its body, from the job, the job's events in the order of time, and the webhook's context.
 Bodies = Mapping[str, Callable[[Job, list[Final | Error], dict[str, Any]], dict[str, Any]]]
 
-_AT_ONCE = 16
-_URL_CHARS = 2048
 _PORTS = {"http": 80, "https": 443}
 
 
@@ -41,11 +39,11 @@ def allowed_webhook(url: str, hosts: Sequence[str]) -> Webhook:
         # The parser that sends it, so that the host checked is the host called.
         parsed = httpx.URL(url)
         name, port = parsed.raw_host.decode().lower(), parsed.port or _PORTS[parsed.scheme]
-        if not name or parsed.scheme not in _PORTS or not 0 < port < 2**16 or len(url) > _URL_CHARS:
+        if not name or parsed.scheme not in _PORTS or not 0 < port < 2**16 or len(url) > WEBHOOK_URL_CHARS:
             raise ValueError
         names = [f"[{name}]"] if ":" in name else [name, parsed.host]
     except (httpx.InvalidURL, KeyError, ValueError):
-        way_out = f"write it as https://example.com/path, in at most {_URL_CHARS} characters"
+        way_out = f"write it as https://example.com/path, in at most {WEBHOOK_URL_CHARS} characters"
         raise Refusal(400, "bad_option", f"webhook is not a valid URL; {way_out}") from None
     if not any(each in hosts or f"{each}:{port}" in hosts for each in names):
         way_out = "its operator must list it with --webhook-host"
@@ -58,11 +56,12 @@ class WebhookSender:
         self,
         thread: StoreThread,
         store: Store,
-        hosts: Sequence[str],
+        settings: Settings,
         bodies: Bodies,
         wake: Callable[[], None],
     ) -> None:
-        self._thread, self._store, self._hosts, self._bodies, self._wake = thread, store, hosts, bodies, wake
+        self._thread, self._store, self._bodies, self._wake = thread, store, bodies, wake
+        self._hosts, self._limits = settings.webhook_host, settings.limits
         self._under_way: dict[asyncio.Task[None], Attempt] = {}
 
     @cached_property
@@ -72,7 +71,7 @@ class WebhookSender:
 
     async def send_due(self) -> None:
         """Starts the attempts that are due, and waits for none. Raises Refusal."""
-        while len(self._under_way) < _AT_ONCE:
+        while len(self._under_way) < self._limits.webhooks_at_once:
             attempt = await self._thread.call(self._store.deliveries.take_due, [*self._under_way.values()])
             if not attempt:
                 return
@@ -101,7 +100,7 @@ class WebhookSender:
         except Refusal as refusal:
             error = refusal.message
         except TimeoutError:
-            error = f"no answer within {deliveries.TIMEOUT_S:g} s"
+            error = f"no answer within {self._limits.webhook_timeout_s:g} s"
         except httpx.TransportError as fault:
             # Its text could quote the receiver's bytes.
             error = f"no answer ({type(fault).__name__}); check the host, the port and the certificate"
@@ -130,7 +129,7 @@ class WebhookSender:
         request = httpx.Request("POST", url, headers=headers, content=body)
         if url.userinfo:
             request = next(httpx.BasicAuth(url.username, url.password).auth_flow(request))
-        async with asyncio.timeout(deliveries.TIMEOUT_S):
+        async with asyncio.timeout(self._limits.webhook_timeout_s):
             response = await self._transport.handle_async_request(request)
             await response.aclose()
         return response.status_code

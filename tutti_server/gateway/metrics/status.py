@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
 from typing import Any, Protocol
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -11,11 +10,10 @@ from prometheus_client.registry import Collector
 from tutti_server.batcher.batcher import Batcher
 from tutti_server.batcher.queue import Queue, Rank
 from tutti_server.batcher.records import ModelInfo
-from tutti_server.batcher.share import BURST, RATE
 from tutti_server.gateway.access.admission import Admission
+from tutti_server.gateway.metrics.limits import limits_of
 from tutti_server.gateway.metrics.stats import Stats
 from tutti_server.gateway.settings import Settings
-from tutti_server.session.options import MAX_HINT_CHARS, MAX_HINTS
 
 
 class _Stream(Protocol):
@@ -44,6 +42,9 @@ class Observed(Protocol):
 
     @property
     def state(self) -> str: ...
+
+    @property
+    def capacity(self) -> int: ...
 
     @property
     def session_limit(self) -> int: ...
@@ -103,15 +104,7 @@ def status_of(service: Observed) -> dict[str, Any]:
         "refusals": dict(stats.refusals),
         "errors": dict(stats.errors),
         "repairs": dict(stats.repairs),
-        "limits": asdict(service.settings.limits)
-        | {
-            "sessions": limit,
-            "sessions_per_key": service.settings.max_sessions_per_key,
-            "live_rows_per_s": RATE,
-            "live_rows_burst": BURST,
-            "hints": MAX_HINTS,
-            "hint_chars": MAX_HINT_CHARS,
-        },
+        "limits": limits_of(service.settings, limit, service.capacity),
     }
 
 

@@ -10,7 +10,8 @@ from tutti.events import Error, Event, Final, Finalized, Partial, SpeechEnd, Spe
 from tutti_server.gateway.dialects.errors import openai_error
 from tutti_server.gateway.dialects.openai import shapes
 from tutti_server.gateway.dialects.openai.config import Config
-from tutti_server.gateway.dialects.reading import TURN_CHARS, ended_at
+from tutti_server.gateway.dialects.reading import ended_at
+from tutti_server.gateway.settings import TURN_CHARS
 from tutti_server.gateway.streams.websocket import Message
 
 _TRANSCRIPTION = "conversation.item.input_audio_transcription"

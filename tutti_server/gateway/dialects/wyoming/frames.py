@@ -5,9 +5,7 @@ import json
 from typing import Any, NamedTuple
 
 from tutti_server.gateway.dialects.reading import parse_object
-
-#: For the line, and again for the data after it.
-JSON_BYTES = 2**20
+from tutti_server.gateway.settings import WYOMING_JSON_BYTES
 
 
 class Frame(NamedTuple):
@@ -23,16 +21,16 @@ class Frame(NamedTuple):
 async def read_frame(reader: asyncio.StreamReader, most_payload_bytes: int) -> Frame:
     """Raises ValueError, with words for the client, or EOFError."""
     try:
-        header = parse_object(await reader.readuntil(), JSON_BYTES)
+        header = parse_object(await reader.readuntil(), WYOMING_JSON_BYTES)
     except asyncio.LimitOverrunError:
-        raise ValueError(f"an event's first line is longer than {JSON_BYTES} bytes") from None
+        raise ValueError(f"an event's first line is longer than {WYOMING_JSON_BYTES} bytes") from None
     kind, data = header.get("type"), header.get("data") or {}
     if not isinstance(kind, str) or not isinstance(data, dict):
         raise ValueError("an event needs a `type`, and its `data` must be an object")
-    data_bytes = _length(header, "data_length", JSON_BYTES)
+    data_bytes = _length(header, "data_length", WYOMING_JSON_BYTES)
     payload_bytes = _length(header, "payload_length", most_payload_bytes)
     if data_bytes:
-        data |= parse_object(await reader.readexactly(data_bytes), JSON_BYTES)
+        data |= parse_object(await reader.readexactly(data_bytes), WYOMING_JSON_BYTES)
     return Frame(kind, data, await reader.readexactly(payload_bytes))
 
 

@@ -11,14 +11,14 @@ from typing import Any
 from tutti.events import Done, Error, Final
 from tutti_server.batcher.records import ModelInfo
 from tutti_server.gateway.access.refusal import Refusal
-from tutti_server.gateway.dialects.reading import TURN_CHARS, bad_option, options_for, write_audio
-from tutti_server.gateway.dialects.wyoming.frames import JSON_BYTES, Frame, read_frame
+from tutti_server.gateway.dialects.reading import bad_option, options_for, write_audio
+from tutti_server.gateway.dialects.wyoming.frames import Frame, read_frame
 from tutti_server.gateway.service import Service
+from tutti_server.gateway.settings import TURN_CHARS, WYOMING_CONNECTIONS, WYOMING_JSON_BYTES
 from tutti_server.gateway.streams.inbox import Control
 
 log = logging.getLogger(__name__)
 
-MOST_CONNECTIONS = 1000
 _VERSION = version("tutti-asr")
 _FRAMES_PER_YIELD = 16
 
@@ -29,7 +29,7 @@ async def listen_wyoming(service: Service, sock: socket.socket) -> AsyncIterator
     tasks: set[asyncio.Task[None]] = set()
 
     def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        if len(tasks) >= MOST_CONNECTIONS:
+        if len(tasks) >= WYOMING_CONNECTIONS:
             service.stats.refusals["overloaded"] += 1
             writer.write(_error("overloaded", f"{len(tasks)} connections are open; try again").encode())
             writer.close()
@@ -39,7 +39,7 @@ async def listen_wyoming(service: Service, sock: socket.socket) -> AsyncIterator
         task.add_done_callback(tasks.discard)
 
     port = sock.getsockname()[1]
-    server = await asyncio.start_server(accept, sock=sock, limit=JSON_BYTES)
+    server = await asyncio.start_server(accept, sock=sock, limit=WYOMING_JSON_BYTES)
     log.warning("Wyoming has no keys or TLS: anyone who reaches its port can use it", extra={"port": port})
     try:
         yield
@@ -188,7 +188,7 @@ class _Connection:
         await self._send(error)
         self._writer.write_eof()
         async with asyncio.timeout(self._limits.unread_s):
-            while await self._reader.read(JSON_BYTES):
+            while await self._reader.read(WYOMING_JSON_BYTES):
                 pass
 
 
