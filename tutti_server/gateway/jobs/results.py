@@ -57,7 +57,7 @@ def _event(wire: dict[str, Any], id: int | None = None) -> str:
 async def document(jobs: JobQueue, job: Job, owner: str, format: ResultFormat) -> AsyncIterator[str]:
     pages = partial(pages_by_time, jobs.thread, jobs.store, job.id, owner)
     if format != "json":
-        formatter = Formatter(Format(format), job.options.get("channel_name", ()))
+        formatter = Formatter(Format(format), job.options.get("channel_name", ()), join=True)
         yield formatter.header
         async for page in pages():
             yield await asyncio.to_thread(_formatted, formatter, page)
