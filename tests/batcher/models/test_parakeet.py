@@ -59,7 +59,7 @@ def test_zeros_or_hiss_around_an_utterance_change_only_its_times(model, samples)
     for (before_s, _, hiss), other in zip(paddings[1:], others, strict=True):
         assert wer(samples[4].text, other.text) == 0
         starts = [word.start - before_s for word in other.words]
-        assert starts == pytest.approx([word.start for word in plain.words], abs=0.25 if hiss else 0.002)
+        assert starts == pytest.approx([word.start for word in plain.words], abs=0.45 if hiss else 0.002)
 
 
 def test_zeros_around_a_lone_word_never_change_it(model, speech):

@@ -35,7 +35,8 @@ EXPECTED_GAIN = 20.0
 
 #: What people say instead of dictating, or in the middle of it.
 _REPLY = re.compile(
-    r"yes|yeah|yep|no|nope|ok(ay)?|right|sure|sorry|what|wait|stop|please|help|hello|hey|hi|bye|thanks?|um|uh|h?mm"
+    r"yes|yeah|yep|yup|yay|no|nope|ok(ay)?|right|sure|sorry|what|wait|stop|please|help|hello|hey|hi|bye|thanks?"
+    r"|um|uh|h?mm"
 )
 #: These say what the symbols are, so they never make way for one.
 _NUMBER_WORD = re.compile(
