@@ -25,7 +25,7 @@ _LONGEST_HEADER_BYTES = MOST_PIPED_PACKET_BYTES
 _MOST_PADDING_BYTES = 4096
 _MOST_BREAKS = 1000
 _EBML = b"\x1a\x45\xdf\xa3"
-_MOST_BLOCK_BYTES = 64 << 20
+MOST_BLOCK_BYTES = 64 << 20
 _OGG_PAGE_OR_CONTAINER = re.compile(b"OggS|" + CONTAINER.pattern, re.DOTALL)
 #: Formats in which only the start of another recording shows where one ends.
 _UNSIZED = re.compile(rb"ID3|\xff[\xe0-\xff]|\x0b\x77|fLaC|#!AMR|caff|\.snd|riff")
@@ -185,7 +185,7 @@ class ChunkedPart(Part):
             # A chunk of odd size may be followed by a byte of padding.
             padding = head.startswith(b"\0")
             size = int.from_bytes(head[padding + 4 : padding + 8], self._order)
-            is_chunk = re.match(rb"\0?[\w ]{4}", head) and size < _MOST_BLOCK_BYTES
+            is_chunk = re.match(rb"\0?[\w ]{4}", head) and size < MOST_BLOCK_BYTES
             if not is_chunk or JOINT.match(head, padding):
                 return skip_to_recording(self.source, after_samples=True)
             self.source.skip(padding + 8 + size)
@@ -381,7 +381,7 @@ class MatroskaPart(_NestedPart):
         if not self.seekable():
             return size > MOST_PIPED_PACKET_BYTES
         # A size beyond the file's is damage, which FFmpeg steps over.
-        return _MOST_BLOCK_BYTES < size < (self.source.size or 0)
+        return MOST_BLOCK_BYTES < size < (self.source.size or 0)
 
     def _stated_bytes(self) -> int:
         return max(self._end, 0 if self._lost else super()._stated_bytes())

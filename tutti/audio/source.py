@@ -10,7 +10,7 @@ from tutti.errors import AudioError
 #: A demuxer may keep all that it reads until a packet is whole.
 MOST_PIPED_PACKET_BYTES = 16 << 20
 #: A video's sound may start minutes after its picture.
-_MOST_PIPED_BYTES_WITHOUT_AUDIO = 256 << 20
+MOST_PIPED_BYTES_WITHOUT_AUDIO = 256 << 20
 _READ_BYTES = 2**16
 #: No pattern that is looked for is longer.
 PATTERN_BYTES = 16
@@ -84,7 +84,7 @@ class Source:
     def _more(self, size: int) -> bytes:
         if not self.seekable and (
             self.position - self._packet_position > MOST_PIPED_PACKET_BYTES
-            or self.position - self._audio_position > _MOST_PIPED_BYTES_WITHOUT_AUDIO
+            or self.position - self._audio_position > MOST_PIPED_BYTES_WITHOUT_AUDIO
         ):
             mebibytes = (self.position - self._audio_position) >> 20
             self.refusal = f"{mebibytes} MiB of it gave no audio; send the sound alone, or the whole file"

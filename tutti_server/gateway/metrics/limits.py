@@ -4,8 +4,8 @@ from dataclasses import asdict
 
 from websockets.http11 import MAX_LINE_LENGTH
 
-from tutti.audio.parts import _MOST_BLOCK_BYTES
-from tutti.audio.source import _MOST_PIPED_BYTES_WITHOUT_AUDIO, MOST_PIPED_PACKET_BYTES
+from tutti.audio.parts import MOST_BLOCK_BYTES
+from tutti.audio.source import MOST_PIPED_BYTES_WITHOUT_AUDIO, MOST_PIPED_PACKET_BYTES
 from tutti_server.batcher.share import BURST, RATE
 from tutti_server.gateway.access.live_files import most_live_files
 from tutti_server.gateway.settings import (
@@ -33,9 +33,9 @@ def limits_of(settings: Settings, sessions: int, capacity: int) -> dict[str, flo
         "json_values": MOST_VALUES,
         "turn_s": LONGEST_TURN_S,
         "turn_chars": TURN_CHARS,
-        "container_block_bytes": _MOST_BLOCK_BYTES,
+        "container_block_bytes": MOST_BLOCK_BYTES,
         "container_packet_bytes": MOST_PIPED_PACKET_BYTES,
-        "container_no_audio_bytes": _MOST_PIPED_BYTES_WITHOUT_AUDIO,
+        "container_no_audio_bytes": MOST_PIPED_BYTES_WITHOUT_AUDIO,
         "webhook_url_chars": WEBHOOK_URL_CHARS,
         "wyoming_connections": WYOMING_CONNECTIONS,
         "wyoming_json_bytes": WYOMING_JSON_BYTES,
