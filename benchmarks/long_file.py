@@ -1,6 +1,6 @@
 """The memory and time of a long job against a short one, beside live callers whose delay is measured.
 
-    python benchmarks/long_file.py [--minutes 18 180] [--callers 4] [-- FLAGS OF tutti serve]
+    python benchmarks/long_file.py [--minutes 18 180] [--callers 4] [--speakers] [-- FLAGS OF tutti serve]
 
 Each length gets a fresh server with the real model. The file and the callers repeat the manifest's clips.
 """
@@ -116,7 +116,7 @@ async def measure(
         others.append(group.create_task(watch(server, sizes)))
         await asyncio.sleep(options.alone_s)
         began, before = time.monotonic(), len(sizes)
-        job = await jobs.wait(await jobs.submit(path))
+        job = await jobs.wait(await jobs.submit(path, speakers=options.speakers))
         ended = time.monotonic()
         words = len((await jobs.result(job)).split())
         for task in others:
@@ -140,6 +140,7 @@ def main() -> None:
     parser.add_argument("--minutes", type=float, nargs="+", default=[18, 180], help="the files' lengths")
     parser.add_argument("--callers", type=int, default=4, help="live callers beside the job")
     parser.add_argument("--alone-s", type=float, default=60, help="how long the callers speak before the job")
+    parser.add_argument("--speakers", action="store_true", help="label the job's speakers")
     parser.add_argument("--manifest", type=Path, default=files("tutti.samples") / "manifest.jsonl")
     parser.add_argument("flags", nargs="*", help="flags of `tutti serve`, after --")
     options = parser.parse_args()
