@@ -137,9 +137,7 @@ def test_expect_is_refused_in_another_language(model, say):
         ("card-fifteen-ones.wav", {}, "4111111111111111"),
     ],
 )
-def test_a_recorded_card_number_does_not_loop(
-    model, speech, name, options, digits
-):
+def test_a_recorded_card_number_does_not_loop(model, speech, name, options, digits):
     text = finals(model, hard_case(speech, name), **options)
     assert re.fullmatch(digits, re.sub(r"\D", "", symbols_in(text)))
 
