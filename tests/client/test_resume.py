@@ -290,13 +290,12 @@ async def test_real_servers_killed_restarted_and_drained_mid_sentence_lose_and_d
         second.process.terminate()
         assert await asyncio.to_thread(second.process.wait) == 0
         events += await perform(session, [data[drain_at:]])
-        unbroken = await collect(tutti.stream(data, last.url, partial_ms=0))
     assert session.restarts == 2
-    heard, expected = (normalize(" ".join(words(run))) for run in (events, unbroken))
-    changes = jiwer.process_words(expected, heard)
+    heard = normalize(" ".join(words(events)))
+    changes = jiwer.process_words(normalize(" ".join(clip.row["text"] for clip in clips)), heard)
     assert changes.deletions == 0 and all(a != b for a, b in pairwise(heard.split())), heard
-    # A new session cuts the audio elsewhere, which can sway the model on a name or a breath.
-    assert changes.insertions <= 1 and changes.substitutions <= 2, heard
+    # The model can mishear a name, or guess how a sentence goes on after a breath.
+    assert changes.insertions <= 2 and changes.substitutions <= 2, heard
     assert len(words(events)) > 30
     assert [final.segment for final in only(events, tutti.Final)] == list(
         range(len(only(events, tutti.Final)))

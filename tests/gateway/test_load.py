@@ -12,8 +12,10 @@ from tests.servers import local_server, until
 from tests.wire import END, FINALIZE, chunks, dial, exchange, of_type, read_until, text_of
 from tutti_server.batcher.cost import Cost
 from tutti_server.batcher.queue import Rank
+from tutti_server.batcher.records import SAMPLE_RATE
 from tutti_server.gateway.access.admission import FINALS_SHARE
 from tutti_server.gateway.settings import Limits
+from tutti_server.session.text.context import SENTENCE_ROW
 
 SPEECH = pcm(say([1, 2, 3, 1.0]))
 
@@ -73,7 +75,7 @@ async def test_an_upload_holds_a_bounded_share_of_the_queue_and_a_caller_passes_
         await upload.send(END)
         assert len(of_type(await draining, "final")) == 450
     # Rows also hold context, which the limit on queued audio does not count.
-    assert queue["bulk"]["length"] < 50 and queue["bulk"]["audio_s"] < 3 * Limits().audio_queued_s
+    assert queue["bulk"]["length"] < 50 and queue["bulk"]["audio_s"] < 50 * SENTENCE_ROW / SAMPLE_RATE
 
 
 async def test_audio_past_the_waiting_limit_is_refused_after_the_finals_of_what_was_acknowledged():
@@ -143,14 +145,15 @@ async def test_the_backlog_of_a_caller_who_has_caught_up_is_no_longer_bulk():
     async with local_server() as server, dial(server, partial_ms=0) as socket:
         server.model.gate.clear()
         queues = server.service.batcher.scheduler.queues
-        await send_and_await_ack(socket, SPEECH * 10, len(SPEECH) * 10)
+        # Past real time by more than 10 s, yet within the session's share.
+        await send_and_await_ack(socket, SPEECH * 7, len(SPEECH) * 7)
         assert queues[Rank.BULK]
         await asyncio.sleep(0.1)
         await socket.send(bytes(640))
         await until(lambda: not queues[Rank.BULK], 10)
         server.model.gate.set()
         await socket.send(END)
-        assert text_of(await read_until(socket)).split() == ["w1", "w2", "w3"] * 10
+        assert text_of(await read_until(socket)).split() == ["w1", "w2", "w3"] * 7
 
 
 async def test_admission_follows_the_models_measured_speed():

@@ -1,4 +1,4 @@
-"""L6: a day of audio and ten thousand sessions leave the server as it was."""
+"""A day of audio and ten thousand sessions leave the server as it was."""
 
 import asyncio
 import gc
@@ -96,6 +96,7 @@ async def test_10000_short_sessions_a_third_dropped_without_a_close(record_prope
         assert (await server.status())["sessions"] == {
             "active": 0,
             "detached": 0,
+            "slots": 0,
             "limit": 500,
             "total": 10_200,
         }

@@ -100,6 +100,7 @@ def test_a_terminal_gets_lines_to_read_that_cannot_move_its_cursor():
         "levelno": 30,
         "code": "a\x1b[2J\nb",
         "no": None,
+        "_private": 1,
     }
     line = TerminalFormatter().format(logging.makeLogRecord(fields))
     assert re.sub(r"\d\d:\d\d:\d\d", "TIME", line) == r"TIME warning: session error  code=a\x1b[2J\nb"

@@ -106,7 +106,8 @@ def test_silence_and_hiss_stay_empty(model):
 
 def test_a_search_that_ends_on_no_reading_leaves_the_first_pass(model, say, monkeypatch):
     monkeypatch.setattr(SymbolSearch, "_pruned", lambda *_: [])
-    assert symbols_in(heard(model, say("4728"), expect="digits").text) == "4728"
+    first_pass = heard(model, say("4728")).text
+    assert first_pass and heard(model, say("4728"), expect="digits").text == first_pass
 
 
 def test_rows_of_one_batch_each_keep_their_own_expectation(model, say):

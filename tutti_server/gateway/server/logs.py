@@ -32,7 +32,9 @@ class TerminalFormatter(logging.Formatter):
 
 
 def _fields(record: logging.LogRecord) -> dict[str, Any]:
-    fields = {name: each for name, each in vars(record).items() if name not in _STANDARD and each is not None}
+    # Ray adds a private attribute to every record.
+    extra = (name for name in vars(record) if name not in _STANDARD and not name.startswith("_"))
+    fields = {name: each for name in extra if (each := getattr(record, name)) is not None}
     if record.exc_info and record.exc_info[0]:
         # An exception's own text can quote what a client sent, so only its type and place are kept.
         frames = traceback.extract_tb(record.exc_info[2])
