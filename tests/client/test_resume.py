@@ -290,6 +290,7 @@ async def test_real_servers_killed_restarted_and_drained_mid_sentence_lose_and_d
         second.process.terminate()
         assert await asyncio.to_thread(second.process.wait) == 0
         events += await perform(session, [data[drain_at:]])
+        unbroken = await collect(tutti.stream(data, last.url, partial_ms=0))
     assert session.restarts == 2
     heard = normalize(" ".join(words(events)))
     changes = jiwer.process_words(normalize(" ".join(clip.row["text"] for clip in clips)), heard)
