@@ -25,11 +25,10 @@ VOICED = ("baby_cry", "person_sneeze")
 
 
 def sentences(listener: Listener, name: str, clips: list[Clip], endpoint_ms: int) -> None:
-    live = [listener.events(clip, turns=True, endpoint_ms=endpoint_ms) for clip in clips]
     fits = all(len(clip.pcm) / 2 / clip.rate <= MAX_AUDIO_S for clip in clips)
     columns = [
-        [text_of(events) for events in live],
-        [text_of(events, TurnEnd) for events in live],
+        [text_of(listener.events(clip, endpoint_ms=endpoint_ms)) for clip in clips],
+        [text_of(listener.events(clip, turns=True, endpoint_ms=endpoint_ms), TurnEnd) for clip in clips],
         [text_of(listener.events(clip, endpoint_ms=FILE_ENDPOINT_MS)) for clip in clips],
         *([list(map(listener.uncut, clips))] if fits else []),
     ]

@@ -178,6 +178,17 @@ def test_a_segment_is_decoded_behind_its_sentence_and_the_turn_takes_the_better_
     assert [word.start for word in run.of(TurnEnd)[0].words] == pytest.approx(starts, abs=0.02)
 
 
+@pytest.mark.parametrize("turns", [False, True])
+def test_a_long_segment_is_decoded_behind_its_sentence_only_for_a_turn(turns):
+    model, rows = ScriptModel(), []
+    long = "cancel the old blue card that I lost on the train last week in town"
+    audio, hear = spoken(model, "Please", 0.7, long, 3.0), model._hear
+    model._hear = lambda audio: rows.append(hear(audio)) or rows[-1]
+    run = Alone(model, turns=turns, partial_ms=0).feed(pcm(audio), 640).end()
+    assert texts(run, Final) == ["Please", long]
+    assert rows[-1].text == (f"Please {long}" if turns else long)
+
+
 @pytest.mark.parametrize("skipped", ["Four", "two", "five"])
 def test_a_turn_keeps_a_word_that_the_model_skips_when_it_decodes_it_again(skipped):
     model = ScriptModel()

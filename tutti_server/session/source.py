@@ -29,7 +29,7 @@ class Source:
         self._partial_gap = options.partial_ms * SAMPLE_RATE // 1000
         self._resampler = Resampler(options.sample_rate)
         self._segmenter = Segmenter(vad, options.endpoint_ms, options.max_segment_s, model.exact_times)
-        self._context = Context(self._segmenter.tape, model)
+        self._context = Context(self._segmenter.tape, model, turns=options.turns)
         self._received_samples = 0
         #: Options that take effect at a sample which the resampler still holds.
         self._changes: deque[tuple[int, Options]] = deque()

@@ -1,6 +1,6 @@
 """What the model hears before a row's own audio. All of it is the source's own earlier speech.
 
-A segment that follows a short pause may be the middle of a sentence, so the segments before it go first.
+A short segment after a short pause may be the middle of a sentence, so the segments before it go first.
 Any other short segment says little about its speaker and language, so it gets the last two seconds.
 And Parakeet gives nothing for a third of the rows that begin in mid-sentence, so a partial gets an anchor:
 the first moments of the utterance. After a forced cut, a final's row begins before the cut.
@@ -21,6 +21,8 @@ SHORT_SEGMENT = 3000 * _MS
 CONTEXT = 2000 * _MS
 #: A sentence may go on after a pause this long, and is decoded again while it fits a row of this length.
 SENTENCE_PAUSE, SENTENCE_ROW = 1500 * _MS, 10_000 * _MS
+#: A segment this long gains little from its sentence. A turn still does, as it revises the earlier words.
+_STANDS_ALONE = 3000 * _MS
 #: A pause is cut to a segment's tail and the next one's pre-roll. This much more keeps their words apart.
 _MARGIN = 120 * _MS
 _GAP = np.zeros(300 * _MS, np.float32)
@@ -40,7 +42,8 @@ class Earlier(NamedTuple):
 class Context:
     """Rows overlap only for a model with `exact_times`, and have context only if it `wants_context`."""
 
-    def __init__(self, tape: Tape, model: ModelInfo) -> None:
+    def __init__(self, tape: Tape, model: ModelInfo, *, turns: bool) -> None:
+        self._turns = turns
         self._tape, self._exact_times, self._wanted = tape, model.exact_times, model.wants_context
         self._context = self._anchor = _NOTHING
         self._opened = Opened(0, 0, 0)
@@ -74,6 +77,8 @@ class Context:
 
     def sentence(self, own_samples: int) -> list[Earlier]:
         """The whole segments that go before one of this length."""
+        if own_samples >= _STANDS_ALONE and not self._turns:
+            return []
         room, first = SENTENCE_ROW - own_samples, len(self._sentence)
         while first and (room := room - len(self._sentence[first - 1].audio)) >= 0:
             first -= 1
