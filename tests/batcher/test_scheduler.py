@@ -225,7 +225,9 @@ def test_a_session_that_finalizes_eight_channels_ten_times_a_second_delays_only_
             for entry in batch.entries:
                 waits.get(entry.request.source, []).append(free_at - entry.queued_at)
             finish(scheduler, batch)
-    assert len(waits["caller"]) == 15 and max(waits["caller"]) < 3 * scheduler.cost.budget_s + 0.05
+    assert len(waits["caller"]) == 15 and max(waits["caller"]) < 0.8
+    # By then the greedy session has spent what it had saved.
+    assert max(waits["caller"][3:]) < 2 * scheduler.cost.budget_s
     assert max(waits["viewer"][2:]) < 1.0
 
 
@@ -244,12 +246,22 @@ def test_long_rows_can_be_kept_out_of_the_batches_of_short_ones():
     assert [names(scheduler.next_batch(0)) for _ in range(2)] == [["a0", "c0"], ["d0", "b0"]]
 
 
-@pytest.mark.parametrize(("final_s", "order"), [(4, ["b0", "a0"]), (7, ["a0", "b0"])])
-def test_a_late_partial_passes_a_final_only_if_that_has_time_to_spare(final_s, order):
+@pytest.mark.parametrize(
+    ("final_s", "now", "order"), [(3, 0.2, ["b0", "a0"]), (7, 0.2, ["a0", "b0"]), (3, 1.5, ["a0", "b0"])]
+)
+def test_a_late_partial_passes_a_final_that_has_time_to_spare_but_not_in_overload(final_s, now, order):
     scheduler = scheduler_of("ab")
     submit(scheduler, request("b", kind=Kind.PARTIAL))
-    submit(scheduler, request("a", seconds=final_s), now=0.2)
-    assert names(scheduler.next_batch(0.2)) == order
+    submit(scheduler, request("a", seconds=final_s), now=now)
+    assert names(scheduler.next_batch(now)) == order
+
+
+def test_on_a_machine_that_runs_slower_than_foreseen_batches_shrink_and_no_partial_passes():
+    scheduler = scheduler_of("abcd")
+    scheduler.slowdown = 2
+    submit(scheduler, *(request(name, kind=Kind.PARTIAL) for name in "bcd"))
+    submit(scheduler, request("a", seconds=3), now=0.2)
+    assert [names(scheduler.next_batch(0.2)) for _ in range(2)] == [["a0", "b0", "c0"], ["d0"]]
 
 
 def test_load_raises_the_tempo_of_partials_and_never_that_of_a_final_or_its_speculation():

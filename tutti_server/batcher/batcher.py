@@ -19,7 +19,8 @@ SPECULATE_BELOW = 0.8
 #: Past this share of live work, partials are decoded at the policy's faster tempo.
 BUSY_FROM = 0.5
 _UTILIZATION_HORIZON_S = 5.0
-_SLOWDOWN_HORIZON_S = 60.0
+#: Admission follows the machine's speed slowly, and the size of batches quickly.
+_SLOWDOWN_HORIZON_S, _SCHEDULER_HORIZON_S = 60.0, 3.0
 #: A worker that fails a batch, and then this many probes, has failed. Probes go on, at the longer interval.
 _PROBES, _PROBE_AGAIN_S, _PROBE_FAILED_S = 3, 0.1, 2.0
 
@@ -219,8 +220,10 @@ class Batcher:
     def _measure(self, report: BatchReport) -> None:
         # Weighted by foreseen time, so that one stalled batch cannot swing it.
         cost_s = max(report.batch.cost_s, 1e-3)
-        weight = 1 - math.exp(-cost_s / len(self.workers) / _SLOWDOWN_HORIZON_S)
-        self.slowdown += weight * (report.compute_s / cost_s - self.slowdown)
+        ratio, span_s = report.compute_s / cost_s, cost_s / len(self.workers)
+        self.slowdown += (1 - math.exp(-span_s / _SLOWDOWN_HORIZON_S)) * (ratio - self.slowdown)
+        weight = 1 - math.exp(-span_s / _SCHEDULER_HORIZON_S)
+        self.scheduler.slowdown += weight * (ratio - self.scheduler.slowdown)
         self._report(report)
 
     def _deliver(self, results: list[Result]) -> None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 _TYPICAL_SEGMENT_S = 5.0
-_LONGEST_BUDGET_S = 0.3
+_LONGEST_BUDGET_S = 0.2
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,9 @@ class Cost:
         per_row_s = max(0.0, (several_s - long_s) / (4 * rows))
         per_audio_s = max(0.0, (long_s - short_s - (rows - 1) * per_row_s) / (5 * rows - 1))
         return cls(max(0.0, short_s - per_row_s - per_audio_s), per_row_s, per_audio_s)
+
+    def times(self, factor: float) -> "Cost":
+        return Cost(self.per_batch_s * factor, self.per_row_s * factor, self.per_audio_s * factor)
 
     def of_row(self, audio_s: float) -> float:
         return self.per_row_s + self.per_audio_s * audio_s

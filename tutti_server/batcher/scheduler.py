@@ -16,7 +16,9 @@ BULK_SHARE = 0.1
 #: With no live work for this long, batches may be this many times their usual cost.
 _QUIET_S, _QUIET_BUDGETS = 5.0, 3
 #: From its request, the time in which a final should be out, and in which a partial should have started.
-_FINAL_DUE_S, _PARTIAL_DUE_S = 0.7, 0.3
+_FINAL_DUE_S, _PARTIAL_DUE_S = 0.45, 0.3
+#: A partial that has waited this long shows overload, in which passing finals would only make them late too.
+_OVERLOAD_S = 1.0
 #: How much later a final is due if it was cut from running speech.
 _RELAXED_S = 1.5
 _TRIES_ALONE = 2
@@ -68,6 +70,8 @@ class Scheduler:
         self.skipped_partials = 0
         #: How many schedulers feed the same workers. A final may wait behind a batch of each.
         self.sharers = 1
+        #: Measured time over foreseen time, in the last few seconds.
+        self.slowdown = 1.0
         self._sources: dict[str, _Source] = {}
         self._shares: dict[str, Share] = {}
         self._bulk_due_at = self._live_at = float("-inf")
@@ -188,7 +192,7 @@ class Scheduler:
 
     def _fill(self, now: float) -> tuple[Batch, bool]:
         """Take work by rank until the next request does not fit. Also says whether one was left."""
-        budget_s = self.policy.budget_s or self.cost.budget_s
+        budget_s = (self.policy.budget_s or self.cost.times(self.slowdown).budget_s) / self.slowdown
         if now - self._live_at > _QUIET_S and self.sharers == 1:
             budget_s *= _QUIET_BUDGETS
         entries: list[Entry] = []
@@ -220,14 +224,16 @@ class Scheduler:
 
     def _partials_first(self, partials: list[Entry], finals: list[Entry], now: float) -> int:
         """How many partials the finals would make late, and can let pass without being late themselves."""
-        done_at, slack_s = now, _FINAL_DUE_S
+        if any(now - entry.queued_at > _OVERLOAD_S for entry in partials):
+            return 0
+        cost, done_at, slack_s = self.cost.times(self.slowdown), now, _FINAL_DUE_S
         for entry in finals:
-            done_at += self.cost.per_batch_s + self.cost.of_row(entry.seconds)
+            done_at += cost.per_batch_s + cost.of_row(entry.seconds)
             due_at = entry.queued_at + _FINAL_DUE_S + _RELAXED_S * (not entry.request.urgent)
             slack_s = min(slack_s, due_at - done_at)
         for count, entry in enumerate(partials):
-            slack_s -= self.cost.of_row(entry.seconds)
-            if slack_s < self.cost.per_batch_s or done_at < entry.queued_at + _PARTIAL_DUE_S:
+            slack_s -= cost.of_row(entry.seconds)
+            if slack_s < cost.per_batch_s or done_at < entry.queued_at + _PARTIAL_DUE_S:
                 return count
         return len(partials)
 

@@ -21,7 +21,7 @@ _ROWS_ON_A_GPU = 32
 #: One prepares or reads a batch while the GPU computes the other's.
 _WORKERS_ON_A_GPU = 2
 _LONG_ROW_ON_A_GPU_S = 8.0
-_BUSY_PARTIAL_TEMPO = 1.8
+_BUSY_PARTIAL_TEMPO = 1.5
 
 
 @dataclass(frozen=True)
