@@ -161,7 +161,9 @@ async def test_admission_follows_the_models_measured_speed():
         batcher = server.service.batcher
         batcher.scheduler.cost = Cost(0, 0, FINALS_SHARE / 10.01)
         assert (await server.status())["sessions"]["limit"] == 20
-        batcher.slowdown = 2
+        batcher.slowdown = 1.4
+        assert (await server.status())["sessions"]["limit"] == 20
+        batcher.slowdown = 3
         assert (await server.status())["sessions"]["limit"] == 10
 
 

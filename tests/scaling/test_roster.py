@@ -7,13 +7,13 @@ import pytest
 
 from tutti_server.batcher.cost import Cost
 from tutti_server.batcher.records import ModelInfo
-from tutti_server.gateway.access.admission import SESSIONS_PER_PROCESS
+from tutti_server.gateway.access.admission import FINALS_SHARE, SESSIONS_PER_PROCESS
 from tutti_server.gateway.cluster.records import SILENT_S, Figures, ReplicaInfo, Report
 from tutti_server.gateway.cluster.roster import LISTEN_FIRST_S, Roster
 from tutti_server.gateway.settings import Settings
 
-#: One worker carries 8.8 streams, and clears 64 s of queued audio in 4 s.
-COST = Cost(0, 0, 0.0625)
+#: One worker carries 8.8 streams.
+COST = Cost(0, 0, FINALS_SHARE / 8.8)
 
 
 def roster_of(replicas, **settings):
@@ -46,7 +46,7 @@ def test_the_limit_follows_the_replicas_and_their_measured_speed():
         35,
         SESSIONS_PER_PROCESS,
     ]
-    assert roster_of(4).take(report("a", slowdown=2), 0).limit == 17
+    assert roster_of(4).take(report("a", slowdown=3), 0).limit == 17
 
 
 def test_a_slot_granted_at_one_gateway_is_gone_at_the_others_until_that_one_falls_silent():
@@ -82,7 +82,8 @@ def test_a_new_roster_names_no_replica_until_the_gateways_have_had_time_to_repor
 
 
 @pytest.mark.parametrize(
-    ("load", "wanted"), [({}, 0), ({"queued_s": 32}, 4), ({"sessions": 7}, 2.27), ({"cpu": 1}, 0)]
+    ("load", "wanted"),
+    [({}, 0), ({"queued_s": 2 / COST.per_audio_s}, 4), ({"sessions": 7}, 2.27), ({"cpu": 1}, 0)],
 )
 def test_replicas_are_wanted_for_the_queued_audio_and_the_sessions_of_every_gateway(load, wanted):
     roster = roster_of(1)

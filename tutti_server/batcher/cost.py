@@ -40,6 +40,7 @@ class Cost:
 
     @property
     def per_stream_s(self) -> float:
-        """What one second of one live stream costs in finals, in full batches."""
-        rows_s = self.per_audio_s + self.per_row_s / _TYPICAL_SEGMENT_S
-        return max(1e-6, rows_s / (1 - self.per_batch_s / self.budget_s))
+        """What one second of one live stream costs in finals, in batches that are half full."""
+        row_s = self.of_row(_TYPICAL_SEGMENT_S)
+        of_batch = min(1.0, 2 * row_s / (self.budget_s - self.per_batch_s))
+        return max(1e-6, (row_s + of_batch * self.per_batch_s) / _TYPICAL_SEGMENT_S)

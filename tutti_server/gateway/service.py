@@ -100,7 +100,7 @@ class Service:
         if not (batcher := self.batcher):
             return 0
         workers = len(batcher.workers) - len(batcher.failed)
-        carried = streams_carried(batcher.scheduler.cost, workers, batcher.slowdown / self.settings.tempo)
+        carried = streams_carried(batcher.scheduler.cost, workers * self.settings.tempo, batcher.slowdown)
         return max(1, min(SESSIONS_PER_PROCESS, int(carried)))
 
     @property

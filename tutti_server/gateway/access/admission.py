@@ -11,8 +11,10 @@ from tutti_server.gateway.access.refusal import Refusal
 from tutti_server.gateway.access.shares import Quota, is_fair
 from tutti_server.gateway.settings import Settings
 
-#: The share of the workers' time that admitted streams may need for finals. Past it, queues build.
-FINALS_SHARE = 0.55
+#: The share of the workers' time, at the speed of warm-up, that admitted streams may need for finals.
+FINALS_SHARE = 1 / 3
+#: That share allows for this. Warm-up takes its best times on an idle machine, and a full one is slower.
+_SLOWDOWN_WHEN_FULL = 1.5
 #: What one event loop carries, however fast the model is. benchmarks/gateway.py measures it.
 SESSIONS_PER_PROCESS = 250
 #: Sessions are what a server is bought for, so a key may hold this many for each that it leaves free.
@@ -36,7 +38,7 @@ class Holder(Protocol):
 
 
 def streams_carried(cost: Cost, workers: float, slowdown: float) -> float:
-    return FINALS_SHARE * workers / (cost.per_stream_s * slowdown)
+    return FINALS_SHARE * workers / (cost.per_stream_s * max(1.0, slowdown / _SLOWDOWN_WHEN_FULL))
 
 
 def slots_by_owner(holders: Iterable[Holder]) -> Counter[str]:
