@@ -1,6 +1,6 @@
 """Word errors of live finals, of turns and of files, beside the bare model on the uncut clips.
 
-python benchmarks/accuracy.py FOLDER [--sets calls,noise] [--endpoint-ms 800] [--vad webrtc]
+python benchmarks/accuracy.py FOLDER [--sets calls,noise] [--endpoint-ms 800] [--vad webrtc] [--tempo 1.25]
 
 FOLDER holds the sets of docs/accuracy.md, each with a manifest.jsonl.
 """
@@ -85,9 +85,10 @@ def main() -> None:
     parser.add_argument("--sets", default=SETS)
     parser.add_argument("--endpoint-ms", type=int, default=500)
     parser.add_argument("--vad", choices=VADS, default="silero")
+    parser.add_argument("--tempo", type=float, default=1.0)
     flags = parser.parse_args()
     listener = Listener({})
-    listener.vad = VADS[flags.vad]
+    listener.vad, listener.tempo = VADS[flags.vad], flags.tempo
     report(listener, flags.folder, flags.sets, flags.endpoint_ms)
 
 

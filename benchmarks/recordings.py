@@ -5,7 +5,7 @@ import json
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, MutableMapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -76,6 +76,8 @@ class Listener:
     def __init__(self, memory: MutableMapping[str, Transcript], threads: int | None = None) -> None:
         self.model: Any = load_model(DEFAULT_MODEL, "cpu", threads)
         self.vad: Callable[[], Vad] = SileroVad
+        #: As the server's `--tempo`.
+        self.tempo = 1.0
         #: Seconds of audio that the model was given, remembered or not.
         self.decoded_s = 0.0
         self._memory, self._recognise = memory, self.model._recognise
@@ -103,7 +105,8 @@ class Listener:
         events = []
         for output in session.feed(clip.pcm, 0.0) + session.end():
             if isinstance(output, Request):
-                events += session.take(Result(output, self.model.transcribe([output.row])[0]))
+                row = replace(output.row, tempo=self.tempo)
+                events += session.take(Result(output, self.model.transcribe([row])[0]))
             else:
                 events.append(output)
         return events

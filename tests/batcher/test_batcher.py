@@ -15,7 +15,7 @@ from tutti_server.batcher.workers import ThreadWorker
 
 
 @pytest.mark.parametrize(("bulk", "speculates"), [(False, False), (True, True)])
-async def test_live_work_stops_speculation_and_a_file_does_not(bulk, speculates, monkeypatch):
+async def test_live_work_stops_a_costly_speculation_and_a_file_does_not(bulk, speculates, monkeypatch):
     monkeypatch.setattr(module, "_UTILIZATION_HORIZON_S", 0.001)
     model, row = ToneModel(), Row(np.zeros(1600, np.float32))
     model.gate.clear()
@@ -25,7 +25,7 @@ async def test_live_work_stops_speculation_and_a_file_does_not(bulk, speculates,
     batcher.submit(Request("a", 0, Kind.FINAL, row, bulk=bulk))
     while batcher.utilization() < 0.9:
         await asyncio.sleep(0.01)
-    batcher.submit(Request("b", 0, Kind.SPECULATIVE, row))
+    batcher.submit(Request("b", 0, Kind.SPECULATIVE, Row(np.zeros(25 * 16_000, np.float32))))
     assert bool(batcher.scheduler.queues[Rank.PARTIAL]) == speculates
     batcher.shut_down()
     model.gate.set()

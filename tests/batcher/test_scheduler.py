@@ -264,6 +264,16 @@ def test_on_a_machine_that_runs_slower_than_foreseen_batches_shrink_and_no_parti
     assert [names(scheduler.next_batch(0.2)) for _ in range(2)] == [["a0", "b0", "c0"], ["d0"]]
 
 
+def test_under_load_a_session_speculates_only_while_it_has_enough_left_for_its_finals():
+    scheduler, speculated = scheduler_of("a"), []
+    for _ in range(4):
+        scheduler.submit(request("a", kind=Kind.SPECULATIVE, seconds=9), 0, busy=True)
+        speculated.append(scheduler.next_batch(0) is not None)
+    assert speculated == [True, True, False, False]
+    submit(scheduler, request("a", seconds=30))
+    assert scheduler.next_batch(0).entries[0].rank is Rank.FINAL
+
+
 def test_load_raises_the_tempo_of_partials_and_never_that_of_a_final_or_its_speculation():
     scheduler = scheduler_of("abcd", busy_partial_tempo=2)
     for source, kind in zip("abc", Kind, strict=True):

@@ -8,15 +8,13 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
-from tutti_server.batcher.records import Failure, Kind, Request, Result, Row, Transcript
+from tutti_server.batcher.records import Failure, Request, Result, Row, Transcript
 from tutti_server.batcher.scheduler import Batch, Scheduler
 from tutti_server.batcher.workers import PROBE, RemoteWorker, Worker, WorkerLost
 
 log = logging.getLogger(__name__)
 
-#: Speculation is wasted when speech resumes, so it is for workers with time to spare from live work.
-SPECULATE_BELOW = 0.8
-#: Past this share of live work, partials are decoded at the policy's faster tempo.
+#: Past this share of live work, partials are decoded at the policy's faster tempo, and speculation is charged.
 BUSY_FROM = 0.5
 _UTILIZATION_HORIZON_S = 5.0
 #: Admission follows the machine's speed slowly, and the size of batches quickly.
@@ -103,8 +101,6 @@ class Batcher:
 
     def submit(self, request: Request) -> None:
         self.utilization()
-        if request.kind is Kind.SPECULATIVE and self._live_utilization > SPECULATE_BELOW:
-            return
         busy = self._live_utilization > BUSY_FROM
         self._deliver(self.scheduler.submit(request, self._loop.time(), busy=busy))
         if self._wake:

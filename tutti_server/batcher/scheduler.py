@@ -103,6 +103,9 @@ class Scheduler:
         if not request.bulk:
             self._live_at = now
         if request.kind is not Kind.FINAL:
+            charged = busy and request.kind is Kind.SPECULATIVE
+            if charged and not source.share.charge(self.cost.in_rows(entry.seconds), now, speculative=True):
+                return []
             if source.speculation in self.queues[Rank.PARTIAL].of(request.source):
                 source.speculation = None
             if request.kind is Kind.SPECULATIVE:

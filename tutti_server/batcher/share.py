@@ -5,6 +5,8 @@
 RATE = 3
 #: What a session may save up, so that a caller who catches up after an outage is still live.
 BURST = 60
+#: Speculation is wasted when speech resumes, so it must leave this much for finals.
+RESERVE = 40
 
 
 class Share:
@@ -15,11 +17,11 @@ class Share:
         self._credit = float(BURST)
         self._charged_at = self._deadline = float("-inf")
 
-    def charge(self, rows: float, now: float) -> bool:
+    def charge(self, rows: float, now: float, *, speculative: bool = False) -> bool:
         """A token bucket. Work that it cannot pay for is not charged, and is no longer live."""
         earned = (now - self._charged_at) * (RATE + self.sources - 1)
         self._credit, self._charged_at = min(BURST, self._credit + earned), now
-        if rows > self._credit:
+        if rows > self._credit - RESERVE * speculative:
             return False
         self._credit -= rows
         return True

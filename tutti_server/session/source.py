@@ -116,7 +116,7 @@ class Source:
             return [self._tail(number, now)] if due and not doubtful else []
         if self._speculation and end_sample_of(self._speculation) == pause.end_sample:
             return []
-        # A busy batcher declines to speculate; with a long endpoint the last words need a partial then.
+        # A busy batcher may not speculate; with a long endpoint the last words need a partial then.
         long_wait = 0 < self._options.partial_ms < self._options.endpoint_ms
         requests = [self._tail(number, pause.end_sample)] if long_wait else []
         self._speculation = self._whole(pause, Kind.SPECULATIVE)
