@@ -14,7 +14,7 @@ from tutti_server.batcher.workers import PROBE, RemoteWorker, Worker, WorkerLost
 
 log = logging.getLogger(__name__)
 
-#: Past this share of live work, partials are decoded at the policy's faster tempo, and speculation is charged.
+#: Past this share of live work, partials have the policy's faster tempo, and speculation is charged.
 BUSY_FROM = 0.5
 _UTILIZATION_HORIZON_S = 5.0
 #: Admission follows the machine's speed slowly, and the size of batches quickly.
