@@ -74,10 +74,10 @@ class Batcher:
     def utilization(self) -> float:
         """The share of the workers' time in use over the last few seconds."""
         now = self._loop.time()
-        weight = 1 - math.exp((self._utilization_at - now) / _UTILIZATION_HORIZON_S)
-        self._utilization += weight * (self.busy / len(self.workers) - self._utilization)
-        live = sum(self._running.values()) / len(self.workers)
-        self._live_utilization += weight * (live - self._live_utilization)
+        span_s = now - self._utilization_at
+        busy, live = self.busy / len(self.workers), sum(self._running.values()) / len(self.workers)
+        self._utilization = _moving_average(self._utilization, busy, span_s, _UTILIZATION_HORIZON_S)
+        self._live_utilization = _moving_average(self._live_utilization, live, span_s, _UTILIZATION_HORIZON_S)
         self._utilization_at = now
         return self._utilization
 
@@ -217,9 +217,9 @@ class Batcher:
         # Weighted by foreseen time, so that one stalled batch cannot swing it.
         cost_s = max(report.batch.cost_s, 1e-3)
         ratio, span_s = report.compute_s / cost_s, cost_s / len(self.workers)
-        self.slowdown += (1 - math.exp(-span_s / _SLOWDOWN_HORIZON_S)) * (ratio - self.slowdown)
-        weight = 1 - math.exp(-span_s / _SCHEDULER_HORIZON_S)
-        self.scheduler.slowdown += weight * (ratio - self.scheduler.slowdown)
+        self.slowdown = _moving_average(self.slowdown, ratio, span_s, _SLOWDOWN_HORIZON_S)
+        scheduler = self.scheduler
+        scheduler.slowdown = _moving_average(scheduler.slowdown, ratio, span_s, _SCHEDULER_HORIZON_S)
         self._report(report)
 
     def _deliver(self, results: list[Result]) -> None:
@@ -230,3 +230,8 @@ class Batcher:
     def _hand_over(self, result: Result) -> None:
         if receive := self._receivers.get(result.request.source):
             receive(result)
+
+
+def _moving_average(average: float, value: float, span_s: float, horizon_s: float) -> float:
+    """An exponential moving average, after `value` has held for `span_s`."""
+    return average + (1 - math.exp(-span_s / horizon_s)) * (value - average)
