@@ -8,7 +8,7 @@ from glob import glob
 from setuptools import Extension, find_packages, setup
 
 JS_CLIENT = "tutti_server.gateway.web.client"
-SOURCES = "tutti_server/batcher/models/parakeet/backends/native/csrc"
+SOURCES = "tutti_server/models/kernels/csrc"
 
 AVX2 = ["-mavx2", "-mfma"]
 NEON = {"neon_dot": ["-march=armv8.2-a+dotprod"]}
@@ -32,7 +32,7 @@ def extensions(system: str, machine: str) -> list[Extension]:
         return []
     kernels = [
         Extension(
-            f"tutti_server.batcher.models.parakeet.backends.native._{variant}",
+            f"tutti_server.models.kernels._{variant}",
             sources=sorted(glob(f"{SOURCES}/*.c")),
             depends=glob(f"{SOURCES}/*.h"),
             extra_compile_args=FLAGS + flags,

@@ -14,7 +14,7 @@ import numpy as np
 from recordings import Clip, Listener, read_set, text_of, wer
 
 from tutti.events import Final, TurnEnd
-from tutti_server.batcher.models.parakeet.shape import MAX_AUDIO_S
+from tutti_server.models.parakeet.shape import MAX_AUDIO_S
 from tutti_server.session.options import FILE_ENDPOINT_MS
 from tutti_server.session.vad.detectors import VADS
 

@@ -11,8 +11,8 @@ from tutti.bench.clips import Clip, load_clips
 from tutti.bench.manifest import read_manifest
 from tutti.bench.score import words_of
 from tutti.errors import TuttiError
-from tutti_server.batcher.models.parakeet.shape import MAX_AUDIO_S
 from tutti_server.batcher.records import Audio
+from tutti_server.models.parakeet.shape import MAX_AUDIO_S
 
 
 def sample(manifest: Path, audio_s: float) -> list[Clip]:

@@ -14,7 +14,7 @@ from pathlib import Path
 from recordings import Clip, Listener, read_set
 
 from tutti.events import TurnEnd
-from tutti_server.batcher.models.parakeet.steering.lexicon import DIGITS
+from tutti_server.models.parakeet.steering.lexicon import DIGITS
 
 VALUES = {word: str(value) for value, word in enumerate(DIGITS)} | {"oh": "0"}
 

@@ -21,10 +21,10 @@ import numpy as np
 import torch
 
 from tutti.audio import read_audio
-from tutti_server.batcher.models import DEFAULT_MODEL, load_model
 from tutti_server.batcher.records import SAMPLE_RATE, Row
+from tutti_server.models.loading import DEFAULT_MODEL, load_model
 
-PARAKEET = "tutti_server.batcher.models.parakeet"
+PARAKEET = "tutti_server.models.parakeet"
 CUDA = f"{PARAKEET}.cuda" if find_spec(f"{PARAKEET}.cuda") else f"{PARAKEET}.backends.cuda"
 layout, packed, random_model, runner, streams = (
     import_module(f"{CUDA}.{name}") for name in ("layout", "packed", "random_model", "runner", "streams")

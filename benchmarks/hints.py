@@ -22,8 +22,8 @@ from tutti.bench.clips import Clip, load_clips
 from tutti.bench.manifest import read_manifest
 from tutti.bench.score import words_of
 from tutti.errors import TuttiError
-from tutti_server.batcher.models import DEFAULT_MODEL, load_model
 from tutti_server.batcher.records import ModelError, Row
+from tutti_server.models.loading import DEFAULT_MODEL, load_model
 
 RARE_ZIPF = 3.0
 IRRELEVANT_HINTS = 100

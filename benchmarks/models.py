@@ -9,8 +9,8 @@ import jiwer
 from whisper_normalizer.english import EnglishTextNormalizer
 
 from tutti.audio import read_audio
-from tutti_server.batcher.models import load_model
 from tutti_server.batcher.records import Row
+from tutti_server.models.loading import load_model
 
 EVERY, BATCH_ROWS = 8, 4
 

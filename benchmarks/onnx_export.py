@@ -15,7 +15,7 @@ from onnxruntime.quantization import quantize_dynamic
 from torch import Tensor, nn
 from transformers import ParakeetForTDT
 
-from tutti_server.batcher.models import DEFAULT_MODEL
+from tutti_server.models.loading import DEFAULT_MODEL
 
 
 class Pointwise(nn.Module):

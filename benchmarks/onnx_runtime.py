@@ -22,11 +22,11 @@ import onnxruntime
 from clips import audio_of, sample, wer
 
 from tutti.bench.clips import Clip
-from tutti_server.batcher.models import DEFAULT_MODEL, default_threads, load_model
-from tutti_server.batcher.models.common.checkpoint import Checkpoint
-from tutti_server.batcher.models.parakeet.features import MIN_SAMPLES, log_mel
-from tutti_server.batcher.models.parakeet.words import Token, Vocabulary
 from tutti_server.batcher.records import Floats, Model, ModelInfo, Row, Transcript
+from tutti_server.models.common.checkpoint import Checkpoint
+from tutti_server.models.loading import DEFAULT_MODEL, default_threads, load_model
+from tutti_server.models.parakeet.features import MIN_SAMPLES, log_mel
+from tutti_server.models.parakeet.words import Token, Vocabulary
 
 
 class OnnxModel:

@@ -17,8 +17,8 @@ import soxr
 from tutti.audio import AudioFile
 from tutti.bench.score import words_of
 from tutti.events import Event, Final
-from tutti_server.batcher.models import DEFAULT_MODEL, load_model
 from tutti_server.batcher.records import SAMPLE_RATE, Request, Result, Row, Transcript
+from tutti_server.models.loading import DEFAULT_MODEL, load_model
 from tutti_server.session.options import Options
 from tutti_server.session.session import Session
 from tutti_server.session.vad.detectors import SileroVad, Vad

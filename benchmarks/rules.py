@@ -17,9 +17,9 @@ from unittest.mock import patch
 import numpy as np
 from recordings import Clip, Listener, read_set, text_of
 
-from tutti_server.batcher.models.parakeet import repairs
-from tutti_server.batcher.models.parakeet.repairs import framing
-from tutti_server.session.text import context, finals
+from tutti_server.models.parakeet import repairs
+from tutti_server.models.parakeet.repairs import framing
+from tutti_server.recognition import context, finals
 from tutti_server.session.vad import segmenter
 
 SETS = "read-clean,read-hard,calls,prompts,digits,noise,accented,languages,digits-more,numbers,calls-mixed"

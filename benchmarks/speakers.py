@@ -22,8 +22,8 @@ from numpy.typing import NDArray
 
 from tutti.audio import AudioFile, read_audio
 from tutti.events import Final, Word
-from tutti_server.batcher.models import DEFAULT_MODEL, load_model
 from tutti_server.batcher.records import SAMPLE_RATE, Model, Request, Result, Row
+from tutti_server.models.loading import DEFAULT_MODEL, load_model
 from tutti_server.session.options import Options
 from tutti_server.session.session import Session
 from tutti_server.session.source import Output

@@ -34,13 +34,13 @@ from transformers.utils import logging
 
 from tutti.bench.clips import Clip
 from tutti.bench.score import words_of
-from tutti_server.batcher.models import DEFAULT_MODEL, default_threads, load_model
-from tutti_server.batcher.models.common import int8
-from tutti_server.batcher.models.common.checkpoint import Checkpoint
-from tutti_server.batcher.models.parakeet.backends.loading import read_shape
-from tutti_server.batcher.models.parakeet.backends.native import bindings
-from tutti_server.batcher.models.parakeet.shape import FRAME_S, Shape
 from tutti_server.batcher.records import SAMPLE_RATE, Audio, ModelError, Row
+from tutti_server.models.common import int8
+from tutti_server.models.common.checkpoint import Checkpoint
+from tutti_server.models.kernels import bindings
+from tutti_server.models.loading import DEFAULT_MODEL, default_threads, load_model
+from tutti_server.models.parakeet.backends.loading import read_shape
+from tutti_server.models.parakeet.shape import FRAME_S, Shape
 
 Transcribe = Callable[[Sequence[Audio]], list[str]]
 

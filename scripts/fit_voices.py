@@ -18,20 +18,20 @@ import numpy as np
 import soxr
 
 from tutti.audio import read_audio
-from tutti_server.batcher.models import DEFAULT_MODEL, default_threads
-from tutti_server.batcher.models.common.checkpoint import Checkpoint
-from tutti_server.batcher.models.parakeet import voices
-from tutti_server.batcher.models.parakeet.backends.loading import WEIGHTS_FILE, load_network, read_shape
-from tutti_server.batcher.models.parakeet.network import Network
-from tutti_server.batcher.models.parakeet.repairs.framing import STEP_SAMPLES, step_power
 from tutti_server.batcher.records import SAMPLE_RATE, Audio, Floats
+from tutti_server.models.common.checkpoint import Checkpoint
+from tutti_server.models.loading import DEFAULT_MODEL, default_threads
+from tutti_server.models.parakeet import voices
+from tutti_server.models.parakeet.backends.loading import WEIGHTS_FILE, load_network, read_shape
+from tutti_server.models.parakeet.network import Network
+from tutti_server.models.parakeet.repairs.framing import STEP_SAMPLES, step_power
 
 CLIPS_PER_SPEAKER, LONGEST_CLIP_S = 4, 7
 #: A speaker played at another speed counts as another speaker.
 SPEEDS = (1.0, 0.9, 1.1)
 WORD_FRAMES = 4
 DIMENSIONS, SHRINKAGE, LANGUAGE_WEIGHT = 64, 0.3, 5
-#: Puts embeddings in the units of the thresholds in session/text/speakers.py.
+#: Puts embeddings in the units of the thresholds in text/speakers.py.
 SCALE = 0.1
 
 

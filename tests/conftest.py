@@ -10,7 +10,7 @@ import pytest
 
 from tests.servers import ServerProcess
 from tutti.audio import read_audio
-from tutti_server.batcher.models import DEFAULT_MODEL, load_model
+from tutti_server.models.loading import DEFAULT_MODEL, load_model
 
 # A shell's background job ignores Ctrl-C, and the commands under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)

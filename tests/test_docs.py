@@ -30,9 +30,9 @@ import tutti
 from tests.servers import ROOT, TUTTI
 from tutti.audio import read_audio
 from tutti.connection import Server
-from tutti_server.batcher.models import load_model
 from tutti_server.batcher.records import Row
 from tutti_server.cli import app
+from tutti_server.models.loading import load_model
 
 PAGES = sorted(
     [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "samples/README.md", ROOT / "js/README.md"]

@@ -13,8 +13,8 @@ import pytest
 
 from tests.servers import ROOT
 from tests.wire import wer
-from tutti_server.batcher.models import DEFAULT_MODEL
-from tutti_server.batcher.models.common.checkpoint import Checkpoint
+from tutti_server.models.common.checkpoint import Checkpoint
+from tutti_server.models.loading import DEFAULT_MODEL
 
 
 def run(*command, **more):

@@ -15,7 +15,7 @@ from tutti_server.batcher.queue import Rank
 from tutti_server.batcher.records import SAMPLE_RATE
 from tutti_server.gateway.access.admission import FINALS_SHARE
 from tutti_server.gateway.settings import Limits
-from tutti_server.session.text.context import SENTENCE_ROW
+from tutti_server.recognition.context import SENTENCE_ROW
 
 SPEECH = pcm(say([1, 2, 3, 1.0]))
 

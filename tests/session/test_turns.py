@@ -11,7 +11,7 @@ from tutti.events import Configured, Error, Final, Partial, TurnEnd
 from tutti_server.batcher.records import Failure, Kind, Request, Result, Transcript
 from tutti_server.session.options import Options
 from tutti_server.session.session import STALL_S, Session
-from tutti_server.session.text.turns import LONGEST_TURN_S
+from tutti_server.session.turns import LONGEST_TURN_S
 
 
 def converse(*parts, size=640, **options):

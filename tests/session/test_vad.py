@@ -4,9 +4,10 @@ from random import Random
 import numpy as np
 import pytest
 
+from tutti_server.recognition.segments import Closed
 from tutti_server.session.vad import silero
 from tutti_server.session.vad.detectors import VADS, SileroVad, Verdict
-from tutti_server.session.vad.segmenter import Closed, Segmenter
+from tutti_server.session.vad.segmenter import Segmenter
 
 
 def frames_of(audio, size):

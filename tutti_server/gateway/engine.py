@@ -11,11 +11,11 @@ import numpy as np
 from tutti.audio import read_audio
 from tutti.threads import DaemonThread
 from tutti_server.batcher.cost import Cost
-from tutti_server.batcher.models import default_threads, load_model
 from tutti_server.batcher.records import ModelError, ModelInfo
 from tutti_server.batcher.scheduler import Policy
 from tutti_server.batcher.workers import ThreadWorker, Worker, warm_up
 from tutti_server.gateway.settings import Settings, StartError
+from tutti_server.models.loading import default_threads, load_model
 
 _ROWS_ON_A_GPU = 32
 #: One prepares or reads a batch while the GPU computes the other's.

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tutti.errors import TuttiError
-from tutti_server.batcher.models import DEFAULT_MODEL
+from tutti_server.models.loading import DEFAULT_MODEL
 
 #: A long string is cheap to parse; a million small values would hold the loop for every session.
 MOST_VALUES = 10_000

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from pydantic import ValidationError
 
 from tutti.errors import OptionError
-from tutti_server.batcher.alphabet import lost_letters, respell
 from tutti_server.batcher.records import ModelInfo
+from tutti_server.models.alphabet import lost_letters, respell
 from tutti_server.session.options import MAX_CHANNELS, MAX_HINT_CHARS, MAX_HINTS, MAX_SPEAKERS, Options
-from tutti_server.session.text.formatting import check_formatting
+from tutti_server.text.formatting import check_formatting
 
 _RANGES = {
     "sample_rate": (8000, 192_000),

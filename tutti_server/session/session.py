@@ -11,7 +11,7 @@ from tutti_server.session.audio.pcm import PcmDecoder
 from tutti_server.session.options import Options
 from tutti_server.session.parsing import CONFIGURABLE, reconfigured
 from tutti_server.session.source import Output, Source
-from tutti_server.session.text.turns import OpenTurn
+from tutti_server.session.turns import OpenTurn
 from tutti_server.session.vad.detectors import Vad
 
 #: How long past its due time audio may be before the open segment is cut.

@@ -6,13 +6,14 @@ import numpy as np
 
 from tutti.events import Event, SpeechEnd, SpeechStart
 from tutti_server.batcher.records import SAMPLE_RATE, Audio, Kind, ModelInfo, Request, Result, Row
+from tutti_server.recognition.context import Context
+from tutti_server.recognition.finals import end_sample_of, seconds
+from tutti_server.recognition.segments import Closed, Mark, Opened, Paused
 from tutti_server.session.audio.resample import Resampler
 from tutti_server.session.options import Options
-from tutti_server.session.text.context import Context
-from tutti_server.session.text.finals import end_sample_of, seconds
-from tutti_server.session.text.transcript import SourceTranscript
+from tutti_server.session.transcript import SourceTranscript
 from tutti_server.session.vad.detectors import Vad
-from tutti_server.session.vad.segmenter import Closed, Mark, Opened, Paused, Segmenter
+from tutti_server.session.vad.segmenter import Segmenter
 
 Output = Event | Request
 
@@ -29,7 +30,7 @@ class Source:
         self._partial_gap = options.partial_ms * SAMPLE_RATE // 1000
         self._resampler = Resampler(options.sample_rate)
         self._segmenter = Segmenter(vad, options.endpoint_ms, options.max_segment_s, model.exact_times)
-        self._context = Context(self._segmenter.tape, model, turns=options.turns)
+        self._context = Context(self._segmenter.buffer, model, turns=options.turns)
         self._received_samples = 0
         #: Options that take effect at a sample which the resampler still holds.
         self._changes: deque[tuple[int, Options]] = deque()
@@ -59,7 +60,7 @@ class Source:
     def cut(self, reason: str) -> list[Output]:
         """End the open segment and turn now, with every sample received."""
         outputs = self._segment(self._resampler.flush()) + self._follow(self._segmenter.cut(reason))
-        return [*outputs, *self.transcript.cut(self._segmenter.tape.end_sample)]
+        return [*outputs, *self.transcript.cut(self._segmenter.buffer.end_sample)]
 
     def configure(self, options: Options) -> list[Output]:
         """The options hold for every segment that closes after the audio received so far."""
@@ -78,7 +79,9 @@ class Source:
 
     def _segment(self, audio: Audio) -> list[Output]:
         outputs: list[Output] = []
-        while self._changes and (head := self._changes[0][0] - self._segmenter.tape.end_sample) <= len(audio):
+        while self._changes and (head := self._changes[0][0] - self._segmenter.buffer.end_sample) <= len(
+            audio
+        ):
             outputs += self._follow(self._segmenter.push(audio[: max(0, head)]))
             audio, self._options, self._speculation = audio[max(0, head) :], self._changes.popleft()[1], None
             self._segmenter.set_endpoint(self._options.endpoint_ms)
@@ -109,7 +112,7 @@ class Source:
 
     def _look_ahead(self, number: int) -> list[Request]:
         """The partial or the speculative final that the open segment is due."""
-        pause, now = self._segmenter.paused, self._segmenter.tape.end_sample
+        pause, now = self._segmenter.paused, self._segmenter.buffer.end_sample
         doubtful = self.transcript.newest.doubtful = self._segmenter.doubtful
         if pause is None:
             due = self._partial_gap and now - self._asked_sample >= self._partial_gap

@@ -17,13 +17,13 @@ import ray
 from ray import serve
 from ray.serve.handle import DeploymentHandle
 
-from tutti_server.batcher.models import default_threads
 from tutti_server.gateway.cluster.application import DEFAULT_REPLICA_CPUS, application, replica_gpus
 from tutti_server.gateway.cluster.process import leave_cluster, private_cluster
 from tutti_server.gateway.engine import StartEngine
 from tutti_server.gateway.server.listener import bind
 from tutti_server.gateway.server.plan import Plan
 from tutti_server.gateway.settings import Settings, StartError
+from tutti_server.models.loading import default_threads
 
 log = logging.getLogger(__name__)
 

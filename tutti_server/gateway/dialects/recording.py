@@ -13,8 +13,8 @@ from tutti.events import Error, Final
 from tutti_server.gateway.access.refusal import Refusal
 from tutti_server.gateway.dialects.errors import header_text
 from tutti_server.gateway.streams.files import Progress, transcribe_file
+from tutti_server.recognition.finals import join
 from tutti_server.session.options import Options
-from tutti_server.session.text.finals import join
 
 #: These say nothing of the file, so another try may succeed.
 _WORKER_FAULTS = ("worker_hung", "worker_failed")

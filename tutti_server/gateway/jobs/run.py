@@ -6,14 +6,14 @@ from contextlib import aclosing
 from dataclasses import replace
 
 from tutti.events import Error, Final
-from tutti_server.batcher.splice import count_before
 from tutti_server.gateway.access.refusal import Refusal
 from tutti_server.gateway.jobs.options import from_stored
 from tutti_server.gateway.jobs.store import Store, Work
 from tutti_server.gateway.jobs.store_thread import StoreThread
 from tutti_server.gateway.service import Service
 from tutti_server.gateway.streams.files import Progress, transcribe_file
-from tutti_server.session.text.finals import join
+from tutti_server.models.splice import count_before
+from tutti_server.recognition.finals import join
 
 log = logging.getLogger(__name__)
 

@@ -17,7 +17,7 @@ from tutti_server.gateway.settings import (
     Settings,
 )
 from tutti_server.session.options import MAX_HINT_CHARS, MAX_HINTS
-from tutti_server.session.text.turns import LONGEST_TURN_S
+from tutti_server.session.turns import LONGEST_TURN_S
 
 
 def limits_of(settings: Settings, sessions: int, capacity: int) -> dict[str, float | None]:

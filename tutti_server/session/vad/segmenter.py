@@ -1,10 +1,11 @@
 """Cuts one source's audio into segments. Every cut depends on the audio alone."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from tutti_server.batcher.records import SAMPLE_RATE, Audio
-from tutti_server.session.audio.quiet import quietest, tame
-from tutti_server.session.audio.tape import Tape
+from tutti_server.recognition.buffer import AudioBuffer
+from tutti_server.recognition.quiet import quietest, tame
+from tutti_server.recognition.segments import OVERLAP, Closed, Mark, Opened, Paused
 from tutti_server.session.vad.detectors import Vad, Verdict
 
 _MS = SAMPLE_RATE // 1000
@@ -23,46 +24,13 @@ LONG_ENDPOINT = 1000 * _MS
 #: A forced cut looks for a quiet stretch longer than the closure inside a "p" or a "t"; with a long endpoint,
 #: within the quietest stretch as long as a pause between sentences.
 QUIET_STRETCH, SENTENCE_PAUSE = 120 * _MS, 400 * _MS
-#: It falls at least this far before the limit, so that the model can hear past it.
-OVERLAP = 1200 * _MS
-
-
-@dataclass(frozen=True)
-class Opened:
-    segment: int
-    start_sample: int
-    onset_sample: int
-
-
-@dataclass(frozen=True)
-class Paused:
-    """The open segment will be exactly this, unless speech resumes."""
-
-    segment: int
-    start_sample: int
-    end_sample: int
-
-
-@dataclass(frozen=True)
-class Closed:
-    segment: int
-    start_sample: int
-    end_sample: int
-    speech_end_sample: int
-    reason: str
-    doubtful: bool
-    #: Later than `end_sample` where the cut was forced, and the speech goes on in the next segment.
-    heard_sample: int
-
-
-Mark = Opened | Paused | Closed
 
 
 class Segmenter:
-    """The audio of every mark stays on `tape` until the next `push`."""
+    """The audio of every mark stays on `buffer` until the next `push`."""
 
     def __init__(self, vad: Vad, endpoint_ms: int, max_segment_s: float, overlapping: bool) -> None:
-        self.tape = Tape()
+        self.buffer = AudioBuffer()
         self.open: Opened | None = None
         self.paused: Paused | None = None
         self.segments_opened = 0
@@ -98,13 +66,13 @@ class Segmenter:
         self.paused = None
 
     def push(self, audio: Audio) -> list[Mark]:
-        self.tape.forget_before(min(self.undecided_sample, self._judged_sample))
-        self.tape.append(audio)
+        self.buffer.forget_before(min(self.undecided_sample, self._judged_sample))
+        self.buffer.append(audio)
         size = self._vad.frame_samples
-        count = (self.tape.end_sample - self._judged_sample) // size
+        count = (self.buffer.end_sample - self._judged_sample) // size
         marks: list[Mark] = []
         if count:
-            frames = self.tape.view(self._judged_sample, self._judged_sample + count * size)
+            frames = self.buffer.view(self._judged_sample, self._judged_sample + count * size)
             for verdict in self._vad.judge(tame(frames).reshape(count, size)):
                 self._judged_sample += size
                 marks += self._on_speech() if verdict else self._on_silence()
@@ -120,8 +88,8 @@ class Segmenter:
             return []
         if self.paused:
             return [self._close(self.paused.end_sample, reason)]
-        marks = self._keep_within_length(self.tape.end_sample)
-        return [*marks, self._close(self.tape.end_sample, reason)] if self.open else marks
+        marks = self._keep_within_length(self.buffer.end_sample)
+        return [*marks, self._close(self.buffer.end_sample, reason)] if self.open else marks
 
     def hand_over(self, reason: str) -> list[Mark]:
         """Close a segment that is still being spoken with none of its audio, to be heard whole elsewhere.
@@ -176,9 +144,9 @@ class Segmenter:
             return []
         first, last = limit - self._longest // 2, limit - self._overlap
         if self._endpoint >= LONG_ENDPOINT:
-            first += quietest(self.tape.view(first, last), SENTENCE_PAUSE) - SENTENCE_PAUSE // 2
+            first += quietest(self.buffer.view(first, last), SENTENCE_PAUSE) - SENTENCE_PAUSE // 2
             last = first + SENTENCE_PAUSE
-        cut_sample = first + quietest(self.tape.view(first, last), QUIET_STRETCH)
+        cut_sample = first + quietest(self.buffer.view(first, last), QUIET_STRETCH)
         closed = self._close(cut_sample, "length")
         if cut_sample >= self._speech_end_sample:
             return [closed]

@@ -12,8 +12,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from zipfile import ZipFile
 
-from tutti_server.batcher.folders import cache_folder
 from tutti_server.batcher.records import ModelError
+from tutti_server.models.common.folders import cache_folder
 
 REQUIREMENT = "silero-vad==6.3"
 SHA256 = {

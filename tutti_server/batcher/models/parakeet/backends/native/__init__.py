@@ -1,1 +1,0 @@
-"""The network on the C kernels in csrc/."""

@@ -1,0 +1,1 @@
+"""Rows to words. Each family of models has a folder, and loading.py chooses among them."""

@@ -1,0 +1,91 @@
+"""Builds the fastest network that is right on this device."""
+
+import logging
+import os
+from collections.abc import Iterator
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+from safetensors import SafetensorError
+
+from tutti_server.batcher.records import ModelError
+from tutti_server.models.common.cache import cached
+from tutti_server.models.common.checkpoint import Checkpoint
+from tutti_server.models.kernels import bindings
+from tutti_server.models.parakeet.backends import native as native_network
+from tutti_server.models.parakeet.network import Network
+from tutti_server.models.parakeet.shape import Shape
+from tutti_server.models.parakeet.weights import fold
+
+WEIGHTS_FILE = "model.safetensors"
+#: Raise it when weights.py or int8.py would prepare arrays that differ by more than rounding.
+RECIPE = 1
+
+logger = logging.getLogger(__name__)
+
+
+def read_shape(checkpoint: Checkpoint) -> Shape:
+    try:
+        return Shape.from_config(checkpoint.config)
+    except (KeyError, TypeError, ValueError) as error:
+        raise ModelError(
+            f"the config.json of {checkpoint.name} is not that of a Parakeet encoder that Tutti can run "
+            f"({type(error).__name__}: {error}); use the model's published config"
+        ) from error
+
+
+def load_network(checkpoint: Checkpoint, shape: Shape, device: str, threads: int) -> Network:
+    path = checkpoint.file(WEIGHTS_FILE)
+    try:
+        if device == "cpu" and (kernels := choose_kernels(shape)) != "torch":
+            recipe = f"{RECIPE} {bindings.INTERFACE} {shape}"
+            arrays = cached(
+                path, "native", recipe, lambda: native_network.pack_all(kernels, fold(path, shape))
+            )
+            return native_network.NativeNetwork(arrays, shape, kernels, threads)
+        return _torch_network(path, shape, device, threads)
+    except (SafetensorError, OSError) as error:
+        raise checkpoint.damaged(WEIGHTS_FILE, error) from error
+    except ValueError as error:
+        raise ModelError(f"cannot run {checkpoint.name}: {error}") from error
+
+
+def choose_kernels(shape: Shape) -> str:
+    """The fastest arithmetic that works on this CPU, or the one that TUTTI_KERNELS names."""
+    asked = os.environ.get("TUTTI_KERNELS")
+    usable = ["torch"]
+    if asked != "torch" and native_network.fits(shape):
+        try:
+            usable[:0] = bindings.working_variants()
+        except OSError as error:
+            if not find_spec("torch"):
+                raise ModelError(
+                    f"the C kernels cannot run here: {error}. "
+                    'To run the model in torch, more slowly, run pip install ".[server]" in the clone'
+                ) from None
+            logger.warning("The model runs in torch, at a fraction of the C kernels' speed: %s", error)
+    if asked and asked not in usable:
+        raise ModelError(f"TUTTI_KERNELS={asked} cannot run here; unset it, or use {' or '.join(usable)}")
+    return asked or usable[0]
+
+
+def _torch_network(path: Path, shape: Shape, device: str, threads: int) -> Network:
+    import torch
+
+    from tutti_server.models.common.int8 import quantise
+    from tutti_server.models.parakeet.backends.torch_network import TorchNetwork
+
+    def folded() -> Iterator[tuple[str, torch.Tensor]]:
+        return ((name, torch.from_numpy(array)) for name, array in fold(path, shape))
+
+    def prepare() -> Iterator[tuple[str, NDArray[Any]]]:
+        return ((name, tensor.numpy()) for name, tensor in quantise(folded()))
+
+    if device != "cpu":
+        from tutti_server.models.parakeet.backends.cuda.packed import load_packed
+
+        return load_packed(folded(), shape, torch.device(device), threads)
+    arrays = cached(path, "torch", f"{RECIPE} {shape}", prepare)
+    return TorchNetwork({name: torch.from_numpy(array) for name, array in arrays.items()}, shape, threads)

@@ -1,0 +1,123 @@
+"""Prepares a row's audio, so that its padding and its bandwidth cost no words.
+
+Parakeet normalises each mel bin over the whole row, so padding rescales the speech, and some framings of
+a short row make it emit nothing at all.
+"""
+
+from collections.abc import Generator
+from dataclasses import replace
+
+import numpy as np
+
+from tutti_server.batcher.records import SAMPLE_RATE, Audio, Floats, Row, TimedWord, Transcript
+from tutti_server.models.parakeet.features import MIN_SAMPLES
+
+#: Yields rows of at least `MIN_SAMPLES`, is sent what the model makes of each, and returns a transcript.
+Decoding = Generator[Row, Transcript, Transcript]
+
+STEP_SAMPLES = 320
+_MEAN = np.full(STEP_SAMPLES, 1 / STEP_SAMPLES, np.float32)
+#: The shorter the sound, the more its framing matters. Up to this length it counts as a lone word.
+LONE_WORD_S = 1.5
+#: Hiss lies 25 dB under the loudest sound.
+HISS_DEPTH = 300
+
+#: A lone word that starts at once is often lost or misheard, and far less often after faint hiss.
+RUN_UP_STEPS = 8
+#: To be scaled by the row's level: 50 dB under it.
+RUN_UP = np.random.RandomState(0).normal(0, 0.003, RUN_UP_STEPS * STEP_SAMPLES).astype(np.float32)
+
+RETRY_PAD_SAMPLES = int(0.4 * SAMPLE_RATE)
+#: Only short rows come back empty by mistake, and a second try at a long stretch of noise is dear.
+RETRY_LONGEST_S = 4.0
+#: Speech rises and falls by at least 10 dB.
+RETRY_SWING = 10
+#: A second try can coax an "Uh" out of noise, so it counts only if one word is this sure.
+RETRY_CONFIDENCE = 0.6
+
+
+def decode_framed(row: Row) -> Decoding:
+    """Decode a row without its padding."""
+    audio = with_images(row.audio) if _needs_images(row) else row.audio
+    start, end = sound_span(audio)
+    if end - start < MIN_SAMPLES:
+        return Transcript("")
+    if len(run_up := _run_up(audio := audio[start:end])):
+        audio = np.concatenate([run_up, audio])
+    return (yield from _decode_at(row, audio, start - len(run_up)))
+
+
+def retry_empty(row: Row, heard: Transcript) -> Decoding:
+    """Decode a short row that gave nothing once more, between silences."""
+    if heard.text:
+        return heard
+    start, end = sound_span(row.audio)
+    if end - start < MIN_SAMPLES or not _may_be_speech(audio := row.audio[start:end]):
+        return heard
+    again = yield from _decode_at(row, np.pad(audio, RETRY_PAD_SAMPLES), start - RETRY_PAD_SAMPLES)
+    return again if any(word.confidence >= RETRY_CONFIDENCE for word in again.words) else heard
+
+
+def sound_span(audio: Audio) -> tuple[int, int]:
+    """The samples that are left without the zeros at each end."""
+    start, end = 0, len(audio)
+    if not (end and audio[0] and audio[-1]):
+        sounding = (audio != 0).tobytes()
+        start, end = max(0, sounding.find(1)), sounding.rfind(1) + 1
+    return start, end
+
+
+def step_power(audio: Audio) -> Floats:
+    steps = audio[: len(audio) // STEP_SAMPLES * STEP_SAMPLES].reshape(-1, STEP_SAMPLES)
+    offset = np.vecdot(steps, _MEAN) ** 2
+    power = np.vecdot(steps, steps) / STEP_SAMPLES - offset
+    # That is their variance at a fraction of `var`'s cost, unless a DC offset leaves it few digits.
+    return np.asarray(steps.var(axis=1) if (1000 * power < offset).any() else power, np.float32)
+
+
+def _needs_images(row: Row) -> bool:
+    return row.narrowband and not row.draft and bool(row.expect or row.seconds - row.context_s < LONE_WORD_S)
+
+
+def with_images(audio: Audio) -> Audio:
+    """Audio that came at 8 kHz, as linear interpolation would have raised it: mirrored in the upper band.
+
+    A clean filter leaves that band empty, and the model then mishears more lone words.
+    """
+    rough = audio.copy()
+    rough[1:-1:2] = (audio[:-2:2] + audio[2::2]) / 2
+    return rough
+
+
+def _run_up(audio: Audio) -> Audio:
+    if len(audio) > LONE_WORD_S * SAMPLE_RATE:
+        return RUN_UP[:0]
+    power = step_power(audio)
+    starts_at_once = power[:RUN_UP_STEPS].max() > power.max() / HISS_DEPTH
+    return RUN_UP * audio.std() if starts_at_once else RUN_UP[:0]
+
+
+def _may_be_speech(audio: Audio) -> bool:
+    power = step_power(audio)
+    return len(audio) <= RETRY_LONGEST_S * SAMPLE_RATE and bool(power.max() > RETRY_SWING * power.min())
+
+
+def _decode_at(row: Row, audio: Audio, start_sample: int) -> Decoding:
+    """Decode `audio` in the row's place. It begins at `start_sample` of the row."""
+    return moved((yield replace(row, audio=audio)), start_sample, row.seconds)
+
+
+def moved(transcript: Transcript, by_samples: int, row_s: float) -> Transcript:
+    if not by_samples:
+        return transcript
+    by_ms = by_samples * 1000 / SAMPLE_RATE
+
+    def move(time_s: float) -> float:
+        time_s = round(time_s * 1000 + by_ms) / 1000
+        return 0.0 if time_s < 0 else row_s if time_s > row_s else time_s
+
+    # Not `replace`, which takes three times as long.
+    words = [
+        TimedWord(w.word, move(w.start), move(w.end), w.confidence, w.embedding) for w in transcript.words
+    ]
+    return Transcript(transcript.text, tuple(words), transcript.repairs)

@@ -1,0 +1,111 @@
+"""One row's greedy decoding, with its guards against loops and against text from silence.
+
+It is a generator, which yields what to feed the decoder and is sent the scores, so that rows at
+different stages can share a step.
+"""
+
+import math
+from collections.abc import Generator, Sequence
+from statistics import fmean
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from tutti_server.batcher.records import Floats, Row
+from tutti_server.models.whisper.network import Feed, Scores
+from tutti_server.models.whisper.vocabulary import Vocabulary
+
+T = TypeVar("T")
+Steps = Generator[Feed, Scores, T]
+
+POSITIONS = 448
+#: Past this many tokens a second, text that repeats itself is faster than anyone speaks.
+_REPEAT_TOKENS_PER_S = 10
+#: Past this many, so is any text, even in a script that takes three tokens a letter.
+_MOST_TOKENS_PER_S = 40
+_SPARE_TOKENS = 12
+#: These two are the limits that Whisper's authors chose.
+_DOUBT_ABOVE, _UNSURE_BELOW = 0.6, math.exp(-1)
+_STOCK_PHRASE_TOKENS, _LEAST_BELIEF = 8, 0.12
+
+
+class Token(NamedTuple):
+    id: int
+    log_probability: float
+    #: That of ending the text instead.
+    log_probability_of_end: float
+    attention: Floats
+
+
+class Decoded(NamedTuple):
+    #: The last marks where the text ends, and is no part of it.
+    tokens: list[Token]
+    language: str
+    #: The decoder ran out of positions before the speech ended.
+    unfinished: bool = False
+
+
+def decode(row: Row, vocabulary: Vocabulary) -> Steps[Decoded]:
+    # Asked with no prompt, which would sway both the language and the belief in speech.
+    first = _log_softmax((yield Feed([vocabulary.start])).logits)
+    language = row.language or max(vocabulary.languages, key=lambda code: first[vocabulary.languages[code]])
+    no_speech = math.exp(first[vocabulary.no_speech])
+    if no_speech > _DOUBT_ABOVE:
+        # The model writes its prompt back with confidence, so the row must prove itself without hints.
+        plain = yield from _write(vocabulary, language, (), row.seconds)
+        if _is_invented(plain.tokens, no_speech):
+            return Decoded([], language)
+        if not row.hints:
+            return plain
+    return (yield from _write(vocabulary, language, row.hints, row.seconds))
+
+
+def _is_invented(tokens: Sequence[Token], no_speech: float) -> bool:
+    """Silence brings unsure text, or a stock phrase such as "Thank you." A long, sure text is speech."""
+    sureness = math.exp(fmean(token.log_probability for token in tokens))
+    if len(tokens) <= _STOCK_PHRASE_TOKENS and sureness * (1 - no_speech) < _LEAST_BELIEF:
+        return True
+    return sureness < _UNSURE_BELOW
+
+
+def _write(vocabulary: Vocabulary, language: str, hints: Sequence[str], seconds: float) -> Steps[Decoded]:
+    feed = Feed(vocabulary.opening(language, hints))
+    tokens: list[Token] = []
+    while True:
+        logits, attention = yield feed
+        logits = logits[: vocabulary.end + 1]
+        logits[vocabulary.never] = -np.inf
+        scores = _log_softmax(logits)
+        best = int(scores.argmax()) if tokens else int(scores[:-1].argmax())
+        tokens.append(Token(best, float(scores[best]), float(scores[-1]), attention))
+        if best == vocabulary.end:
+            return Decoded(tokens, language)
+        feed = Feed([best], feed.position + len(feed.tokens))
+        full = feed.position == POSITIONS
+        if full or len(tokens) > _SPARE_TOKENS + _REPEAT_TOKENS_PER_S * seconds:
+            if (exit_index := _loop_exit(tokens)) is not None:
+                return Decoded(tokens[: exit_index + 1], language)
+            if full or len(tokens) > _SPARE_TOKENS + _MOST_TOKENS_PER_S * seconds:
+                return Decoded(tokens, language, unfinished=full)
+
+
+def _loop_exit(tokens: Sequence[Token]) -> int | None:
+    """If the tokens end in a loop, the place in it where the speech ran out.
+
+    The odds of ending climb with each repeat that was really said, and then level off.
+    """
+    ids = [token.id for token in tokens]
+    for period in range(1, len(ids) // 3 + 1):
+        start = len(ids) - period
+        while start and ids[start - 1] == ids[start - 1 + period]:
+            start -= 1
+        if len(ids) - start >= max(3 * period, _SPARE_TOKENS):
+            ends = np.array([token.log_probability_of_end for token in tokens[start + 1 :]])
+            return start + 1 + int(np.argmax(ends >= ends.max() - math.log(2)))
+    return None
+
+
+def _log_softmax(logits: Floats) -> Floats:
+    shifted = logits - logits.max()
+    scores: Floats = shifted - np.log(np.exp(shifted).sum())
+    return scores

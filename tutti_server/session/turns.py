@@ -1,0 +1,126 @@
+"""Joins a source's finals into turns, and ends each after the pause that its words call for."""
+
+from dataclasses import replace
+from itertools import pairwise
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from tutti.errors import OptionError
+from tutti.events import TurnEnd, Word
+from tutti_server.batcher.records import SAMPLE_RATE
+from tutti_server.models.splice import count_before, shared, spelling
+from tutti_server.recognition.finals import join, seconds
+from tutti_server.recognition.segments import Closed
+from tutti_server.session.endpointing import wait_ms
+from tutti_server.session.options import Options
+from tutti_server.session.vad.segmenter import TAIL
+from tutti_server.text.formatting import format_words
+
+#: A turn ends with the first final past this length, so that its words are bounded.
+LONGEST_TURN_S = 60
+#: Where a context has fewer words than this share of those that the finals had, the model skipped some.
+_REVISED_SHARE = 0.7
+
+
+class OpenTurn(BaseModel):
+    """The finals of a turn that a lost session left open, as its client had them, on this session's clock."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    channel: int | None = None
+    start: float = Field(ge=-1e6, le=1e6)
+    end: float = Field(ge=-1e6, le=1e6)
+    words: list[Word] = Field(min_length=1, max_length=1000)
+
+    @classmethod
+    def parse(cls, value: object) -> "OpenTurn":
+        """Raises OptionError."""
+        try:
+            return cls.model_validate(value)
+        except ValidationError:
+            message = "open_turn is not valid: it holds start, end, words as in a final, and any channel"
+            raise OptionError(message, option="open_turn") from None
+
+
+class Turns:
+    def __init__(self, channel: int | None, options: Options) -> None:
+        #: Where the open turn's first segment starts, or None between turns.
+        self.start_s: float | None = None
+        self._channel, self._options = channel, options
+        self._count = 0
+        self._words: list[Word] = []
+        self._end_s = 0.0
+        self._due_sample = 0
+
+    def add(self, closed: Closed, start_s: float, end_s: float, words: list[Word], options: Options) -> None:
+        """Take a final's unformatted words. One with none, such as a cough, does not restart the wait."""
+        if not words:
+            self._due_sample = max(self._due_sample, closed.end_sample)
+            return
+        self.start_s = start_s if self.start_s is None else self.start_s
+        self._words += words
+        self._end_s, self._options = end_s, options
+        self._due_sample = closed.speech_end_sample + wait_ms(self._words, options) * SAMPLE_RATE // 1000
+        if end_s - self.start_s > LONGEST_TURN_S:
+            self._due_sample = closed.end_sample
+
+    def revise(self, context: list[Word], since_s: float | None) -> None:
+        """The turn's audio from `since_s`, or else its last moments, was decoded with what followed it."""
+        if self.start_s is None or not context:
+            return
+        kept = len(self._words) if since_s is None else count_before(self._words, since_s)
+        if old := self._words[kept:]:
+            new = _revised(old, context[count_before(context, self.start_s) :])
+            self._words[kept:] = [replace(word, speaker=_nearest(old, word).speaker) for word in new]
+        elif spelling(context[-1]) == spelling(self._words[-1]):
+            self._words[-1] = replace(self._words[-1], word=context[-1].word)
+
+    def restore(self, turn: OpenTurn, options: Options) -> None:
+        self.start_s, self._end_s, self._words, self._options = (
+            turn.start,
+            turn.end,
+            list(turn.words),
+            options,
+        )
+        speech_end_sample = round(turn.end * SAMPLE_RATE) - TAIL
+        self._due_sample = speech_end_sample + wait_ms(self._words, options) * SAMPLE_RATE // 1000
+
+    def end_if_due(self, onset_sample: int) -> list[TurnEnd]:
+        """No further speech begins before `onset_sample`."""
+        return self.end(self._due_sample) if onset_sample >= self._due_sample else []
+
+    def end(self, sample: int) -> list[TurnEnd]:
+        """End the open turn, at `sample` unless it was due before."""
+        if self.start_s is None:
+            return []
+        words = format_words(self._words, self._options)
+        time = max(self._end_s, seconds(min(sample, self._due_sample)))
+        event = TurnEnd(
+            turn=self._count,
+            text=join(words),
+            start=self.start_s,
+            end=self._end_s,
+            time=time,
+            words=tuple(words),
+            channel=self._channel,
+        )
+        self.start_s, self._words = None, []
+        self._count += bool(words)
+        return [event] if words else []
+
+
+def _revised(old: list[Word], new: list[Word]) -> list[Word]:
+    """The new words, but the old ones wherever the new leave some out."""
+    words: list[Word] = []
+    for (i, j), (next_i, next_j) in pairwise([(-1, -1), *shared(old, new), (len(old), len(new))]):
+        ours, theirs = old[i + 1 : next_i], new[j + 1 : next_j]
+        words += (theirs if len(theirs) >= _REVISED_SHARE * len(ours) else ours) + new[next_j : next_j + 1]
+    # The two decodings time their words a little differently.
+    for at in range(1, len(words)):
+        start = max(words[at].start, words[at - 1].end)
+        words[at] = replace(words[at], start=start, end=max(words[at].end, start))
+    return words
+
+
+def _nearest(words: list[Word], word: Word) -> Word:
+    return min(words, key=lambda each: abs(each.start - word.start))

@@ -1,0 +1,1 @@
+"""Words to what a reader gets: numerals, fillers, redaction and speaker labels."""

@@ -1,0 +1,113 @@
+"""Shapes words as a session's options ask: fillers, then numerals, then redaction."""
+
+from collections.abc import Iterable, Sequence, Set
+from functools import partial
+from itertools import groupby
+from typing import Protocol
+
+from tutti.errors import OptionError
+from tutti.events import Word
+from tutti_server.batcher.records import ModelInfo
+from tutti_server.text.rules import emails, fillers, numerals, other_languages, redaction
+from tutti_server.text.rules.lexicon import OH, REPEATS, SCALES, is_number
+from tutti_server.text.rules.reader import Reader, Rewrite, Rule, Token, apply
+
+_ENGLISH_NUMERALS: tuple[Rule, ...] = (numerals.unhyphenated, numerals.numeral, emails.email)
+#: No one dictates a number of more words.
+_LONGEST_NUMBER_WORDS = 64
+
+
+class Formatting(Protocol):
+    """The options that shape text."""
+
+    @property
+    def language(self) -> str | None: ...
+    @property
+    def numerals(self) -> bool: ...
+    @property
+    def redact(self) -> str | None: ...
+    @property
+    def fillers(self) -> bool: ...
+
+
+def check_formatting(options: Formatting, model: ModelInfo) -> None:
+    """Raises OptionError for an option that cannot be honoured in the session's language."""
+    spoken = {options.language} if options.language else set(model.languages)
+    if options.redact and spoken != {"en"}:
+        way_out = "set language=en" if "en" in model.languages else f"{model.name} cannot be held to it"
+        cause = "redact=numbers can be promised in English only"
+        raise OptionError(f"{cause}; {way_out}, or leave redact out", option="redact")
+    if options.numerals:
+        _check_language("numerals", "true", options.language, other_languages.LANGUAGES | {"en"}, model)
+    if not options.fillers:
+        _check_language("fillers", "false", options.language, fillers.LANGUAGES, model)
+
+
+def _check_language(name: str, value: str, language: str | None, known: Set[str], model: ModelInfo) -> None:
+    """With no language, the rules for English apply, so the model must be one that may write it."""
+    if language in known or (language is None and ("en" in model.languages or not model.languages)):
+        return
+    usable = ", ".join(sorted(known & model.languages))
+    way_out = f"set language to one of {usable}, or leave {name} out" if usable else "leave it out"
+    cause = f"for language {language!r}" if language else f"for {model.name} with no language"
+    raise OptionError(f"{name}={value} is not available {cause}; {way_out}", option=name)
+
+
+def format_words(words: Sequence[Word], options: Formatting) -> list[Word]:
+    """The words of a final or of a whole turn, which must not have been formatted before."""
+    return _formatted(words, 0, _rules(options))[0]
+
+
+def format_partial(words: Sequence[Word], settled: int, options: Formatting) -> tuple[str, str]:
+    """A partial's text and its stable prefix, where the first `settled` words will not change."""
+    written, stable = _formatted(words, settled, _rules(options))
+    texts = [word.word for word in written]
+    while options.redact and len(texts) > stable and redaction.may_become_number(texts[-1]):
+        texts.pop()
+    return " ".join(texts), " ".join(texts[:stable])
+
+
+def ends_mid_number(words: Sequence[Word]) -> bool:
+    """Whether the last word is a number or a part of one, in English words or in digits."""
+    before, last = ["", "", *(Token.of(word.word).key for word in words[-2:])][-2:]
+    if last in REPEATS or (last, before in SCALES) == ("and", True):
+        return True
+    if last == "point" or last in OH:
+        return is_number(before) or trailing_digits(words) > 0
+    return trailing_digits(words) > 0 if last == "one" else is_number(last)
+
+
+def trailing_digits(words: Sequence[Word]) -> int:
+    """How many digits the string of digits that ends the words has."""
+    written, _ = _formatted(words[-_LONGEST_NUMBER_WORDS:], 0, _ENGLISH_NUMERALS[:2])
+    key = Token.of(written[-1].word).key if written else ""
+    return len(key) if key.isdigit() else 0
+
+
+def _rules(options: Formatting) -> list[Rule]:
+    rules: list[Rule] = [] if options.fillers else [partial(fillers.filler, options.language)]
+    if options.numerals:
+        if options.language is None:
+            rules += [partial(_if_english, rule) for rule in _ENGLISH_NUMERALS]
+        elif options.language == "en":
+            rules += _ENGLISH_NUMERALS
+        else:
+            rules.append(partial(other_languages.numeral, options.language))
+    return [*rules, redaction.redact] if options.redact else rules
+
+
+def _if_english(rule: Rule, reader: Reader, at: int) -> Rewrite | None:
+    """Polish has a "ten", French a "six cents", and German's "2,500" is two and a half."""
+    found = rule(reader, at)
+    return found if found is None or reader.is_english() else reader.keep(at, found.end)
+
+
+def _formatted(words: Sequence[Word], settled: int, rules: Iterable[Rule]) -> tuple[list[Word], int]:
+    written = list(words)
+    for rule in rules:
+        runs = [list(run) for _, run in groupby(written, lambda word: word.speaker)]
+        written, left, settled = [], settled, 0
+        for run in runs:
+            more, stable = apply(rule, run, left)
+            written, left, settled = written + more, left - len(run), settled + stable
+    return written, settled
