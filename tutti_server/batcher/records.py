@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
-from typing import NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,6 +36,10 @@ class Row:
     narrowband: bool = False
     #: The model hears the audio this many times as fast, at that much less cost. Times stay the row's own.
     tempo: float = 1.0
+    #: With no `language`, the only ones that the model may detect; or any, if there are none.
+    languages: tuple[str, ...] = ()
+    #: "translate" writes English. "identify" only names the language.
+    task: Literal["transcribe", "translate", "identify"] = "transcribe"
     #: If not None, the model may stop after one more decoding and return `Transcript.unfinished`. These are
     #: the decodings that it has made of the row before.
     decoded: tuple["Transcript", ...] | None = None
@@ -80,6 +84,10 @@ class Transcript:
     #: The names of the model's repairs that changed these words.
     repairs: tuple[str, ...] = field(default=(), compare=False)
     unfinished: Unfinished | None = None
+    #: The language that the audio was decoded as, if the model says.
+    language: str | None = None
+    #: Where the model detected the language: codes with their probabilities, likeliest first.
+    languages: tuple[tuple[str, float], ...] = ()
 
     @classmethod
     def of(cls, words: Sequence[TimedWord]) -> "Transcript":
@@ -118,6 +126,9 @@ class ModelInfo:
     embeds_speakers: bool = False
     #: The model honours `Row.tempo`.
     takes_tempo: bool = False
+    #: The model honours the task "identify" and `Row.languages`, and the task "translate".
+    identifies_language: bool = False
+    translates: bool = False
 
 
 class Model(Protocol):

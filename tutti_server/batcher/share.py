@@ -1,5 +1,7 @@
 """A session's share of the workers: what it has been charged, and when its next final is due."""
 
+from tutti_server.batcher.bucket import TokenBucket
+
 #: In rows of one second, for each second that passes. A speaker who gives nothing but short answers, each
 #: behind its context, stays under it. Each channel after the first adds one.
 RATE = 3
@@ -14,17 +16,14 @@ class Share:
         self.sources = 0
         #: When its work last went into a batch.
         self.served_at = float("-inf")
-        self._credit = float(BURST)
-        self._charged_at = self._deadline = float("-inf")
+        self._credit = TokenBucket(BURST)
+        self._deadline = float("-inf")
 
     def charge(self, rows: float, now: float, *, speculative: bool = False) -> bool:
-        """A token bucket. Work that it cannot pay for is not charged, and is no longer live."""
-        earned = (now - self._charged_at) * (RATE + self.sources - 1)
-        self._credit, self._charged_at = min(BURST, self._credit + earned), now
-        if rows > self._credit - RESERVE * speculative:
-            return False
-        self._credit -= rows
-        return True
+        """Work that the session cannot pay for is not charged, and is no longer live."""
+        rate = RATE + self.sources - 1
+        can_pay = rows <= self._credit.level(rate, now) - RESERVE * speculative
+        return can_pay and self._credit.spend(rows, rate, now)
 
     def deadline(self, cost_s: float, now: float) -> float:
         """A virtual clock: when this final would be done if the session had a worker to itself."""

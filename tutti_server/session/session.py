@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from tutti.audio.mixer import Mixer
 from tutti.errors import OptionError
 from tutti.events import Ack, Configured, Done, Error, Event, Finalized
+from tutti_server.batcher.bucket import TokenBucket
 from tutti_server.batcher.records import SAMPLE_RATE, ModelInfo, Result
 from tutti_server.session.audio.pcm import PcmDecoder
 from tutti_server.session.options import Options
@@ -48,7 +49,7 @@ class Session:
         self._mixer = Mixer(options.channels, options.sample_rate) if mixes else None
         self._acked_bytes = 0
         self._fed_at = float("-inf")
-        self._credit_s = BURST_S
+        self._credit = TokenBucket(BURST_S)
         self._burst_s = 0.0
         self._stall_at = float("inf")
         self._answers: deque[tuple[list[int], Event]] = deque()
@@ -140,15 +141,14 @@ class Session:
 
     def _pace(self, audio_s: float, now: float, waiting_s: float) -> bool:
         """Note when the audio came, and say whether the session runs ahead of real time."""
-        earned = (now - self._fed_at) * _CLOCK_TOLERANCE
-        self._credit_s = max(0.0, min(BURST_S, self._credit_s + earned) - audio_s)
+        is_on_time = self._credit.spend(audio_s, _CLOCK_TOLERANCE, now)
         self._fed_at = now
         # A client that sends long messages is not late until the last one would have played out.
         self._burst_s = min(BURST_S, self._burst_s + audio_s)
         self._stall_at = now + self._burst_s + STALL_S
         if not waiting_s:
             self._burst_s = 0.0
-        return self._always_bulk or self._credit_s == 0 or waiting_s > BURST_S
+        return self._always_bulk or not is_on_time or waiting_s > BURST_S
 
     def _cut(self, reason: str, answer: Event) -> list[Output]:
         return self._answer(
