@@ -141,14 +141,14 @@ class Session:
 
     def _pace(self, audio_s: float, now: float, waiting_s: float) -> bool:
         """Note when the audio came, and say whether the session runs ahead of real time."""
-        is_on_time = self._credit.spend(audio_s, _CLOCK_TOLERANCE, now)
+        self._credit.spend(audio_s, _CLOCK_TOLERANCE, now)
         self._fed_at = now
         # A client that sends long messages is not late until the last one would have played out.
         self._burst_s = min(BURST_S, self._burst_s + audio_s)
         self._stall_at = now + self._burst_s + STALL_S
         if not waiting_s:
             self._burst_s = 0.0
-        return self._always_bulk or not is_on_time or waiting_s > BURST_S
+        return self._always_bulk or not self._credit.level(_CLOCK_TOLERANCE, now) or waiting_s > BURST_S
 
     def _cut(self, reason: str, answer: Event) -> list[Output]:
         return self._answer(
