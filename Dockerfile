@@ -2,6 +2,7 @@
 # CUDA:  docker build -t tutti --build-arg DEVICE=cuda .     and run it with --gpus all
 # Ray:   add --build-arg EXTRAS=ray
 # The CPU image has no torch, so it serves only Parakeet. For other models add --build-arg EXTRAS=server
+# For `tutti bench` in the image, add --build-arg EXTRAS=cpu,bench
 # This file has been linted, and never built.
 ARG DEVICE=cpu
 
@@ -17,7 +18,7 @@ RUN apt-get update \
 FROM tools AS torch-cpu
 ARG EXTRAS=cpu
 ENV EXTRAS=$EXTRAS
-RUN [ "$EXTRAS" = cpu ] || pip install --no-cache-dir torch==2.13.0 --index-url https://download.pytorch.org/whl/cpu
+RUN [ "${EXTRAS%,bench}" = cpu ] || pip install --no-cache-dir torch==2.13.0 --index-url https://download.pytorch.org/whl/cpu
 
 # PyPI's build of torch brings the CUDA libraries, so the host needs only the driver: 580 or newer.
 FROM tools AS torch-cuda

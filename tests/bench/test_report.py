@@ -1,4 +1,5 @@
 import json
+import re
 from dataclasses import replace
 from io import StringIO
 from xml.etree import ElementTree
@@ -9,7 +10,7 @@ from rich.console import Console
 from tests.bench.made_up import answered, refused, run_of
 from tutti.bench.native import batches_between
 from tutti.bench.page import page
-from tutti.bench.plot import plot
+from tutti.bench.plot import plot, separate_plots
 from tutti.bench.report import Report, print_table, to_json
 from tutti.bench.search import advice, finding, most_held
 from tutti.bench.settings import Goal, Load
@@ -17,7 +18,7 @@ from tutti.bench.summary import Batches
 from tutti.bench.sweep import sweep
 
 HELD = replace(run_of([answered(0.5)] * 100), streams=1, admitted=1)
-HOSTILE = "<script>[/red]&"
+HOSTILE = "<script>[/red]&$^$"
 
 
 def searched(capacity=10**6, limit=10**6, late_from=10**6, counts=(1, 2, 4)):
@@ -34,6 +35,7 @@ def searched(capacity=10**6, limit=10**6, late_from=10**6, counts=(1, 2, 4)):
             admitted=min(count, limit),
             refusals=refusals,
             held=held and valid,
+            admitted_held=valid and min(count, limit) <= capacity,
             valid=valid,
         )
 
@@ -53,10 +55,23 @@ def test_a_search_that_starts_too_high_comes_down():
     assert advice(searched(5, counts=[32])) == ["Recommended: tutti serve --max-sessions 5"]
 
 
-def test_a_search_goes_straight_to_the_servers_own_limit_and_says_to_raise_it():
+def test_a_search_stops_at_the_servers_own_limit_and_says_to_raise_it():
     runs = searched(limit=11)
-    assert [run.streams for run in runs] == [1, 2, 4, 8, 16, 11]
+    assert [run.streams for run in runs] == [1, 2, 4, 8, 16]
     assert "--max-sessions 11" in advice(runs)[0] and "raise its own limit" in advice(runs)[1]
+
+
+def test_the_streams_that_a_full_server_admitted_count_as_held_only_if_they_met_the_goal():
+    def runs(delay_s):
+        return [run_of([answered(0.5)] * 4), run_of([answered(delay_s)] * 8 + [refused()] * 4)]
+
+    assert finding(runs(0.5)) == "8 streams were held; 12 failed (refused: 4 overloaded)."
+    assert "--max-sessions 8" in advice(runs(0.5))[0] and "raise its own limit" in advice(runs(0.5))[1]
+    assert "--max-sessions 4" in advice(runs(3.0))[0] and "between 4 and 8" in advice(runs(3.0))[1]
+
+
+def test_a_search_below_the_servers_own_limit_finds_the_capacity():
+    assert advice(searched(9, limit=11)) == ["Recommended: tutti serve --max-sessions 9"]
 
 
 def test_an_invalid_run_ends_a_search_and_proves_no_limit():
@@ -95,7 +110,7 @@ def test_batches_are_the_difference_of_two_statuses():
 @pytest.fixture
 def report():
     runs = [HELD, run_of([answered(0, heard=None)] * 2), run_of([refused()] * 3)]
-    runs.append(replace(HELD, streams=4, held=False, reasons=(HOSTILE,)))
+    runs.append(replace(HELD, streams=4, held=False, admitted_held=False, reasons=(HOSTILE,)))
     return Report(HOSTILE, {"model": HOSTILE}, HOSTILE, Load(), Goal(), runs)
 
 
@@ -118,10 +133,12 @@ def test_a_narrow_table_loses_no_figure_and_keeps_text_as_text(report):
 
 @pytest.mark.parametrize("servers", [1, 2])
 def test_the_page_holds_its_plot_loads_nothing_and_keeps_text_as_text(report, servers):
-    svg, html = plot([report] * servers), page([report] * servers, [HOSTILE])
-    assert len(ElementTree.fromstring(svg).findall(".//{*}polyline")) >= 4
-    assert svg in html and "&lt;script&gt;" in html
-    assert not any(part in html for part in ("<script", "src=", "href=", "url("))
+    reports = [report] * servers
+    texts = {each.text for each in ElementTree.fromstring(plot(reports)).findall(".//{*}text")}
+    assert {"Word error rate, %", "goal 1.5", "p99" if servers == 1 else HOSTILE} <= texts
+    html = page(reports, [HOSTILE])
+    assert separate_plots(reports)[0] in html and "&lt;script&gt;" in html
+    assert not re.search(r'<script|src=|href="[^#]|url\([^#]', html)
 
 
 def test_a_report_with_nothing_measured_is_still_drawn(report):

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import subprocess
+import sys
 import time
 from contextlib import asynccontextmanager
 from dataclasses import replace
@@ -21,6 +22,7 @@ from tutti.bench.schedule import Planner
 from tutti.bench.score import score_stream
 from tutti.bench.settings import Goal, Load
 from tutti.events import Ready, to_wire
+from tutti_server.cli import main
 
 READY = Ready(
     session="s",
@@ -31,6 +33,7 @@ READY = Ready(
     partial_ms=500,
     endpoint_ms=500,
     max_segment_s=15,
+    window_bytes=2**20,
 )
 
 
@@ -154,9 +157,16 @@ def test_the_command_measures_a_real_server_on_the_samples(server, tmp_path):
         0,
     )
     assert run["wer_percent"] < 15 and run["final_s"]["p50"] > 0.4 and run["batches"]["total"] >= 2
-    assert svg.read_text() in html.read_text()
-    # A busy server may skip every partial.
-    assert run["partial_words"] == 0 or run["partial_error_percent"] < 50
+    assert run["partial_words"] > 0 and run["partial_error_percent"] < 25
+    assert all("Gap between partials, s</text>" in file.read_text() for file in (svg, html))
+
+
+@pytest.mark.parametrize("absent", ["jiwer", "matplotlib", "whisper_normalizer"])
+def test_without_its_extra_the_command_says_what_to_install(monkeypatch, absent):
+    monkeypatch.setitem(sys.modules, absent, None)
+    monkeypatch.setattr(sys, "argv", ["tutti", "bench", "--streams", "none"])
+    with pytest.raises(SystemExit, match=r'pip install "\.\[bench\]"'):
+        main()
 
 
 @pytest.mark.parametrize(

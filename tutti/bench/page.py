@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 
-from tutti.bench.plot import plot
+from tutti.bench.plot import KEY, separate_plots
 from tutti.bench.report import Report
 from tutti.bench.search import finding
 
@@ -15,10 +15,13 @@ body { font: 15px/1.5 system-ui, sans-serif; color: #1f2328; background: #fff; m
        margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere }
 .advice { background: #eef5fd; border-left: 4px solid #0b62c4; padding: .75rem 1rem; margin: 1rem 0 }
 .advice p { margin: .2rem 0 } .advice p:first-child { font-size: 1.15rem; font-weight: 600 }
-.wide { overflow-x: auto } svg { min-width: 44rem }
+.plots { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(24rem, 100%), 1fr)); gap: 1rem }
+svg { width: 100%; height: auto } .wide { overflow-x: auto }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; white-space: nowrap; font-size: 14px }
 th, td { padding: .3rem .7rem; text-align: right; border-bottom: 1px solid #e2e6ea }
-th:first-child { text-align: left; padding-left: 0 } tbody th { font-weight: 400 }
+th:first-child { text-align: left; padding-left: 0; position: sticky; left: 0; background: #fff;
+                 white-space: normal; overflow-wrap: normal; min-width: 6rem }
+tbody th { font-weight: 400 }
 .quiet { color: #59636e; font-size: 14px } .quiet p { margin: .2rem 0 }
 </style>
 <h1>Tutti bench</h1>"""
@@ -34,7 +37,8 @@ _METHOD = (
 
 def page(reports: Sequence[Report], headline: Iterable[str]) -> str:
     findings = [f"{report.name}: {finding(report.runs)}" for report in reports]
-    parts = [_HEAD, _paragraphs("advice", [*findings, *headline]), f'<div class="wide">{plot(reports)}</div>']
+    parts = [_HEAD, _paragraphs("advice", [*findings, *headline])]
+    parts += ['<div class="plots">', *separate_plots(reports), "</div>", _paragraphs("quiet", [KEY])]
     for report in reports:
         parts += [f"<h2>{escape(report.name)}</h2>", _paragraphs("quiet", report.setting()), *_table(report)]
         parts += ["<ul>", *(f"<li>{escape(remark)}</li>" for remark in report.remarks()), "</ul>"]

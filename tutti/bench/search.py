@@ -12,7 +12,8 @@ _ENOUGH_UTTERANCES = 100
 
 
 def most_held(runs: Sequence[Run]) -> int | None:
-    return max((run.streams for run in runs if run.held), default=None)
+    """A run in which the server refused some streams counts for those that it admitted."""
+    return max((run.admitted for run in runs if run.admitted_held), default=None)
 
 
 def next_count(runs: Sequence[Run]) -> int | None:
@@ -47,16 +48,16 @@ def advice(runs: Sequence[Run]) -> list[str]:
     best = most_held(runs)
     lines = [f"Recommended: tutti serve --max-sessions {best}" if best else "No stream count was held."]
     above = _least_above(runs, best or 0)
-    if above and above.refusals:
+    if above and above.refusals and above.admitted <= (best or 0):
         lines.append(
             f"The server admitted {above.admitted} of {above.streams} streams. To measure further, raise its "
             "own limit: start it with a higher --max-sessions (and a higher cap for the key, if it has one)."
         )
     elif best and above is None:
         lines.append("No higher count was validly measured, so the server may hold more.")
-    elif best and above and above.streams - best > max(1, _PRECISION * best):
-        lines.append(f"The limit lies between {best} and {above.streams}; --search finds it.")
-    measured = sum(run.final_s.count for run in runs if run.streams == best and run.final_s)
+    elif best and above and above.admitted - best > max(1, _PRECISION * best):
+        lines.append(f"The limit lies between {best} and {above.admitted}; --search finds it.")
+    measured = sum(run.final_s.count for run in runs if run.admitted == best and run.final_s)
     if lower := [run.streams for run in runs if run.valid and not run.held and run.streams < (best or 0)]:
         lines.append(f"A lower count ({lower[0]}) was not held; confirm with a longer --duration-s.")
     elif 0 < measured < _ENOUGH_UTTERANCES:

@@ -66,6 +66,8 @@ class Run:
     errors: dict[str, int]
     valid: bool = True
     held: bool = False
+    #: The admitted streams met the goal in a valid run, whether or not others were refused.
+    admitted_held: bool = False
     #: Why the run is invalid or its count not held.
     reasons: tuple[str, ...] = ()
 
@@ -117,8 +119,9 @@ def summarize(log: RunLog, goal: Goal, *, partials: bool, batches: Batches | Non
         failures=_counts(stream.failure for stream in log.streams),
         errors=_counts(code for stream in log.streams for code in stream.errors),
     )
-    own, server = _own_faults(run), _misses(run, goal)
-    return replace(run, valid=not own, held=not own and not server, reasons=(*own, *server))
+    own, misses = _own_faults(run), _misses(run, goal)
+    reasons = (*own, *_tally("refused", run.refusals), *misses)
+    return replace(run, valid=not own, held=not reasons, admitted_held=not (own or misses), reasons=reasons)
 
 
 def _counts(codes: Iterable[str | None]) -> dict[str, int]:
@@ -137,12 +140,13 @@ def _own_faults(run: Run) -> list[str]:
     return faults
 
 
+def _tally(what: str, counts: dict[str, int]) -> list[str]:
+    return [f"{what}: {', '.join(f'{count} {code}' for code, count in counts.items())}"] if counts else []
+
+
 def _misses(run: Run, goal: Goal) -> list[str]:
-    misses = [
-        f"{what}: {', '.join(f'{count} {code}' for code, count in counts.items())}"
-        for what, counts in (("refused", run.refusals), ("failed", run.failures), ("errors", run.errors))
-        if counts
-    ]
+    """Where the admitted streams fell short of the goal."""
+    misses = _tally("failed", run.failures) + _tally("errors", run.errors)
     if (delay := run.delay_s(goal.delay)) is None:
         misses.append("no utterance was measured")
     elif delay.p95 == NEVER:

@@ -6,6 +6,7 @@ import math
 import os
 import sys
 from importlib.resources import files
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,7 +14,7 @@ import typer
 
 from tutti.bench.settings import Delay, Goal, Load
 from tutti.connection import DEFAULT_URL
-from tutti.errors import OptionError
+from tutti.errors import OptionError, TuttiError
 from tutti_server.cli.result_file import ResultFile
 
 _LOAD, _GOAL = Load(), Goal()
@@ -56,6 +57,8 @@ def bench(
     svg: Annotated[Path | None, typer.Option(help="Write the plots to this file.")] = None,
 ) -> None:
     """Measure how many live streams a server holds, at what delay and word error rate."""
+    if not all(map(find_spec, ("jiwer", "matplotlib", "whisper_normalizer"))):
+        raise TuttiError('this command needs the bench extra; in the clone, run: pip install ".[bench]"')
     # NumPy, FFmpeg and the scorer are slow to import, and the other commands should not wait for them.
     from rich.console import Console
 
@@ -97,8 +100,10 @@ def bench(
             else:
                 print_table(report, Console())
                 print(*advice(report.runs), sep="\n")
-            _write(html, page([report], advice(report.runs)), whole=whole)
-            _write(svg, plot([report]), whole=whole)
+            if html:
+                _write(html, page([report], advice(report.runs)), whole=whole)
+            if svg:
+                _write(svg, plot([report]), whole=whole)
 
 
 def _check_writable(path: Path, manifest: Path | None) -> None:
@@ -121,11 +126,10 @@ def _check_options(server: dict[str, Any], load: Load, goal: Goal) -> None:
         raise OptionError("--max-partial-gap-s needs partials; set --partial-ms above 0")
 
 
-def _write(path: Path | None, text: str, *, whole: bool) -> None:
-    if path:
-        file = ResultFile(path)
-        file.write(text)
-        if whole:
-            file.finish()
-        else:
-            print(f"The benchmark did not finish; its runs so far are in {file.partial}", file=sys.stderr)
+def _write(path: Path, text: str, *, whole: bool) -> None:
+    file = ResultFile(path)
+    file.write(text)
+    if whole:
+        file.finish()
+    else:
+        print(f"The benchmark did not finish; its runs so far are in {file.partial}", file=sys.stderr)
