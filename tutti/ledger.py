@@ -100,8 +100,9 @@ class Ledger:
 
     def connected(self, ready: dict[str, Any]) -> None:
         """Go on from what the server's `ready` says that it has."""
-        self.resume_token = ready.get("resume_token", self.resume_token)
-        self._window_bytes = ready.get("window_bytes") or CONTAINER_BUFFER_BYTES
+        self._window_bytes = ready["window_bytes"]
+        # Only a resumable session has these.
+        self.resume_token = ready.get("resume_token")
         self._sent_bytes = self._origin_byte + ready.get("received_bytes", 0)
         self._sent_controls = ready.get("received_controls", 0)
 

@@ -117,8 +117,9 @@ export class Ledger {
    * @param {Wire} ready
    */
   resumed(ready) {
+    this.#windowBytes = ready.window_bytes;
+    // Only a resumable session has these.
     this.resumeToken = ready.resume_token ?? null;
-    this.#windowBytes = ready.window_bytes || CONTAINER_BUFFER_BYTES;
     this.#sentBytes = this.#originByte + (ready.received_bytes ?? 0);
     this.#sentControls = ready.received_controls ?? 0;
   }
