@@ -15,6 +15,28 @@ from tutti_server.models.loading import DEFAULT_MODEL, load_model
 # A shell's background job ignores Ctrl-C, and the commands under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+#: Real weights, a real server, a browser, Ray, or a package that is built and installed.
+SLOW_FIXTURES = {
+    "model",
+    "whisper",
+    "wav2vec2",
+    "real",
+    "server",
+    "browser",
+    "cluster",
+    "environment",
+    "project",
+}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A slow fixture is shared between tests, unlike a quick one or a parameter of the same name."""
+    for item in items:
+        used = item._fixtureinfo.name2fixturedefs
+        if any(used[name][-1].scope != "function" for name in SLOW_FIXTURES & used.keys()):
+            item.add_marker(pytest.mark.slow)
+
 
 @dataclass
 class Clip:

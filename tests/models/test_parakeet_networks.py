@@ -12,6 +12,7 @@ import torch
 from safetensors.torch import save_file
 from transformers import ParakeetFeatureExtractor
 
+from tests.built import LIBRARIES
 from tests.models.tiny_parakeet import BLANK, MEL_BINS, save_tiny_parakeet
 from tutti_server.batcher.records import ModelError, Row
 from tutti_server.models.common import int8
@@ -63,10 +64,13 @@ def load(saved, monkeypatch):
 
 
 def skip_unless_usable(variant):
+    if f"_{variant.replace('-', '_')}" not in LIBRARIES:
+        pytest.skip(f"setup.py does not build {variant} on this platform")
     try:
         bindings.library(variant)
     except OSError as error:
-        assert "lacks" in str(error) or "not built" in str(error)
+        if "this CPU lacks" not in str(error):
+            raise
         pytest.skip(f"{variant}: {error}")
 
 

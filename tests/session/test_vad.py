@@ -1,9 +1,9 @@
-from importlib.util import find_spec
 from random import Random
 
 import numpy as np
 import pytest
 
+from tests.built import LIBRARIES
 from tutti_server.recognition.segments import Closed
 from tutti_server.session.vad import silero
 from tutti_server.session.vad.detectors import VADS, SileroVad, Verdict
@@ -14,8 +14,9 @@ def frames_of(audio, size):
     return audio[: len(audio) // size * size].reshape(-1, size)
 
 
-@pytest.mark.skipif(not find_spec("tutti_server.session.vad._silero"), reason="silero.c was not built")
+@pytest.mark.skipif("_silero" not in LIBRARIES, reason="setup.py does not build silero.c on this platform")
 def test_our_silero_gives_the_chances_of_the_published_one(samples):
+    assert isinstance(silero.new_network(), silero.CompiledNetwork), "silero.c was not built"
     noise = np.random.default_rng(1).uniform(-1, 1, 20_000).astype(np.float32)
     audio = np.concatenate([samples[0].audio, noise, 0 * noise, samples[1].audio / 30])
     frames = frames_of(audio, silero.FRAME_SAMPLES)

@@ -1,7 +1,6 @@
 """The Arm kernels, built by a cross compiler with setup.py's flags and run under qemu."""
 
 import platform
-import runpy
 import shutil
 import subprocess
 from importlib.util import find_spec
@@ -10,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tests import built
 from tests.servers import ROOT
 from tutti_server.models.kernels import bindings
 
@@ -32,7 +32,7 @@ def build(compiler, output, *arguments):
 
 @pytest.fixture(scope="module")
 def extensions():
-    return runpy.run_path(ROOT / "setup.py")["extensions"]("linux", "aarch64")
+    return built.extensions("linux", "aarch64")
 
 
 @pytest.fixture(scope="module")
