@@ -233,7 +233,7 @@ def test_a_channel_that_is_ahead_restarts_over_its_encodings_own_silence(encodin
     ledger.add_audio(sound * 2 * 16)
     ledger.take(tutti.Final(segment=0, text="", start=0, end=0.001, words=(), reason="pause", channel=1))
     ledger.restart()
-    ledger.connected({})
+    ledger.connected({"window_bytes": 2**20})
     assert ledger.next_message() == (sound + silence) * 8 + sound * 2 * 8
 
 
