@@ -1,4 +1,5 @@
-"""Runs the examples in the docs as they are printed but for the server's port, and follows the links."""
+"""Runs the guides and examples in the docs as they are printed but for the server's port, follows the
+links, and holds the manual to its length."""
 
 import ast
 import asyncio
@@ -7,9 +8,12 @@ import json
 import os
 import re
 import shlex
+import signal
+import socket
 import subprocess
 import sys
 import tomllib
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import dropwhile, groupby
 from pathlib import Path
@@ -27,7 +31,7 @@ from markdown_it import MarkdownIt
 from websockets.sync.client import connect
 
 import tutti
-from tests.servers import ROOT, TUTTI
+from tests.servers import ROOT, TUTTI, Address
 from tutti.audio import read_audio
 from tutti.connection import Server
 from tutti_server.batcher.records import Row
@@ -38,14 +42,16 @@ PAGES = sorted(
     [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "samples/README.md", ROOT / "js/README.md"]
 )
 TOKENS = {page: MarkdownIt().enable("table").parse(page.read_text()) for page in PAGES}
+GUIDES = [ROOT / f"docs/{name}.md" for name in ("captions", "agents", "calls", "server")]
+MOST_WORDS = 26_000
 ADDRESS = "127.0.0.1:8000"
 #: The start of a sample stands in for every recording that the docs name.
 SPEECH, SAID = read_audio(ROOT / "samples/garden.flac")[:24_000], "little bird"
 CODECS = {"wav": "pcm_s16le", "flac": "flac", "mp3": "mp3", "mp4": "aac", "m4a": "aac"}
-#: Not the project's, and not run here. Only the files and extras that they name are checked.
+#: Not the project's. Outside the guides they are not run, but the files and extras they name are checked.
 OTHER_PROGRAMS = re.compile(
-    "apt|cd|ct2-transformers-converter|docker|export|ffmpeg|haproxy|hf|kubectl|nginx|node|npm|nproc|openssl|pip"
-    "|pytest|serve|source"
+    "apt|cat|cd|ct2-transformers-converter|docker|export|ffmpeg|haproxy|hf|kill|kubectl|nginx|node|npm|nproc"
+    "|openssl|pip|pytest|serve|source|wait"
 )
 READERS = {
     "json": lambda code: [json.loads(each) for each in re.split(r"\n(?=\{)", code)],
@@ -57,21 +63,26 @@ PLAIN = ("text", "")
 
 @dataclass
 class Example:
-    place: str
+    page: Path
+    line: int
     kind: str
     code: str
 
+    @property
+    def place(self):
+        return f"{self.page.relative_to(ROOT)}:{self.line}"
+
 
 EXAMPLES = [
-    Example(f"{page.relative_to(ROOT)}:{token.map[0] + 1}", token.info, token.content)
+    Example(page, token.map[0] + 1, token.info, token.content)
     for page, tokens in TOKENS.items()
     for token in tokens
     if token.type in ("fence", "code_block")
 ]
 
 
-def each_example(*kinds, where=lambda code: True):
-    chosen = [example for example in EXAMPLES if example.kind in kinds and where(example.code)]
+def each_example(*kinds, where=lambda code: True, but=()):
+    chosen = [each for each in EXAMPLES if each.kind in kinds and each.page not in but and where(each.code)]
     return pytest.mark.parametrize("code", [each.code for each in chosen], ids=[e.place for e in chosen])
 
 
@@ -79,23 +90,20 @@ def at(server, code):
     return code.replace(ADDRESS, f"127.0.0.1:{server.port}")
 
 
-def encode(target, codec, samples, rate=16_000, container=None):
-    """`samples` has a column for each channel."""
-    layout = ("mono", "stereo")[samples.shape[1] - 1]
-    frame = av.AudioFrame.from_ndarray(samples.reshape(1, -1), "s16", layout)
+def encode(target, codec):
+    frame = av.AudioFrame.from_ndarray(SPEECH[None], "s16", "mono")
     frame.sample_rate = 16_000
-    with av.open(str(target), "w", container) as file:
-        stream = file.add_stream(codec, rate, layout=layout)
+    with av.open(str(target), "w") as file:
+        stream = file.add_stream(codec, 16_000, layout="mono")
         file.mux([*stream.encode(frame), *stream.encode(None)])
 
 
 @pytest.fixture
 def folder(code, tmp_path, monkeypatch):
-    """The current folder, with the recordings that the example names, and a folder of calls."""
+    """The current folder, with the recordings that the example names, and the samples."""
     for name, suffix in re.findall(rf"([\w*-]+\.({'|'.join(CODECS)}))\b", code):
-        encode(tmp_path / name.replace("*", "any"), CODECS[suffix], SPEECH[:, None])
-    (tmp_path / "calls").mkdir()
-    encode(tmp_path / "calls/first.wav", "pcm_s16le", np.kron(np.eye(2, dtype=np.int16), SPEECH[:, None]))
+        encode(tmp_path / name.replace("*", "any"), CODECS[suffix])
+    (tmp_path / "samples").symlink_to(ROOT / "samples")
     monkeypatch.chdir(tmp_path)
     return tmp_path
 
@@ -122,15 +130,14 @@ def test_every_example_of_data_is_well_formed():
 @each_example(*PLAIN, where=lambda code: f"ws://{ADDRESS}/v1/stream" in code)
 def test_a_stream_url_opens_a_session(code, server):
     for url in re.findall(rf"ws://{ADDRESS}/v1/stream\S*", code):
-        with connect(at(server, url), proxy=None) as socket:
-            assert json.loads(socket.recv())["type"] == "ready"
+        with connect(at(server, url), proxy=None) as session:
+            assert json.loads(session.recv())["type"] == "ready"
 
 
 @each_example("python")
 def test_a_python_example_runs(code, server, folder, capsys, monkeypatch):
     start = Server.__init__
     monkeypatch.setattr(Server, "__init__", lambda self, url, *more: start(self, at(server, url), *more))
-    encode(folder / "phone", "pcm_mulaw", SPEECH[:, None], 8000, "mulaw")
     final = tutti.Final(segment=0, text=SAID, start=0, end=1, words=(), reason="end", channel=0)
     # What the prose around a fragment takes as given.
     names = {
@@ -138,7 +145,6 @@ def test_a_python_example_runs(code, server, folder, capsys, monkeypatch):
         "tutti": tutti,
         "url": server.url,
         "audio": soxr.resample(SPEECH, 16_000, 48_000).tobytes(),
-        "chunks": [(folder / "phone").read_bytes()],
         "finals": [final],
     }
     result = eval(compile(at(server, code), "example", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), names)
@@ -146,7 +152,7 @@ def test_a_python_example_runs(code, server, folder, capsys, monkeypatch):
         asyncio.run(result)
     printed = capsys.readouterr().out
     if "print(" in code:
-        assert printed.strip() if "tutti.samples" in code else SAID in printed.lower()
+        assert SAID in printed.lower()
 
 
 def test_the_example_of_a_class_serves_the_example_of_a_result(monkeypatch):
@@ -183,7 +189,7 @@ def commands_of(line):
     lexer = shlex.shlex(re.sub(r" \d?> ?\S+", "", line), posix=True, punctuation_chars="|&;")
     lexer.whitespace_split = True
     for between, words in groupby(lexer, lambda word: word in ("|", "||", "&", "&&", ";")):
-        if not between and (command := list(dropwhile(re.compile(r"[A-Z_]+=").match, words))):
+        if not between and (command := list(dropwhile(re.compile(r"\w+=").match, words))):
             yield command
 
 
@@ -200,7 +206,7 @@ def check_python(arguments):
         case ["-c", source]:
             ast.parse(source.strip())
             return
-        case ["-m", "venv" | "pip" | "pytest", *_]:
+        case ["-m", "venv" | "pip" | "pytest" | "http.server", *_]:
             return
         case ["-m", module, *flags]:
             path = ROOT / module.replace("tutti.samples", "samples").replace(".", "/")
@@ -257,7 +263,7 @@ def runnable(code):
     return [line for line in lines if (commands := list(commands_of(line))) and all(map(can_run, commands))]
 
 
-@each_example("sh", where=runnable)
+@each_example("sh", where=runnable, but=GUIDES)
 def test_a_shell_example_runs(code, server, folder):
     preamble = f"""set -eo pipefail
         curl() {{ command curl --silent --show-error --fail-with-body --noproxy '*' "$@"; }}
@@ -279,6 +285,70 @@ def test_a_shell_example_runs(code, server, folder):
             assert SAID in output.lower(), line
         else:
             assert output.strip(), line
+
+
+def follow(guide, server, folder):
+    """Runs a guide's commands in one shell, checks the output that the guide shows, and returns it all."""
+    examples = [example for example in EXAMPLES if example.page == guide]
+    # Python's file server never ends; tests/web/test_examples.py opens the page that it would serve.
+    script = "".join(each.code for each in examples if each.kind == "sh" and "http.server" not in each.code)
+    (folder / "samples").symlink_to(ROOT / "samples")
+    # A program, not a function, so that a signal to its process reaches the server.
+    (folder / "tutti").write_text(f"""#!/bin/sh
+        case $1 in
+            serve) set -- "$@" --port {server.port} ;;
+            transcribe) ;;
+            *) set -- "$@" --url {server.url} ;;
+        esac
+        exec {shlex.join(TUTTI)} "$@"
+    """)
+    (folder / "tutti").chmod(0o755)
+    preamble = f"""set -eo pipefail
+        PATH={shlex.quote(str(folder))}:$PATH
+        curl() {{ command curl --fail --noproxy '*' "$@"; }}
+    """
+    with (folder / "printed").open("w") as printed:
+        shell = subprocess.Popen(
+            ["bash", "-c", preamble + at(server, script)],
+            cwd=folder,
+            stdin=subprocess.DEVNULL,
+            stdout=printed,
+            start_new_session=True,
+        )
+    try:
+        assert shell.wait() == 0
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(shell.pid, signal.SIGKILL)
+    output = (folder / "printed").read_text()
+    for shown in (each.code for each in examples if each.kind in PLAIN):
+        assert shown in output
+    return output
+
+
+def test_the_guide_to_captions_gives_what_it_shows(server, tmp_path):
+    follow(ROOT / "docs/captions.md", server, tmp_path)
+    subtitles = (tmp_path / "garden.vtt").read_text()
+    assert subtitles.startswith("WEBVTT")
+    assert SAID in subtitles
+
+
+def test_the_guide_to_recorded_calls_gives_what_it_shows(server, tmp_path):
+    output = follow(ROOT / "docs/calls.md", server, tmp_path)
+    assert re.search(r"--> .*\n\[speaker 1\] Our train", output)
+    assert SAID in (tmp_path / "texts/garden.txt").read_text()
+
+
+@pytest.mark.slow
+def test_the_guide_to_a_server_starts_measures_and_stops_one(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as unused:
+        server = Address(f"http://127.0.0.1:{unused.getsockname()[1]}")
+    output = follow(ROOT / "docs/server.md", server, tmp_path)
+    assert SAID in output
+    assert "WER" in output
+    assert json.loads(output.splitlines()[-1])["sessions"]["total"] >= 2
+    assert '"draining"' in (tmp_path / "server.log").read_text()
+    assert (tmp_path / "data/jobs.sqlite").exists()
 
 
 def anchors_of(page):
@@ -307,3 +377,14 @@ def resolves(page, link):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_every_relative_link_and_anchor_resolves(page):
     assert [link for link in links_of(page) if not resolves(page, link)] == []
+
+
+def test_the_readme_links_to_every_page():
+    linked = {ROOT / urlsplit(link).path for link in links_of(ROOT / "README.md")}
+    assert set(ROOT.glob("docs/*.md")) - linked == set()
+
+
+def test_the_manual_stays_short():
+    """As `wc -w README.md docs/*.md` counts."""
+    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    assert sum(len(page.read_text().split()) for page in pages) <= MOST_WORDS

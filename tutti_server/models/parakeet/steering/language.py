@@ -1,6 +1,6 @@
 """How far a word is from belonging to a language: by its script, and by word frequencies.
 
-The frequencies are those of the `wordfreq` package, whose sources docs/steering.md credits.
+The frequencies are those of the `wordfreq` package, whose sources docs/hints.md credits.
 """
 
 import math
