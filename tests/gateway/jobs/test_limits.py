@@ -154,8 +154,8 @@ async def test_a_free_place_goes_to_the_key_with_the_fewest_running(serving):
         await server.service.jobs.stop()
         ids = [(await client(server, key).submit(SHORT)).id for key in ("greedy", "greedy", "modest")]
         thread, store = server.service.jobs.thread, server.service.jobs.store
-        first = await thread.call(store.take_next, [])
-        second = await thread.call(store.take_next, [first.owner])
+        first = await thread.call(store.next_up, {})
+        second = await thread.call(store.next_up, {first.id: first.owner})
     assert [first.id, second.id] == [ids[0], ids[2]]
 
 

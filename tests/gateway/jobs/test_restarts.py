@@ -28,7 +28,7 @@ from tests.gateway.jobs.helpers import (
     when,
 )
 from tests.gateway.jobs.media import encode
-from tests.servers import local_server
+from tests.servers import local_server, until
 from tutti_server.gateway.jobs.folder import MIGRATIONS
 from tutti_server.gateway.settings import Limits, StartError
 
@@ -99,6 +99,31 @@ async def test_a_drain_lets_a_running_job_finish(serving):
             draining = asyncio.create_task(server.service.drain())
         await draining
         assert (await client(server).get(job)).state == "done"
+
+
+@pytest.mark.parametrize("calls_before", range(6))
+async def test_whenever_a_drain_begins_a_job_that_was_shown_as_running_finishes(serving, calls_before):
+    """The drain begins just after one of the store's calls that start the job, and each is tried."""
+    async with serving(drain_s=60) as server:
+        jobs, shown, drains = server.service.jobs, [], []
+        call, enqueued = jobs.thread.call, []
+
+        async def watched(function, *arguments, **named):
+            result = await call(function, *arguments, **named)
+            enqueued.extend(arguments[:1] if function == jobs.store.enqueue else [])
+            if enqueued and not drains:
+                shown.append((await call(jobs.store.get, enqueued[0], "")).state)
+                if len(shown) > calls_before and not drains:
+                    drains.append(asyncio.create_task(server.service.drain()))
+                    await asyncio.sleep(0)
+            return result
+
+        jobs.thread.call = watched
+        job = await client(server).submit(SHORT)
+        await until(lambda: drains)
+        await drains[0]
+        state = (await client(server).get(job)).state
+    assert state == "done" if "running" in shown else state in ("queued", "done")
 
 
 async def test_servers_share_a_folder_and_take_over_only_from_one_that_is_gone(serving):

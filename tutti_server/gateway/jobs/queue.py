@@ -90,7 +90,8 @@ class JobQueue:
 
     async def _start_jobs(self) -> None:
         while len(self._runs) < self._service.settings.limits.jobs_at_once and self._service.state == "ready":
-            if not (work := await self.thread.call(self.store.take_next, [*self._owners.values()])):
+            running = {id: self._owners[run] for id, run in self._runs.items()}
+            if not (work := await self.thread.call(self.store.next_up, running)):
                 return
             run = self._runs[work.id] = asyncio.create_task(
                 run_job(self._service, self.thread, self.store, work)

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from contextlib import aclosing
+from contextlib import AsyncExitStack, aclosing
 from dataclasses import replace
 
 from tutti.events import Error, Final
@@ -43,8 +43,13 @@ async def _transcribe(service: Service, thread: StoreThread, store: Store, work:
     now = asyncio.get_running_loop().time
     done_s, noted_at, wanted = 0.0, now(), True
     warnings: list[str] = []
-    async with aclosing(transcribe_file(service, path, options, work.owner, known=known)) as events:
-        async for event in events:
+    service.check_ready()
+    async with AsyncExitStack() as stack:
+        # A drain refuses new streams. This one opens before the loop does anything else, and only then is
+        # the job shown as running.
+        stack.callback(asyncio.create_task(thread.retry(store.note_progress, work.id, done_s)).cancel)
+        events = transcribe_file(service, path, options, work.owner, known=known)
+        async for event in await stack.enter_async_context(aclosing(events)):
             if isinstance(event, Progress):
                 done_s = event.done_s
                 if now() - noted_at >= _PROGRESS_EVERY_S:

@@ -19,7 +19,7 @@ from tutti_server.gateway.settings import Settings
 
 #: A job that is still `uploading` holds its place and its space, and no caller sees it.
 _OPEN = "state IN ('uploading', 'queued', 'running')"
-_MINE = "id = ? AND state = 'running' AND server = ?"
+_MINE = "id = ? AND state IN ('queued', 'running') AND server = ?"
 _WITH_POSITION = """
     SELECT *, CASE state WHEN 'queued' THEN (
         SELECT count(*) FROM jobs AS other
@@ -175,26 +175,23 @@ class Store:
 
     # Running
 
-    def take_next(self, running: list[str]) -> Work | None:
-        """The oldest job of the key with the fewest running. `running` has each running job's owner.
+    def next_up(self, running: dict[str, str]) -> Work | None:
+        """The oldest job of the key with the fewest running. `running` has each running job's id and owner.
 
-        Jobs that a crash cut off start one at a time, so that only the one to blame uses up its tries.
+        The job stays `queued` until its progress is first noted. Jobs that a crash cut off start one at a
+        time, so that only the one to blame uses up its tries.
         """
         self.record_cancels()
-        held, free = Counter(running), self._limits.jobs_at_once - len(running)
-        retrying = self._one(
-            "SELECT count(*) FROM jobs WHERE state = 'running' AND server = ? AND crashes", self._me
-        )
+        held, free = Counter(running.values()), self._limits.jobs_at_once - len(running)
+        started, ids = "id IN (SELECT value FROM json_each(?))", json.dumps(list(running))
+        retrying = self._one(f"SELECT count(*) FROM jobs WHERE {started} AND crashes", ids)
         oldest = self._run(
             "SELECT min(number), id, owner, options FROM jobs WHERE state = 'queued' AND server = ? "
-            "AND NOT (crashes AND ?) GROUP BY owner ORDER BY 1",
-            (self._me, retrying),
+            f"AND NOT {started} AND NOT (crashes AND ?) GROUP BY owner ORDER BY 1",
+            (self._me, ids, retrying),
         ).fetchall()
         row = min(oldest, key=lambda row: held[row["owner"]], default=None)
         if not row or not self._may_add(held[row["owner"]], free):
-            return None
-        start = "UPDATE jobs SET state = 'running' WHERE id = ? AND state = 'queued'"
-        if not self._run(start, (row["id"],)).rowcount:
             return None
         return Work(row["id"], row["owner"], json.loads(row["options"]))
 
@@ -210,7 +207,7 @@ class Store:
         with self._transaction():
             wire = json.dumps(to_wire(event), separators=(",", ":"))
             if not self._run(
-                "UPDATE jobs SET crashes = 0, done_s = max(done_s, ?), "
+                "UPDATE jobs SET state = 'running', crashes = 0, done_s = max(done_s, ?), "
                 f"failed_segments = failed_segments + ?, text_bytes = text_bytes + ? WHERE {_MINE}",
                 (event.end, isinstance(event, Error), len(wire), id, self._me),
             ).rowcount:
@@ -222,7 +219,7 @@ class Store:
             return True
 
     def note_progress(self, id: str, done_s: float) -> bool:
-        note = f"UPDATE jobs SET done_s = max(done_s, ?) WHERE {_MINE}"
+        note = f"UPDATE jobs SET state = 'running', done_s = max(done_s, ?) WHERE {_MINE}"
         return bool(self._run(note, (done_s, id, self._me)).rowcount)
 
     def complete(self, id: str, duration_s: float, warnings: list[str]) -> None:
