@@ -114,3 +114,27 @@ async def test_without_the_key_the_page_asks_when_a_token_ends_or_is_missing(vis
     await expect(page.locator(".job")).to_have_count(0)
     await visitor.enter_key(KEY)
     await expect(page.locator(".job")).to_have_count(1)
+
+
+@pytest.mark.parametrize("forget", [False, True], ids=["changed", "forgotten"])
+async def test_files_that_wait_or_have_failed_never_become_the_next_keys_jobs(visitor, keyed, forget):
+    page, posts = visitor.page, []
+
+    async def fail_one_and_stall_the_next(route):
+        posts.append(route)
+        if len(posts) == 1:
+            await route.abort()
+
+    await visitor.open(f"{keyed.http}/#jobs")
+    await visitor.enter_key(KEY)
+    await expect(page.locator(".job")).to_have_count(1)
+    await page.route("**/v1/jobs", fail_one_and_stall_the_next)
+    await visitor.choose_all(dict.fromkeys(["a.wav", "b.wav", "c.wav"], SHORT))
+    await expect(page.locator(".upload .state")).to_contain_text(["Not taken", "Uploading", "Waiting"])
+    await visitor.press("Change key")
+    if forget:
+        await visitor.press("Forget key")
+        await visitor.press("Enter key")
+    await visitor.enter_key(OTHER_KEY)
+    await expect(page.locator(".job h2")).to_have_text(["second's"])
+    assert (await page.locator(".upload").count(), len(posts)) == (0, 2)

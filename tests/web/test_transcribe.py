@@ -11,6 +11,7 @@ from playwright.async_api import expect
 from tests.fakes import ToneModel
 from tests.gateway.jobs.helpers import held
 from tests.servers import local_server
+from tests.web.proxy import proxy_to
 from tests.web.visitor import INSECURE_HOST, wav
 from tests.wire import wer
 from tutti_server.batcher.records import Transcript
@@ -276,6 +277,45 @@ async def test_numbers_can_be_written_as_digits_or_hidden_and_fillers_left_out(v
             await (await visitor.option(label)).check()
             await visitor.choose(wav([1, 2, 4, 3]))
             await expect(visitor.finals).to_have_text([f"{text} apples"])
+
+
+async def test_what_began_redacted_stays_so_when_it_is_tried_again_and_each_card_says_which(
+    visitor, tmp_path
+):
+    page, visitor.expects_failed_requests = visitor.page, True
+    async with local_server(Counting(), data_dir=tmp_path) as server, proxy_to(server) as proxy:
+        await page.clock.install()
+        await visitor.open(proxy.http)
+        await (await visitor.option("Language")).select_option(label="English")
+        hide = await visitor.option("Hide numbers")
+        await hide.check()
+        await visitor.play([4, 2.0, 1, 2, 4, 60.0])
+        await expect(visitor.finals).to_have_text(["apples"])
+        proxy.go_down()
+        assert await page.evaluate("document.querySelector('#options').inert")
+        await page.clock.fast_forward(6000)
+        await expect(visitor.transcript.locator(".summary")).to_have_text(re.compile(r"^0:(0[6-9]|[1-5])"))
+        await visitor.press("Stop")
+        await expect(page.locator("#record")).to_have_text("Stop waiting")
+        await page.clock.fast_forward(1100)
+        await visitor.press("Stop waiting")
+        await visitor.choose_all({"a.wav": wav([1, 2, 4]), "b.wav": b""})
+        await expect(page.locator(".upload .state")).to_have_text(["Not taken"] * 2)
+
+        await hide.uncheck()
+        proxy.target = server
+        await visitor.press("Try again")
+        await expect(page.locator(".job .redaction")).to_have_text("Redacted: numbers")
+        await page.get_by_role("link", name="Transcribe").click()
+        await visitor.press("Try again")
+        await expect(visitor.finals).to_have_text(["apples", "[number] apples"])
+        await expect(visitor.activity).to_have_text("Done")
+        await visitor.choose(wav([1, 2, 4]))
+        await expect(visitor.finals).to_have_text(["forty two apples"])
+        await expect(page.locator(".transcript .redaction")).to_have_text(
+            ["Not redacted", "Redacted: numbers"]
+        )
+        await page.goto("about:blank")
 
 
 class Awkward(ToneModel):

@@ -9,7 +9,7 @@ const WRONG = "The server does not accept that. Check the key, or get a new toke
 
 const [dialog, field, problem] = ["key-dialog", "key", "key-problem"].map(byId);
 
-/** Fires `change` when the page may have become someone else's, and before that `forget` if the visitor asked for it. */
+/** Fires `change` when the page may have become someone else's. */
 export const visitor = new EventTarget();
 let key = null;
 let token = null;
@@ -91,7 +91,6 @@ byId("key-form").addEventListener("submit", async (event) => {
   }
 });
 byId("key-forget").addEventListener("click", () => {
-  visitor.dispatchEvent(new Event("forget"));
   hold(null, null);
   dialog.close();
 });

@@ -13,8 +13,8 @@ const PASSING = ["unreachable", "draining", "warming", "overloaded", "unhealthy"
 /** A task of the transcribe view. */
 export class FileTask {
   activity = "Uploading the file";
+  options = fileOptions();
   #file;
-  #options = fileOptions();
   /** For each channel, the end of its last final. */
   #knownS = new Map();
   #doneS = 0;
@@ -52,7 +52,7 @@ export class FileTask {
       onconnection(true);
     };
     const onLine = (line) => this.#take((last = JSON.parse(line)));
-    await authorized((token) => upload("page/transcribe", token, { file: this.#file, options: this.#options, signal, onSent, onLine }));
+    await authorized((token) => upload("page/transcribe", token, { file: this.#file, options: this.options, signal, onSent, onLine }));
     if (last?.type !== "done") throw last?.fatal ? new TuttiError(last.code, last.message) : unreachable();
   }
 

@@ -18,3 +18,6 @@ export const date = (unixS) => new Date(unixS * 1000).toLocaleString(undefined, 
 
 /** The server's messages have no capital and no full stop. */
 export const sentence = (text) => text.replace(/^\p{Ll}(?!\S*\/)/u, (first) => first.toUpperCase()).replace(/[^.!?]$/, "$&.");
+
+/** What the option `redact` has hidden. */
+export const redaction = (kinds) => (kinds?.length ? `Redacted: ${[kinds].flat().join(", ")}` : "Not redacted");

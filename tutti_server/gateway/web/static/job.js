@@ -3,7 +3,7 @@
 import { request } from "./access.js";
 import { fromTemplate, setProgress, setText } from "./dom.js";
 import { AS_FILE, formatted, save } from "./downloads.js";
-import { clock, date, sentence } from "./format.js";
+import { clock, date, redaction, sentence } from "./format.js";
 import { Lines } from "./lines.js";
 import { onPress, showProblem } from "./problems.js";
 
@@ -28,6 +28,7 @@ export class JobCard {
     this.#lines = new Lines(this.#part(".lines"), job.options.channel_name ?? []);
     this.#path = `v1/jobs/${job.id}`;
     this.#part("h2").textContent = name;
+    this.#part(".redaction").textContent = redaction(job.options.redact);
     press(".cancel", () => request(`${this.#path}/cancel`, { method: "POST" }).then(onChange));
     press(".delete", async () => {
       if (!confirm(`Delete the transcript of “${name}” from the server?`)) return;

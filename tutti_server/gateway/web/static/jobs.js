@@ -2,9 +2,10 @@
 
 import { request, visitor } from "./access.js";
 import { byId } from "./dom.js";
+import { count } from "./format.js";
 import { JobCard, isFinished } from "./job.js";
-import { onPress } from "./problems.js";
-import { Upload, countUploads, stopUploads } from "./uploads.js";
+import { onPress, showProblem } from "./problems.js";
+import { Upload, countUploads, removeUploads, stopUploads } from "./uploads.js";
 
 const PAGE_JOBS = 50;
 
@@ -102,8 +103,9 @@ export function startJobsView() {
   onPress(byId("jobs-stop"), byId("jobs-problem"), stopAll);
   onPress(byId("jobs-older"), byId("pages-problem"), () => turnTo([...cursors, nextCursor]));
   onPress(byId("jobs-newer"), byId("pages-problem"), () => turnTo(cursors.slice(0, -1)));
-  visitor.addEventListener("forget", stopUploads);
   visitor.addEventListener("change", () => {
+    const removed = removeUploads();
+    showProblem(byId("jobs-problem"), removed && new Error(`the key changed before ${count(removed, "file")} could be uploaded`));
     questions++;
     cursors = [];
     own.clear();

@@ -1,4 +1,7 @@
 // The options form, which both views share and the browser remembers.
+//
+// A recording or a file keeps the options that it began with, also when it is tried again. Only if the server has
+// refused them, and so has written no word with them, does it read the form anew.
 
 import { byId, setText } from "./dom.js";
 import { clearProblems } from "./problems.js";
@@ -25,6 +28,13 @@ export function liveOptions() {
 export function fileOptions() {
   const { options, track, split_channels = "auto" } = common();
   return { ...options, split_channels, ...(track && { track }) };
+}
+
+/** While words are arriving, the form shows the options that they have. */
+export function lockOptions(locked) {
+  // Unlike `disabled`, this leaves the fields' values in the form's data.
+  form.inert = locked;
+  byId("options-locked").hidden = !locked;
 }
 
 /** List the model's languages. One that was chosen stays, so that the server can say that it lacks it. */

@@ -22,6 +22,7 @@ function loudness(samples) {
 /** A task of the transcribe view. */
 export class Recording {
   capturing = true;
+  #options = null;
   #source;
   #tape;
   #session = null;
@@ -42,6 +43,10 @@ export class Recording {
     this.#captured = this.#capture(onLevel).then(onEnd);
   }
 
+  get options() {
+    return (this.#options ??= liveOptions());
+  }
+
   get rest() {
     const { startS, endS } = this.#tape;
     if (!this.#accepted && endS < WORTH_KEEPING_S) return null;
@@ -58,7 +63,7 @@ export class Recording {
     const origin = { timeS: this.#tape.startS, segment: this.#nextSegment, speaker: this.#nextSpeaker };
     const own = { token: workingToken, reconnect_s: PATIENCE_MINUTES * 60, signal, onconnection };
     try {
-      const session = await connect(ROOT, { ...liveOptions(), sample_rate, channels, ...own });
+      const session = await connect(ROOT, { ...this.options, sample_rate, channels, ...own });
       [this.#session, this.#accepted] = [session, true];
       onconnection(true);
       for (const samples of this.#tape.held) this.#send(samples);
@@ -66,6 +71,9 @@ export class Recording {
       for await (const event of session) this.#take(shifted(event, origin));
       signal.throwIfAborted();
       if (this.transcript.empty) this.transcript.note("no speech was heard; check that the right microphone is chosen");
+    } catch (error) {
+      if (error.code === "bad_option" && !this.#accepted) this.#options = null;
+      throw error;
     } finally {
       this.#session?.close();
       this.#session = null;

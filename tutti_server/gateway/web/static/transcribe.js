@@ -1,10 +1,11 @@
 // The transcribe view: runs one task at a time, which is a Recording or a FileTask.
 //
-// A task has `transcript`, `activity` and `run({signal, onconnection})`. If that throws, its `rest` is what is left to
+// A task has `transcript`, `options`, `activity` and `run({signal, onconnection})`. If that throws, its `rest` is what is left to
 // transcribe, and it may be run again. While it is `capturing`, it has `stop()`.
 
 import { byId, setText } from "./dom.js";
 import { FileTask } from "./file.js";
+import { lockOptions } from "./options.js";
 import { clearProblems, showProblem } from "./problems.js";
 import { Recording } from "./recording.js";
 import { openSample } from "./sample.js";
@@ -39,6 +40,7 @@ function controls() {
 function refresh() {
   const [state, label, act, activity] = controls();
   record.dataset.state = state;
+  lockOptions(Boolean(current?.task));
   setText(byId("record-label"), label);
   setText(byId("activity"), activity);
   // Unlike `disabled`, this leaves the keyboard's focus where it is.
@@ -98,7 +100,7 @@ async function run(task) {
   };
   showProblem(problem);
   refresh();
-  task.transcript.begin();
+  task.transcript.begin(task.options);
   const error = await task.run({ signal: abort.signal, onconnection }).then(() => null, (thrown) => thrown);
   [current, outcome] = [null, error ? "Stopped" : task.transcript.empty ? "No speech" : "Done"];
   refresh();

@@ -2,7 +2,7 @@
 
 import { byId, element, fromTemplate, setProgress, setText } from "./dom.js";
 import { formatted, plainText, save } from "./downloads.js";
-import { clock, count, date, duration, sentence } from "./format.js";
+import { clock, count, date, duration, redaction, sentence } from "./format.js";
 import { Lines, line, runsOf } from "./lines.js";
 import { onPress } from "./problems.js";
 import { keep, kept } from "./storage.js";
@@ -67,7 +67,8 @@ export class Transcript {
   }
 
   /** Words are on their way. Until `finish`, what is kept says that some may be missing. */
-  begin() {
+  begin({ redact = null }) {
+    this.#record.redact = redact;
     this.#active = true;
     this.#rest = null;
     this.#record.missing = "The page was closed before this was finished.";
@@ -155,6 +156,8 @@ export class Transcript {
     this.#part(".partials").replaceChildren(
       ...partials.map((each) => line("partial", runsOf(each)[0], [each.stable, element("span", "unstable", each.text.slice(each.stable.length))])),
     );
+    // An earlier release did not keep this.
+    if ("redact" in this.#record) setText(this.#part(".redaction"), redaction(this.#record.redact));
     this.#card.classList.toggle("active", this.#active);
     this.#part("progress").hidden = live || !this.#active;
     this.#part(".remove").hidden = this.#active;

@@ -2,13 +2,14 @@
 
 import { authorized } from "./access.js";
 import { byId, fromTemplate, setProgress, setText } from "./dom.js";
-import { percent } from "./format.js";
+import { percent, redaction } from "./format.js";
 import { CHANNEL_NAMES } from "./lines.js";
 import { fileOptions } from "./options.js";
 import { onPress, showProblem } from "./problems.js";
 import { upload } from "./server.js";
 import { TuttiError } from "./tutti-asr/index.js";
 
+const listed = new Set();
 const unfinished = new Set();
 let queue = Promise.resolve();
 
@@ -18,11 +19,19 @@ export function stopUploads() {
   for (const each of unfinished) each.remove();
 }
 
+/** Also those that have failed, and could be tried again. Returns how many there were. */
+export function removeUploads() {
+  const { size } = listed;
+  for (const each of listed) each.remove();
+  return size;
+}
+
 export class Upload {
   #node = fromTemplate("upload-template");
   #abort = new AbortController();
   #file;
   #settings;
+  #options = null;
 
   /** `onJob` gets the job that the file has become, and `onChange` is told when `countUploads()` changes. */
   constructor(file, settings) {
@@ -31,6 +40,7 @@ export class Upload {
     this.#part("h2").textContent = file.name;
     onPress(this.#part(".cancel"), this.#part(".problem"), () => this.remove());
     onPress(this.#part(".retry"), this.#part(".problem"), () => this.#enqueue());
+    listed.add(this);
     byId("uploads").append(this.#node);
     this.#enqueue();
   }
@@ -38,6 +48,7 @@ export class Upload {
   remove() {
     this.#abort.abort();
     this.#node.remove();
+    listed.delete(this);
     this.#show("", null);
   }
 
@@ -59,7 +70,9 @@ export class Upload {
   }
 
   #enqueue() {
-    const options = { ...fileOptions(), name: this.#file.name, channel_name: CHANNEL_NAMES };
+    this.#options ??= fileOptions();
+    const options = { ...this.#options, name: this.#file.name, channel_name: CHANNEL_NAMES };
+    setText(this.#part(".redaction"), redaction(options.redact));
     this.#show("Waiting to upload", 0);
     queue = queue.then(() => this.#send(options));
   }
@@ -73,6 +86,7 @@ export class Upload {
       await this.#settings.onJob(JSON.parse(await authorized((token) => upload("v1/jobs", token, { file, options, signal, onSent }))));
       this.remove();
     } catch (error) {
+      if (error.code === "bad_option") this.#options = null;
       this.#show("Not taken", null);
       showProblem(this.#part(".problem"), error);
     }
