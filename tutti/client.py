@@ -118,7 +118,7 @@ class Session:
         try:
             text = json.dumps(changes, allow_nan=False)
         except (TypeError, ValueError):
-            raise OptionError("configure takes text, numbers, None, and a list for hint") from None
+            raise OptionError("configure takes text, numbers, None, and lists of text") from None
         if "type" in changes or len(text) > _CONFIGURE_CHARS or text.count(",") > _CONFIGURE_VALUES:
             raise OptionError("configure takes the protocol's options, with up to 200 hints; send fewer")
         await self._add_control({"type": "configure"} | json.loads(text))

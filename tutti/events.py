@@ -1,6 +1,7 @@
 """The events a server sends, and their JSON form. Times are seconds of the source's audio."""
 
-from dataclasses import dataclass, fields
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
 from functools import cache
 from typing import Any, ClassVar
 
@@ -14,31 +15,33 @@ class Word:
     speaker: int | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
-class Ready:
+@dataclass(frozen=True, init=False)
+class _WithOptions:
+    """Each option is also an attribute, such as `language`. The server names them, so none is listed here."""
+
+    options: dict[str, Any] = field(hash=False)
+
+    def __init__(self, options: Mapping[str, Any] | None = None, **values: Any) -> None:
+        own = {each.name: values.pop(each.name) for each in fields(self) if each.name != "options"}
+        values = {**(options or {}), **values}
+        tuples = {name: tuple(value) for name, value in values.items() if isinstance(value, list)}
+        vars(self).update(own, options=values | tuples)
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return vars(self)["options"][name]
+        except KeyError:
+            raise AttributeError(f"{type(self).__name__} has no field or option {name!r}") from None
+
+
+@dataclass(frozen=True, init=False)
+class Ready(_WithOptions):
     """The first event of a connection: the session, the model and the options in force."""
 
     type: ClassVar[str] = "ready"
     session: str
     model: str
-    encoding: str
-    sample_rate: int
-    channels: int
-    partial_ms: int
-    endpoint_ms: int
-    max_segment_s: float
-    split_channels: bool = False
-    language: str | None = None
-    hint: tuple[str, ...] = ()
-    window_bytes: int = 0
-    numerals: bool = False
-    expect: str | None = None
-    turns: bool = False
-    turn_max_ms: int = 2000
-    speakers: bool = False
-    max_speakers: int = 16
-    redact: str | None = None
-    fillers: bool = True
+    window_bytes: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,17 +106,11 @@ class TurnEnd:
     channel: int | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
-class Configured:
+@dataclass(frozen=True, init=False)
+class Configured(_WithOptions):
     """Answers one `configure`, with the options in force for the audio after it."""
 
     type: ClassVar[str] = "configured"
-    language: str | None = None
-    hint: tuple[str, ...] = ()
-    expect: str | None = None
-    endpoint_ms: int
-    turn_max_ms: int
-    numerals: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -176,11 +173,16 @@ Event = (
 )
 
 _KINDS: dict[str, type[Event]] = {kind.type: kind for kind in Event.__args__}
+#: How the names begin that a connection keeps to itself. The resume token is a secret.
+_CONNECTION_FIELDS = ("type", "seq", "resume_", "received_")
 
 
 def to_wire(event: Event) -> dict[str, Any]:
-    """The event as a JSON object. Fields with no value are left out."""
+    """The event as a JSON object. Fields with no value are left out, and options with none are null."""
     wire = {"type": event.type} | _valued(event)
+    if isinstance(event, _WithOptions):
+        wire |= event.options
+        del wire["options"]
     if isinstance(event, Final | TurnEnd):
         wire["words"] = list(map(_valued, event.words))
     return wire
@@ -195,11 +197,13 @@ def from_wire(wire: dict[str, Any]) -> Event | None:
     kind = _KINDS.get(wire["type"])
     if kind is None:
         return None
+    if issubclass(kind, _WithOptions):
+        return kind(
+            **{name: value for name, value in wire.items() if not name.startswith(_CONNECTION_FIELDS)}
+        )
     values = _known(kind, wire)
     if "words" in values:
         values["words"] = tuple(Word(**_known(Word, word)) for word in values["words"])
-    if "hint" in values:
-        values["hint"] = tuple(values["hint"])
     return kind(**values)
 
 
@@ -209,4 +213,4 @@ def _known(kind: type, wire: dict[str, Any]) -> dict[str, Any]:
 
 @cache
 def _field_names(kind: type) -> tuple[str, ...]:
-    return tuple(field.name for field in fields(kind))
+    return tuple(each.name for each in fields(kind))

@@ -34,6 +34,8 @@ READY = Ready(
     endpoint_ms=500,
     max_segment_s=15,
     window_bytes=2**20,
+    split_channels=False,
+    turns=False,
 )
 
 

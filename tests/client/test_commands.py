@@ -16,11 +16,10 @@ from tests.gateway.jobs.media import with_tracks
 from tests.servers import local_server, until
 from tests.wire import wer
 from tutti import OptionError
-from tutti_server.cli.flags import FILE_DEFAULTS, OutputFormat
+from tutti_server.cli.flags import OutputFormat
 from tutti_server.cli.result_file import ResultFile
 from tutti_server.cli.result_names import claim
 from tutti_server.cli.targets import find, plan
-from tutti_server.session.options import FILE_ENDPOINT_MS
 
 SOUNDDEVICE = """
 import threading, types
@@ -234,7 +233,6 @@ async def test_json_has_the_whole_file_with_its_warnings_and_a_track_can_be_chos
 async def test_at_full_speed_a_short_pause_ends_no_segment_as_in_a_job(tones):
     write_audio("c.wav", say([1, 0.7, 2]))
     assert await replay(tones, "c.wav") == (0, "w1 w2\n", "")
-    assert FILE_DEFAULTS["endpoint_ms"] == FILE_ENDPOINT_MS
 
 
 async def test_with_turns_each_line_is_a_whole_turn(tones):

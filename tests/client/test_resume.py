@@ -227,7 +227,7 @@ async def test_a_new_server_that_refuses_the_key_ends_the_session(tones):
     ("encoding", "silence"), [("mulaw", b"\xff"), ("alaw", b"\xd5"), ("pcm_f32le", bytes(4))]
 )
 def test_a_channel_that_is_ahead_restarts_over_its_encodings_own_silence(encoding, silence):
-    options = {"partial_ms": 0, "endpoint_ms": 500, "max_segment_s": 15, "split_channels": True}
+    options = {"window_bytes": 0, "split_channels": True, "turns": False}
     ledger = Ledger(Ready(session="", model="", encoding=encoding, sample_rate=8000, channels=2, **options))
     sound = b"s" * len(silence)
     ledger.add_audio(sound * 2 * 16)

@@ -32,7 +32,7 @@ def mutate(random, text):
 
 def test_any_query_gives_options_that_a_session_can_run_or_a_short_error():
     random, accepted = Random(1), 0
-    valid = Options().model_dump() | {"language": "en", "hint": "word"}
+    valid = vars(Options()) | {"language": "en", "hint": "word"}
     for _ in range(5000):
         pairs = random.choices(list(valid.items()), k=random.randint(1, 3))
         query = [
@@ -45,7 +45,8 @@ def test_any_query_gives_options_that_a_session_can_run_or_a_short_error():
         else:
             accepted += 1
             session = Session("s", options, ToneModel.info, VADS["loudness"])
-            assert (session.feed(bytes(999), 0) + session.end())[-1].type == "done"
+            silence = {"mulaw": b"\xff", "alaw": b"\xd5"}.get(options.encoding, b"\0")
+            assert (session.feed(silence * 999, 0) + session.end())[-1].type == "done"
     assert 200 < accepted < 4000
 
 

@@ -117,7 +117,7 @@ def test_configure_takes_effect_in_order_with_the_audio(rate, size):
     run.route(run.session.configure({"language": "fr-FR", "hint": None, "endpoint_ms": 1000}))
     run.feed(pcm(say([2, 0.7, 3, 1.2], rate)), size).end()
     assert texts(run, Final) == ["w1", "w2 w3"]
-    assert run.of(Configured) == [Configured(language="fr", endpoint_ms=1000, turn_max_ms=2000)]
+    assert [(each.language, each.hint, each.endpoint_ms) for each in run.of(Configured)] == [("fr", (), 1000)]
     rows = [request.row for request in run.requests if request.kind is Kind.FINAL]
     assert [(row.language, row.hints) for row in rows] == [(None, ("old",)), ("fr", ())]
 

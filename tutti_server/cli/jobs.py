@@ -15,18 +15,19 @@ import tutti
 from tutti.formats import json_line, plain
 from tutti.jobs import Job, JobState, ResultFormat
 from tutti_server.cli.flags import (
-    ChannelFlags,
+    ChannelNames,
+    Chosen,
     Files,
     FormatFlag,
     OutputFormat,
     ServerFlags,
-    SpeechFlags,
-    options_of,
+    check_channel_names,
     with_groups,
 )
 from tutti_server.cli.result_file import ResultFile
 from tutti_server.cli.screen import Screen, clock
 from tutti_server.cli.targets import STDIN, SUFFIXES, check_folder, find
+from tutti_server.session.options import FOR_JOBS
 
 Ids = Annotated[list[str], typer.Argument(metavar="ID...", help="As `submit` and `list` print them.")]
 
@@ -40,13 +41,13 @@ app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Leave files
 def submit(
     files: Files,
     server: ServerFlags,
-    speech: SpeechFlags,
-    channels: ChannelFlags,
+    options: Annotated[Chosen, FOR_JOBS],
+    channel_name: ChannelNames = None,
     webhook: Annotated[str | None, typer.Option(metavar="URL", help="Told when each job ends.")] = None,
 ) -> None:
     """Upload files, and print each job's id."""
     screen, jobs, sources = Screen(), _client(server), find(files).files
-    options = options_of(speech, channels) | {"webhook": webhook}
+    options |= {"channel_name": check_channel_names(channel_name), "webhook": webhook}
 
     async def upload(source: str) -> None:
         if source == STDIN and (not sys.stdin or sys.stdin.isatty()):

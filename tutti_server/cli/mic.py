@@ -10,18 +10,11 @@ from typing import Annotated, Any
 import typer
 
 import tutti
-from tutti_server.cli.flags import (
-    FormatFlag,
-    LiveFlags,
-    OutputFormat,
-    ServerFlags,
-    SpeechFlags,
-    options_of,
-    with_groups,
-)
+from tutti_server.cli.flags import Chosen, FormatFlag, OutputFormat, ServerFlags, with_groups
 from tutti_server.cli.screen import Screen
 from tutti_server.cli.targets import Target
 from tutti_server.cli.transcript import Transcript
+from tutti_server.session.options import Scope
 
 _BLOCK_S = 0.04
 #: Held here, beyond the session's own buffer.
@@ -32,8 +25,7 @@ _SILENT_DEVICE_S = 5
 @with_groups
 def mic(
     server: ServerFlags,
-    speech: SpeechFlags,
-    live: LiveFlags,
+    options: Annotated[Chosen, Scope.SPEECH | Scope.LIVE],
     format: FormatFlag = OutputFormat.TEXT,
     input: Annotated[
         str | None, typer.Option(metavar="DEVICE", help="A number or a name from `python -m sounddevice`.")
@@ -42,14 +34,15 @@ def mic(
     """Transcribe the microphone until Ctrl-C."""
     screen = Screen()
     microphone = _Microphone(int(input) if input and input.isdecimal() else input, screen)
-    options = options_of(speech, live)
     options.update(sample_rate=microphone.sample_rate, api_key=server.api_key)
     target = Target("microphone", format)
 
     async def listen() -> None:
         async with aclosing(tutti.stream(microphone.blocks(), server.url, **options)) as events:
             await anext(events)
-            with Transcript(target, screen, 2 * microphone.sample_rate, turns=live.turns) as transcript:
+            with Transcript(
+                target, screen, 2 * microphone.sample_rate, turns="turns" in options
+            ) as transcript:
                 async for event in events:
                     transcript.take(event)
 

@@ -13,7 +13,7 @@ from typing import Any
 import tutti
 from tutti.audio import AudioFile
 from tutti.threads import DaemonThread
-from tutti_server.cli.flags import ChannelFlags, OutputFlags
+from tutti_server.cli.flags import Chosen, OutputFlags, check_channel_names
 from tutti_server.cli.screen import Screen, clock
 from tutti_server.cli.targets import STDIN, Target, find, plan
 from tutti_server.cli.transcript import Transcript
@@ -30,10 +30,10 @@ class Recording:
     target: Target
     audio: AudioFile | None = None
 
-    def open(self, channels: ChannelFlags) -> AudioFile:
+    def open(self, channels: Chosen) -> AudioFile:
         """Raises AudioError."""
         source = _stdin() if self.target.source == STDIN and not self.audio else self.target.source
-        self.audio = self.audio or AudioFile(source, split_channels=channels.split, track=channels.track)
+        self.audio = self.audio or AudioFile(source, **channels)
         return self.audio
 
     def close(self) -> None:
@@ -54,10 +54,14 @@ def _stdin() -> io.FileIO:
 class Player:
     """A file that fails is reported, and the rest go on. Raises TuttiError."""
 
-    def __init__(self, files: list[str], output: OutputFlags, channels: ChannelFlags, screen: Screen) -> None:
+    def __init__(
+        self, files: list[str], output: OutputFlags, channels: Chosen, names: list[str] | None, screen: Screen
+    ) -> None:
+        self._names = check_channel_names(names)
+        self._channels = channels | ({"split_channels": True} if names else {})
         if output.skip_done and not output.output:
             raise tutti.OptionError("--skip-done looks for results in a folder; add --output FOLDER")
-        self._sources, self._channels, self._screen = find(files), channels, screen
+        self._sources, self._screen = find(files), screen
         targets = plan(self._sources, output.format, output.output)
         self.waiting = deque(Recording(each) for each in targets if not (output.skip_done and each.is_done()))
         self._count = len(targets)
@@ -125,7 +129,9 @@ class Player:
         with DaemonThread("tutti-audio") as thread:
             audio = await thread.call(lambda: recording.open(self._channels))
         shape: dict[str, Any] = {"sample_rate": audio.sample_rate, "channels": audio.channels}
-        stream = tutti.stream(audio, url, split_channels=self._channels.split, **shape, **options)
+        stream = tutti.stream(
+            audio, url, split_channels="split_channels" in self._channels, **shape, **options
+        )
         async with aclosing(stream) as events:
             await anext(events)
             self._any_begun = True
@@ -134,7 +140,7 @@ class Player:
                 self._screen,
                 2 * audio.sample_rate * audio.channels,
                 duration_s=audio.duration_s,
-                channel_names=self._channels.channel_name or (),
+                channel_names=self._names,
                 turns=options.get("turns", False),
             ) as transcript:
                 transcript.warn(audio.notice)

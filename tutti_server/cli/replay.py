@@ -6,19 +6,10 @@ from typing import Annotated
 import typer
 
 import tutti
-from tutti_server.cli.flags import (
-    FILE_DEFAULTS,
-    ChannelFlags,
-    Files,
-    LiveFlags,
-    OutputFlags,
-    ServerFlags,
-    SpeechFlags,
-    options_of,
-    with_groups,
-)
+from tutti_server.cli.flags import ChannelNames, Chosen, Files, OutputFlags, ServerFlags, with_groups
 from tutti_server.cli.player import Player
 from tutti_server.cli.screen import Screen
+from tutti_server.session.options import FILE_DEFAULTS, Scope
 
 
 @with_groups
@@ -26,20 +17,20 @@ def replay(
     files: Files,
     server: ServerFlags,
     output: OutputFlags,
-    speech: SpeechFlags,
-    channels: ChannelFlags,
-    live: LiveFlags,
+    options: Annotated[Chosen, Scope.SPEECH | Scope.LIVE],
+    channels: Annotated[Chosen, Scope.CHANNELS],
+    channel_name: ChannelNames = None,
     speed: Annotated[
         str, typer.Option(metavar="1|max|N", help="Real pace, full speed, or N times real.")
     ] = "1",
 ) -> None:
     """Stream files to a server, as if they were spoken now."""
-    options = options_of(speech, live) | {"speed": _speed(speed), "api_key": server.api_key}
+    options |= {"speed": _speed(speed), "api_key": server.api_key}
     # The URL can hold options too.
-    if options["speed"] is None and not live.turns and "endpoint_ms=" not in server.url:
+    if options["speed"] is None and "turns" not in options and "endpoint_ms=" not in server.url:
         options = FILE_DEFAULTS | options
     screen = Screen()
-    screen.run(Player(files, output, channels, screen).play(server.url, options))
+    screen.run(Player(files, output, channels, channel_name, screen).play(server.url, options))
 
 
 def _speed(text: str) -> float | None:

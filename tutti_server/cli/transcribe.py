@@ -6,36 +6,30 @@ from typing import Annotated
 import typer
 
 from tutti.errors import TuttiError
-from tutti_server.cli.flags import (
-    FILE_DEFAULTS,
-    ChannelFlags,
-    Files,
-    OutputFlags,
-    SpeechFlags,
-    options_of,
-    with_groups,
-)
+from tutti_server.cli.flags import ChannelNames, Chosen, Files, OutputFlags, with_groups
 from tutti_server.cli.player import Player
 from tutti_server.cli.screen import Screen
 from tutti_server.cli.serve import INSTALL
+from tutti_server.session.options import FILE_DEFAULTS, Scope
 
 
 @with_groups
 def transcribe(
     files: Files,
     output: OutputFlags,
-    speech: SpeechFlags,
-    channels: ChannelFlags,
+    options: Annotated[Chosen, Scope.SPEECH],
+    channels: Annotated[Chosen, Scope.CHANNELS],
+    channel_name: ChannelNames = None,
     model: Annotated[str | None, typer.Option(help="A Hugging Face id, a folder, or module:Class.")] = None,
     device: Annotated[str, typer.Option(help="auto, cpu or cuda.")] = "auto",
 ) -> None:
     """Transcribe files here, with no server to start."""
     screen = Screen()
-    player = Player(files, output, channels, screen)
+    player = Player(files, output, channels, channel_name, screen)
     # The model takes a while to load, so a wrong file is named first.
     player.drop_unreadable()
     with _server(model, device) if player.waiting else nullcontext("") as url:
-        screen.run(player.play(url, FILE_DEFAULTS | options_of(speech) | {"partial_ms": 0, "api_key": ""}))
+        screen.run(player.play(url, FILE_DEFAULTS | options | {"partial_ms": 0, "api_key": ""}))
 
 
 def _server(model: str | None, device: str) -> AbstractContextManager[str]:

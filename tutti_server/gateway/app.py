@@ -4,15 +4,16 @@ from importlib.metadata import version
 from typing import Annotated, Any, Literal
 
 import prometheus_client as prometheus
-from fastapi import APIRouter, FastAPI, Query, Request
+from fastapi import APIRouter, Depends, FastAPI, Query, Request
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
+from starlette.requests import HTTPConnection
 from starlette.responses import JSONResponse, Response
 
 from tutti_server.gateway.access.guard import Guard, grant_token
 from tutti_server.gateway.access.keys import MAX_TOKEN_S, Keys
-from tutti_server.gateway.access.refusal import Refusal
+from tutti_server.gateway.access.refusal import Refusal, refuse_redact
 from tutti_server.gateway.dialects import native, routes
 from tutti_server.gateway.dialects.errors import refusal_response
 from tutti_server.gateway.jobs import routes as jobs
@@ -22,10 +23,26 @@ from tutti_server.gateway.web import routes as web
 
 router = APIRouter()
 
+#: The routes that read `redact` from the query of a POST or a WebSocket. Every other refuses it.
+_REDACTING = (
+    "/v1/stream",
+    "/v1/jobs",
+    "/v1/listen",
+    "/v2/listen",
+    "/v1/audio/transcriptions",
+    "/page/transcribe",
+)
+
 
 def create_app(service: Service) -> FastAPI:
     # The interactive docs pages load their scripts from a CDN, so only the description itself is served.
-    app = FastAPI(title="Tutti", version=version("tutti-asr"), docs_url=None, redoc_url=None)
+    app = FastAPI(
+        title="Tutti",
+        version=version("tutti-asr"),
+        docs_url=None,
+        redoc_url=None,
+        dependencies=[Depends(_check_redact)],
+    )
     app.state.service, app.state.keys = service, Keys(service.settings.api_key)
     app.state.admission = service.admission
     service.stats.registry.register(StatusCollector(service))
@@ -41,6 +58,13 @@ def create_app(service: Service) -> FastAPI:
     if origins:
         app.add_middleware(CORSMiddleware, allow_origins=origins, allow_methods=["*"], allow_headers=["*"])
     return app
+
+
+async def _check_redact(connection: HTTPConnection) -> None:
+    scope, query = connection.scope, connection.query_params.multi_items()
+    if scope["route"].path in _REDACTING and scope.get("method", "POST") == "POST":
+        query = [(name, value) for name, value in query if name != "redact"]
+    refuse_redact(query, f"give it as `redact`, with the audio, to one of {', '.join(_REDACTING[:-1])}")
 
 
 async def _bad_request(request: Request, error: Any) -> Response:

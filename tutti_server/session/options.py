@@ -1,8 +1,12 @@
-"""A session's options: their defaults and their limits."""
+"""The one table of options. The query's parser, `ready`, jobs, posted files, flags and OpenAPI follow it.
 
-from typing import Literal
+The commands import this on a plain client, so it needs nothing but the standard library.
+"""
 
-from pydantic import BaseModel, ConfigDict
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields, replace
+from enum import Flag, auto
+from typing import Any, Literal, get_args, get_origin
 
 MAX_CHANNELS = 8
 MAX_SPEAKERS = 16
@@ -14,31 +18,131 @@ MAX_HINT_CHARS = 100
 Encoding = Literal["pcm_s16le", "pcm_f32le", "mulaw", "alaw", "container"]
 
 _SAMPLE_BYTES = {"pcm_s16le": 2, "pcm_f32le": 4, "mulaw": 1, "alaw": 1, "container": 2}
+_JSON_TYPES = {bool: "boolean", int: "integer", float: "number", str: "string"}
 
 
-class Options(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+class Scope(Flag):
+    """What an option is about, which decides who takes it."""
 
-    encoding: Encoding = "pcm_s16le"
-    sample_rate: int = 16_000
-    channels: int = 1
-    split_channels: bool = False
-    language: str | None = None
-    hint: tuple[str, ...] = ()
-    partial_ms: int = 500
-    endpoint_ms: int = 500
-    max_segment_s: float = 15
-    resumable: bool = False
-    numerals: bool = False
-    expect: Literal["digits", "letters"] | None = None
-    turns: bool = False
-    turn_max_ms: int = 2000
-    speakers: bool = False
-    max_speakers: int = MAX_SPEAKERS
-    redact: Literal["numbers"] | None = None
-    fillers: bool = True
-    #: Which of a container's audio tracks, from 0. By default, the one that a player would choose.
-    track: int | None = None
+    #: The clients set these themselves, so they have no flags.
+    CONNECTION = auto()
+    LIVE = auto()
+    SPEECH = auto()
+    #: Which parts of a recording are transcribed.
+    CHANNELS = auto()
+    JOB = auto()
+
+
+FOR_STREAMS = Scope.CONNECTION | Scope.LIVE | Scope.SPEECH | Scope.CHANNELS
+FOR_FILES = Scope.SPEECH | Scope.CHANNELS
+FOR_JOBS = FOR_FILES | Scope.JOB
+
+
+@dataclass(frozen=True)
+class Option:
+    """A line of the table. An option whose type is a tuple may be given many times."""
+
+    default: Any
+    help: str
+    scope: Scope = Scope.SPEECH
+    #: Whether a `configure` message may change it.
+    configure: bool = False
+    range: tuple[float, float] | None = None
+    #: A value outside the range that turns it off.
+    off: int | None = None
+    file_default: Any = None
+    #: Applied to each value as it was typed. One that comes out empty counts as not given.
+    tidy: Callable[[str], str] | None = None
+    #: Whether one value may hold several, with commas between them.
+    commas: bool = False
+    most_values: int = MAX_HINTS
+    most_chars: int = MAX_HINT_CHARS
+    #: These two are the field's.
+    name: str = ""
+    type: Any = None
+
+    @property
+    def repeats(self) -> bool:
+        return get_origin(self.type) is tuple
+
+    @property
+    def choices(self) -> tuple[str, ...]:
+        return get_args(self._item)
+
+    @property
+    def kind(self) -> Any:
+        """The class of one value: bool, int, float or str."""
+        return str if self.choices else self._item
+
+    @property
+    def schema(self) -> dict[str, Any]:
+        """For the OpenAPI description of a file's upload."""
+        one: dict[str, Any] = {"type": _JSON_TYPES[self.kind]} | (
+            {"enum": self.choices} if self.choices else {}
+        )
+        one.update(zip(("minimum", "maximum"), self.range or (), strict=False))
+        schema = ({"type": "array", "items": one} if self.repeats else one) | {"description": self.help}
+        default = self.default if self.file_default is None else self.file_default
+        return schema if default is None else schema | {"default": default}
+
+    @property
+    def _item(self) -> Any:
+        return self.type if get_origin(self.type) in (None, Literal) else get_args(self.type)[0]
+
+
+def _option(default: Any, help: str, scope: Scope = Scope.SPEECH, **more: Any) -> Any:
+    return field(default=default, metadata={"option": Option(default, help, scope, **more)})
+
+
+def _language(code: str) -> str:
+    """Models know languages, not regions: en-US is en."""
+    return code.replace("_", "-").split("-")[0].strip().lower()
+
+
+def _phrase(text: str) -> str:
+    return " ".join(text.split())
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """A session's options. Only `parse_options` checks them."""
+
+    encoding: Encoding = _option("pcm_s16le", "How the audio is coded.", Scope.CONNECTION)  # noqa: RUF009
+    sample_rate: int = _option(16_000, "Samples a second.", Scope.CONNECTION, range=(8000, 192_000))
+    channels: int = _option(1, "How many are interleaved.", Scope.CONNECTION, range=(1, MAX_CHANNELS))
+    resumable: bool = _option(False, "Outlive a dropped connection.", Scope.CONNECTION)
+
+    language: str | None = _option(
+        None, "A code such as en; by default it is detected.", configure=True, tidy=_language
+    )
+    hint: tuple[str, ...] = _option((), "A word or phrase to favour.", configure=True, tidy=_phrase)
+    expect: Literal["digits", "letters"] | None = _option(
+        None, "What is being dictated; needs a language.", configure=True
+    )
+    numerals: bool = _option(False, "Write numbers, dates and money in one form.", configure=True)
+    redact: Literal["numbers"] | None = _option(None, "Write each number as [number].")
+    fillers: bool = _option(True, 'Keep "um" and "uh".')
+    speakers: bool = _option(False, "Label who speaks.")
+    max_speakers: int = _option(MAX_SPEAKERS, "The most voices to tell apart.", range=(1, MAX_SPEAKERS))
+    endpoint_ms: int = _option(
+        500,
+        "The pause that ends a segment.",
+        configure=True,
+        range=(100, 10_000),
+        file_default=FILE_ENDPOINT_MS,
+    )
+    max_segment_s: float = _option(15, "The longest segment.", range=(2, 30))
+
+    split_channels: bool = _option(False, "Transcribe each channel by itself.", Scope.CHANNELS)
+    track: int | None = _option(None, "Which audio track, from 0.", Scope.CHANNELS, range=(0, 255))
+
+    partial_ms: int = _option(
+        500, "The gap between partials; 0 turns them off.", Scope.LIVE, range=(100, 10_000), off=0
+    )
+    turns: bool = _option(False, "Join segments into whole turns.", Scope.LIVE)
+    turn_max_ms: int = _option(
+        2000, "The longest pause inside a turn.", Scope.LIVE, configure=True, range=(100, 10_000)
+    )
 
     @property
     def frame_bytes(self) -> int:
@@ -48,3 +152,27 @@ class Options(BaseModel):
     @property
     def bytes_per_second(self) -> int:
         return self.frame_bytes * self.sample_rate
+
+    def values(self, scope: Scope) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in table(scope)}
+
+    def model_dump(self, include: set[str]) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name in include}
+
+    def model_copy(self, update: dict[str, Any]) -> "Options":
+        return replace(self, **update)
+
+    @staticmethod
+    def model_json_schema() -> dict[str, Any]:
+        return {"properties": {name: option.schema for name, option in TABLE.items()}}
+
+
+TABLE: dict[str, Option] = {
+    each.name: replace(each.metadata["option"], name=each.name, type=each.type) for each in fields(Options)
+}
+CONFIGURABLE = tuple(name for name, option in TABLE.items() if option.configure)
+FILE_DEFAULTS = {name: each.file_default for name, each in TABLE.items() if each.file_default is not None}
+
+
+def table(scope: Scope) -> dict[str, Option]:
+    return {name: option for name, option in TABLE.items() if option.scope in scope}

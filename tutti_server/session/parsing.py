@@ -1,28 +1,47 @@
 """Reads options from a query or a `configure` message, and checks them against the model."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from tutti.errors import OptionError
 from tutti_server.batcher.records import ModelInfo
 from tutti_server.models.alphabet import lost_letters, respell
-from tutti_server.session.options import MAX_CHANNELS, MAX_HINT_CHARS, MAX_HINTS, MAX_SPEAKERS, Options
+from tutti_server.session.options import CONFIGURABLE as CONFIGURABLE
+from tutti_server.session.options import FILE_DEFAULTS, FOR_STREAMS, TABLE, Option, Options, Scope, table
 from tutti_server.text.formatting import check_formatting
 
-_RANGES = {
-    "sample_rate": (8000, 192_000),
-    "channels": (1, MAX_CHANNELS),
-    "partial_ms": (100, 10_000),
-    "endpoint_ms": (100, 10_000),
-    "max_segment_s": (2, 30),
-    "turn_max_ms": (100, 10_000),
-    "max_speakers": (1, MAX_SPEAKERS),
-    "track": (0, 255),
+_OPTIONS = TypeAdapter(Options)
+_JSON_TYPES = {
+    int: ((int,), "a whole number"),
+    float: ((int, float), "a number"),
+    bool: ((bool,), "true or false"),
+    str: ((str,), "text"),
 }
-#: The options that a `configure` message can change.
-CONFIGURABLE = ("language", "hint", "expect", "endpoint_ms", "turn_max_ms", "numerals")
-_JSON_TYPES = {int: (int, "a whole number"), bool: (bool, "true or false")}
+
+
+def parse_options(query: Iterable[tuple[str, str]], model: ModelInfo, scope: Scope = FOR_STREAMS) -> Options:
+    """The options in a query's name-value pairs, with a file's defaults unless live. Raises OptionError."""
+    known = table(scope)
+    given: dict[str, list[str]] = {}
+    for name, value in query:
+        if name not in known:
+            fault = f"{name} does not apply here" if name in TABLE else f"unknown option {_shown(name)}"
+            raise _bad(name[:40], f"{fault}; the options are {', '.join(known)}")
+        given.setdefault(name, []).append(value)
+    values = {name: _joined(known[name], texts) for name, texts in given.items()}
+    try:
+        options = _OPTIONS.validate_python(values if Scope.LIVE in scope else FILE_DEFAULTS | values)
+    except ValidationError as error:
+        first = error.errors()[0]
+        name, cause = str(first["loc"][0]), first["msg"].replace("Input", "it", 1)
+        raise _bad(name, f"{name} {_shown(first['input'])} is not valid: {cause}") from None
+    for name in values:
+        _check_limits(known[name], getattr(options, name))
+    _check_model(options, model)
+    check_formatting(options, model)
+    return options
 
 
 def reconfigured(options: Options, changes: Mapping[str, object], model: ModelInfo) -> Options:
@@ -30,62 +49,51 @@ def reconfigured(options: Options, changes: Mapping[str, object], model: ModelIn
 
     Raises OptionError.
     """
-    pairs: list[tuple[str, object]] = []
     for name, value in changes.items():
         if name not in CONFIGURABLE:
             raise _bad(
                 name[:40], f"configure cannot change {_shown(name)}; it takes {', '.join(CONFIGURABLE)}"
             )
-        values = value if name == "hint" and isinstance(value, list) else [] if value is None else [value]
-        wanted, named = _JSON_TYPES.get(type(getattr(options, name)), (str, "text"))
-        if any(type(each) is not wanted for each in values):
+        values = _listed(value) if TABLE[name].repeats or value is None else [value]
+        wanted, named = _JSON_TYPES[TABLE[name].kind]
+        if any(type(each) not in wanted for each in values):
             raise _bad(name, f"{name} {_shown(value)} is not valid: it should be {named}")
-        pairs += [(name, each) for each in values]
-    for name, value in options.model_dump(exclude=set(changes), exclude_defaults=True).items():
-        pairs += [(name, each) for each in (value if name == "hint" else [value])]
-    return parse_options([(name, str(value)) for name, value in pairs], model)
+    return parse_options(pairs_of({**options.values(FOR_STREAMS), **changes}), model)
 
 
-def parse_options(query: Iterable[tuple[str, str]], model: ModelInfo) -> Options:
-    """The options in a query's name-value pairs. Raises OptionError."""
-    values: dict[str, object] = {}
-    hints = []
-    for name, value in query:
-        if name not in Options.model_fields:
+def pairs_of(values: Mapping[str, object]) -> list[tuple[str, str]]:
+    """As a query gives them: a list is repeated, and None is left out."""
+    return [(name, str(each)) for name, value in values.items() for each in _listed(value)]
+
+
+def _listed(value: object) -> Sequence[object]:
+    return value if isinstance(value, list | tuple) else [] if value is None else [value]
+
+
+def _joined(option: Option, texts: list[str]) -> object:
+    """One value from all that were given."""
+    if option.commas:
+        texts = [part.strip() for text in texts for part in text.split(",") if part.strip()]
+    distinct = tuple(dict.fromkeys(filter(None, map(option.tidy, texts)) if option.tidy else texts))
+    if option.repeats:
+        return distinct
+    if len(distinct) > 1:
+        raise _bad(option.name, f"{option.name} is given twice, with different values; give it once")
+    return distinct[0] if distinct else option.default
+
+
+def _check_limits(option: Option, value: Any) -> None:
+    name, values = option.name, _listed(value)
+    if option.range and value not in (None, option.off) and not option.range[0] <= value <= option.range[1]:
+        raise _bad(name, f"{name} {str(value)[:40]} is outside {option.range[0]}-{option.range[1]}")
+    if len(values) > option.most_values:
+        limit = f"the limit of {option.most_values}"
+        raise _bad(name, f"{name} is given {len(values)} times, which is more than {limit}; send fewer")
+    for each in values:
+        if isinstance(each, str) and len(each) > option.most_chars:
             raise _bad(
-                name[:40], f"unknown option {_shown(name)}; the options are {', '.join(Options.model_fields)}"
+                name, f"{name} {_shown(each)} is longer than {option.most_chars} characters; shorten it"
             )
-        if name == "hint":
-            hints.append(" ".join(value.split()))
-        elif values.setdefault(name, value) != value:
-            raise _bad(name, f"{name} is given twice, with different values; give it once")
-    values["hint"] = tuple(dict.fromkeys(filter(None, hints)))
-    # Models know languages, not regions: en-US is en.
-    values["language"] = str(values.get("language", "")).replace("_", "-").split("-")[0].lower() or None
-    try:
-        options = Options.model_validate(values)
-    except ValidationError as error:
-        first = error.errors()[0]
-        cause = first["msg"].replace("Input", "it", 1)
-        raise _bad(
-            str(first["loc"][0]), f"{first['loc'][0]} {_shown(first['input'])} is not valid: {cause}"
-        ) from None
-    _check_ranges(options)
-    _check_model(options, model)
-    check_formatting(options, model)
-    return options
-
-
-def _check_ranges(options: Options) -> None:
-    for name, (low, high) in _RANGES.items():
-        value = getattr(options, name)
-        if value is not None and not low <= value <= high and (name, value) != ("partial_ms", 0):
-            raise _bad(name, f"{name} {str(value)[:40]} is outside {low}-{high}")
-    if len(options.hint) > MAX_HINTS:
-        raise _bad("hint", f"{len(options.hint)} hints are more than the limit of {MAX_HINTS}; send fewer")
-    for hint in options.hint:
-        if len(hint) > MAX_HINT_CHARS:
-            raise _bad("hint", f"hint {_shown(hint)} is longer than {MAX_HINT_CHARS} characters; shorten it")
 
 
 def _check_model(options: Options, model: ModelInfo) -> None:

@@ -172,3 +172,9 @@ async def test_mutated_frames_are_read_or_refused():
         except (ValueError, EOFError) as error:
             outcomes.add("cut short" if isinstance(error, EOFError) else "refused")
     assert outcomes == {"read", "cut short", "refused"}
+
+
+async def test_a_request_to_redact_is_refused(serve):
+    async with serve() as server, server.connect() as client:
+        answer = await transcribe(client, tones(1, 2), context={"redact": "numbers"})
+    assert answer.code == "bad_option" and "redact" in answer.text

@@ -15,6 +15,7 @@ from tutti_server.gateway.streams.inbox import Control
 from tutti_server.gateway.streams.outbox import Outgoing
 from tutti_server.gateway.streams.stream import Stream
 from tutti_server.gateway.streams.websocket import Dialect, Message, converse, turn_away
+from tutti_server.session.options import FOR_STREAMS
 from tutti_server.session.parsing import parse_options
 
 router = APIRouter()
@@ -76,11 +77,8 @@ class Native(Dialect):
 
     def greeting(self) -> list[Message]:
         stream = self.stream
-        options = stream.options.model_dump(exclude={"resumable", "track"})
-        ready = to_wire(
-            Ready(session=stream.name, model=self._model, window_bytes=stream.window_bytes, **options)
-        )
-        ready["resumable"] = stream.options.resumable
+        own: Message = {"session": stream.name, "model": self._model, "window_bytes": stream.window_bytes}
+        ready = to_wire(Ready(**stream.options.values(FOR_STREAMS) | own))
         if stream.resume_token:
             ready["resume_token"], ready["resume_s"] = stream.resume_token, stream.limits.resume_s
             ready["received_bytes"], ready["received_controls"] = (

@@ -17,7 +17,7 @@ from tutti_server.gateway.access.refusal import Refusal
 from tutti_server.gateway.settings import MOST_VALUES
 from tutti_server.gateway.streams.stream import Stream
 from tutti_server.session.options import MAX_HINT_CHARS, MAX_HINTS, Options
-from tutti_server.session.parsing import hint_fault, parse_options
+from tutti_server.session.parsing import hint_fault, pairs_of, parse_options
 
 #: Frameworks ask for 10 or 25 ms. Cutting at every gap that short would cost words.
 SHORTEST_PAUSE_MS = 300
@@ -80,13 +80,14 @@ def options_for(
     endpoint_ms: float | None = None,
     turn_max_ms: float | None = None,
     preferred: Mapping[str, object] | None = None,
-    **exact: object,
+    exact: Mapping[str, object] | None = None,
+    **more_exact: object,
 ) -> Options:
     """What only tunes is clamped, or left out where the model has no use for it. Raises Refusal.
 
     A `preferred` option is left out where the model or the language cannot honour it.
     """
-    query = [(name, str(value)) for name, value in exact.items() if value is not None]
+    query = pairs_of({**(exact or {}), **more_exact})
     for name, pause_ms in (("endpoint_ms", endpoint_ms), ("turn_max_ms", turn_max_ms)):
         if pause_ms is not None:
             query.append((name, str(round(min(max(pause_ms, SHORTEST_PAUSE_MS), LONGEST_PAUSE_MS)))))
@@ -107,8 +108,7 @@ def options_for(
 
 def changes_between(old: Options, new: Options) -> dict[str, object]:
     """As a `configure` message would give them."""
-    changed = {name: value for name, value in new if value != getattr(old, name)}
-    return changed | ({"hint": list(new.hint)} if "hint" in changed else {})
+    return {name: value for name, value in vars(new).items() if value != getattr(old, name)}
 
 
 def ended_at(turn: TurnEnd, time_s: float) -> bool:

@@ -8,24 +8,11 @@ from tutti.errors import OptionError
 from tutti.formats import Format, Formatter
 from tutti_server.batcher.records import ModelInfo
 from tutti_server.gateway.access.refusal import Refusal
-from tutti_server.session.options import FILE_ENDPOINT_MS, MAX_CHANNELS, Options
-from tutti_server.session.parsing import parse_options
+from tutti_server.session.options import FOR_JOBS, MAX_CHANNELS, Options, table
+from tutti_server.session.parsing import pairs_of, parse_options
 
-SESSION_OPTIONS = (
-    "language",
-    "hint",
-    "split_channels",
-    "endpoint_ms",
-    "max_segment_s",
-    "numerals",
-    "expect",
-    "speakers",
-    "max_speakers",
-    "redact",
-    "fillers",
-    "track",
-)
-#: With their JSON schemas.
+SESSION_OPTIONS = tuple(table(FOR_JOBS))
+#: What describes the job and not its transcription, with JSON schemas.
 OWN_OPTIONS: dict[str, dict[str, Any]] = {
     "name": {"type": "string"},
     "channel_name": {"type": "array", "items": {"type": "string"}},
@@ -43,7 +30,7 @@ class JobOptions:
 
     def to_stored(self) -> dict[str, Any]:
         """With the defaults too, so that a release with other defaults cuts the file as this one did."""
-        return self.session.model_dump(include=set(SESSION_OPTIONS)) | {"channel_name": self.channel_names}
+        return self.session.values(FOR_JOBS) | {"channel_name": self.channel_names}
 
 
 def parse_job_options(pairs: Iterable[tuple[str, str]], model: ModelInfo) -> JobOptions:
@@ -53,8 +40,6 @@ def parse_job_options(pairs: Iterable[tuple[str, str]], model: ModelInfo) -> Job
     channel_names = tuple(value for name, value in pairs if name == "channel_name")
     if channel_names and "split_channels" not in given:
         pairs.append(("split_channels", "true"))
-    if "endpoint_ms" not in given:
-        pairs.append(("endpoint_ms", str(FILE_ENDPOINT_MS)))
     try:
         if unknown := [name for name in given if name not in known]:
             raise OptionError(f"unknown option {unknown[0][:40]!r}; a job takes {', '.join(known)}")
@@ -65,7 +50,7 @@ def parse_job_options(pairs: Iterable[tuple[str, str]], model: ModelInfo) -> Job
                 f"channel_name is given more than {MAX_CHANNELS} times; give one for each channel"
             )
         Formatter(Format.TEXT, channel_names)
-        session = parse_options([pair for pair in pairs if pair[0] in SESSION_OPTIONS], model)
+        session = parse_options([pair for pair in pairs if pair[0] not in OWN_OPTIONS], model, FOR_JOBS)
     except (OptionError, ValueError) as error:
         raise Refusal(400, "bad_option", str(error)) from None
     return JobOptions(
@@ -75,10 +60,4 @@ def parse_job_options(pairs: Iterable[tuple[str, str]], model: ModelInfo) -> Job
 
 def from_stored(stored: dict[str, Any], model: ModelInfo) -> Options:
     """Checked again, as the model may be another by now. Raises Refusal."""
-    pairs = [
-        (name, str(each))
-        for name, value in stored.items()
-        for each in (value if isinstance(value, list) else [value])
-        if each is not None
-    ]
-    return parse_job_options(pairs, model).session
+    return parse_job_options(pairs_of(stored), model).session

@@ -12,7 +12,7 @@ from starlette.requests import Request
 
 from tutti.errors import AudioError
 from tutti.jobs import Job
-from tutti_server.gateway.access.refusal import Refusal
+from tutti_server.gateway.access.refusal import Refusal, refuse_redact
 from tutti_server.gateway.inputs.decoder import open_upload
 from tutti_server.gateway.inputs.sides import AUTO, settle_channels
 from tutti_server.gateway.inputs.uploads import Upload, is_form, receive_upload, storage_refusal
@@ -65,6 +65,7 @@ async def submit_for_dialect(
     jobs_of(request)
     webhook = allowed_webhook(url, service.settings.webhook_host)
     async with _uploaded(request) as (id, upload):
+        refuse_redact(upload.fields, "put it in the query")
         context = await asyncio.to_thread(prepare, upload.path)
         return await _enqueue(
             request, id, JobOptions(options), replace(webhook, dialect=dialect, context=context)

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
@@ -49,7 +49,7 @@ async def transcribe_file(
     A job passes `known`, and has a place of its own. Other callers share `files_at_once`.
     """
     admission, limits = host.admission, host.admission.limits
-    options = options.model_copy(update={"encoding": "container", "partial_ms": 0, "resumable": False})
+    options = replace(options, encoding="container", partial_ms=0, resumable=False)
     file = FileInput(path, options)
     with ExitStack() as stack:
         if known is None:

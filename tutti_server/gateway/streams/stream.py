@@ -18,8 +18,8 @@ from tutti_server.gateway.metrics.stats import Stats
 from tutti_server.gateway.streams.inbox import Control, ControlMessage, Inbox, InboxFull
 from tutti_server.gateway.streams.outbox import Outbox, Outgoing, is_last
 from tutti_server.gateway.streams.work import Work
-from tutti_server.session.options import Options
-from tutti_server.session.parsing import CONFIGURABLE, reconfigured
+from tutti_server.session.options import CONFIGURABLE, Options
+from tutti_server.session.parsing import reconfigured
 from tutti_server.session.session import Session
 from tutti_server.session.source import Output
 

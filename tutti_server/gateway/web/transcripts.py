@@ -21,7 +21,7 @@ from tutti_server.gateway.inputs.uploads import temporary_upload
 from tutti_server.gateway.service import Service
 from tutti_server.gateway.streams.files import Progress, transcribe_file
 from tutti_server.gateway.web.document import document_of, not_finals, too_long
-from tutti_server.session.options import FILE_ENDPOINT_MS
+from tutti_server.session.options import FOR_FILES
 from tutti_server.session.parsing import parse_options
 
 _PRIVATE = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff", "X-Accel-Buffering": "no"}
@@ -36,11 +36,11 @@ async def transcribe(request: Request) -> Response:
     service.check_ready()
     async with AsyncExitStack() as stack:
         upload = await stack.enter_async_context(temporary_upload(request))
-        pairs = await asyncio.to_thread(settle_channels, upload.fields, upload.path)
-        if "endpoint_ms" not in dict(pairs):
-            pairs.append(("endpoint_ms", str(FILE_ENDPOINT_MS)))
+        pairs = await asyncio.to_thread(
+            settle_channels, [*request.query_params.multi_items(), *upload.fields], upload.path
+        )
         try:
-            options = parse_options(pairs, service.model)
+            options = parse_options(pairs, service.model, FOR_FILES)
         except OptionError as error:
             raise Refusal(400, "bad_option", str(error)) from None
         events = transcribe_file(service, upload.path, options, request.state.caller.owner)

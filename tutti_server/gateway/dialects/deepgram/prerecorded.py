@@ -13,7 +13,7 @@ from starlette.responses import JSONResponse, Response
 from tutti.errors import AudioError
 from tutti_server.gateway.access.guard import grant_token
 from tutti_server.gateway.access.keys import MAX_TOKEN_S
-from tutti_server.gateway.access.refusal import Refusal
+from tutti_server.gateway.access.refusal import Refusal, refuse_redact
 from tutti_server.gateway.dialects.deepgram import callback, results, shapes
 from tutti_server.gateway.dialects.deepgram.query import Query, encoding_fault, is_on, read_query
 from tutti_server.gateway.dialects.reading import bad_option, parse_object
@@ -66,6 +66,7 @@ async def _submit(request: Request, query: Query) -> Response:
 
 async def _transcribe(request: Request, query: Query) -> Response:
     async with temporary_upload(request) as upload:
+        refuse_redact(upload.fields, "put it in the query")
         sha256, channels = await asyncio.to_thread(_prepare, upload.path, query.options)
         recording = Recording(request, upload.path, query.options)
         finals = [final async for final in recording.finals()]

@@ -9,8 +9,10 @@ from pydantic import BaseModel, Field
 from starlette.datastructures import QueryParams
 
 from tutti_server.batcher.records import ModelInfo
+from tutti_server.gateway.access.refusal import OFF, refuse_redact
 from tutti_server.gateway.dialects.reading import LONGEST_PAUSE_MS, bad_option, options_for, shown, validated
 from tutti_server.session.options import FILE_ENDPOINT_MS, Options
+from tutti_server.session.parsing import pairs_of
 
 _RAW = {"linear16": "pcm_s16le", "linear32": "pcm_f32le", "mulaw": "mulaw", "alaw": "alaw"}
 _CONTAINED = ("", "flac", "opus", "ogg-opus")
@@ -31,7 +33,6 @@ _REFUSED = {
 _ONLY_NUMBERS = ("true", "numbers", "aggressive_numbers", "ssn")
 #: Flux's `eot_threshold`, and the shortest pause that then ends a turn. At 1, only the timeout does.
 _EOT_THRESHOLDS, _EOT_PAUSES_MS = (0.5, 0.7, 0.9, 0.99, 1), (300, 500, 1000, 1500, LONGEST_PAUSE_MS)
-_OFF = ("", "false", "0", "none")
 _NUMBER = r"-?[0-9]{1,12}(\.[0-9]{1,20})?"
 
 
@@ -137,8 +138,9 @@ class _Configure(BaseModel):
     features: dict[str, bool] | None = None
 
 
-def configured_params(params: QueryParams, message: object) -> QueryParams:
+def configured_params(params: QueryParams, message: dict[str, Any]) -> QueryParams:
     """The query as a `Configure` message leaves it. Raises Refusal."""
+    refuse_redact(message.items(), "connect again with it in the query")
     asked = validated(_Configure, message, "Configure")
     thresholds, features = asked.thresholds or {}, asked.features or {}
     known = (*_REFUSED, "numerals", "eot_threshold", "eager_eot_threshold", "eot_timeout_ms")
@@ -151,10 +153,8 @@ def configured_params(params: QueryParams, message: object) -> QueryParams:
         "profanity_filter": asked.profanity_filter,
     }
     new = {name: value for name, value in (given | thresholds | features).items() if value is not None}
-    pairs = [(name, value) for name, value in params.multi_items() if name not in new]
-    for name, value in new.items():
-        pairs += [(name, str(each)) for each in (value if isinstance(value, list) else [value])]
-    return QueryParams(list(pairs))
+    kept = [(name, value) for name, value in params.multi_items() if name not in new]
+    return QueryParams([*kept, *pairs_of(new)])
 
 
 def encoding_fault(params: QueryParams) -> str | None:
@@ -169,13 +169,13 @@ def encoding_fault(params: QueryParams) -> str | None:
 
 
 def is_on(params: QueryParams, *names: str) -> bool:
-    return any(params.get(name, "").lower() not in _OFF for name in names)
+    return any(params.get(name, "").lower() not in OFF for name in names)
 
 
 def _common(params: QueryParams, *, posted: bool) -> dict[str, Any]:
     """The arguments of `options_for` that every route reads alike."""
     for name, deed in (_REFUSED if posted else _REFUSED | {"callback": "call back about a stream"}).items():
-        if any(value.lower() not in _OFF for value in params.getlist(name)):
+        if any(value.lower() not in OFF for value in params.getlist(name)):
             raise bad_option(f"this server cannot {deed}; leave out `{name}`, or set it to false", name)
     # A posted file may have a header, and then nothing that the query says of its encoding matters.
     if (fault := encoding_fault(params)) and not posted:
@@ -194,7 +194,7 @@ def _common(params: QueryParams, *, posted: bool) -> dict[str, Any]:
 
 def _redact(params: QueryParams) -> str | None:
     kinds = [
-        kind for value in params.getlist("redact") for kind in value.lower().split(",") if kind not in _OFF
+        kind for value in params.getlist("redact") for kind in value.lower().split(",") if kind not in OFF
     ]
     for kind in kinds:
         if kind not in _ONLY_NUMBERS:
@@ -207,6 +207,6 @@ def _number(params: QueryParams, name: str) -> float | None:
     value = params.get(name, "")
     if re.fullmatch(_NUMBER, value):
         return float(value)
-    if value.lower() in _OFF:
+    if value.lower() in OFF:
         return None
     raise bad_option(f"{name} {shown(value)} is not a number", name)

@@ -10,7 +10,7 @@ from fastapi import APIRouter, WebSocket
 
 from tutti.events import Error
 from tutti_server.batcher.records import ModelInfo
-from tutti_server.gateway.access.refusal import Refusal
+from tutti_server.gateway.access.refusal import Refusal, refuse_redact
 from tutti_server.gateway.dialects.errors import asks_for_reconnect, note_refusal, openai_error
 from tutti_server.gateway.dialects.openai.config import Config
 from tutti_server.gateway.dialects.openai.turns import Cut, Turns
@@ -20,7 +20,7 @@ from tutti_server.gateway.streams.inbox import Control
 from tutti_server.gateway.streams.outbox import Outgoing
 from tutti_server.gateway.streams.stream import Stream
 from tutti_server.gateway.streams.websocket import Dialect, Message, converse
-from tutti_server.session.parsing import CONFIGURABLE
+from tutti_server.session.options import CONFIGURABLE
 
 router = APIRouter()
 
@@ -105,6 +105,12 @@ class Realtime(Dialect):
 
     def _take(self, event: Message) -> list[Message]:
         """Raises ValueError or Refusal."""
+        try:
+            refuse_redact(event.items(), "use /v1/stream")
+        except Refusal as refusal:
+            # After any other refusal the session goes on, but here it would write what was to be hidden.
+            self.stream.stop(refusal.code, refusal.message)
+            return []
         match event.get("type"):
             case "input_audio_buffer.append":
                 self._append(event.get("audio"))

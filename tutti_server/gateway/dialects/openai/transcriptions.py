@@ -7,16 +7,18 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, aclosing
 from statistics import fmean
 from string import ascii_uppercase
+from typing import Any
 
 from fastapi import APIRouter, Request
 from starlette.datastructures import ImmutableMultiDict
 from starlette.responses import JSONResponse, PlainTextResponse, Response, StreamingResponse
-from starlette.types import Receive, Scope, Send
+from starlette.types import Receive, Send
+from starlette.types import Scope as AsgiScope
 
 from tutti.events import Final
 from tutti.formats import render
 from tutti_server.batcher.records import ModelInfo
-from tutti_server.gateway.access.refusal import Refusal
+from tutti_server.gateway.access.refusal import Refusal, refuse_redact
 from tutti_server.gateway.dialects.errors import openai_error
 from tutti_server.gateway.dialects.openai import shapes
 from tutti_server.gateway.dialects.reading import bad_option, options_for, shown
@@ -24,14 +26,16 @@ from tutti_server.gateway.dialects.recording import Recording, text_of
 from tutti_server.gateway.inputs.uploads import temporary_upload
 from tutti_server.gateway.service import Service
 from tutti_server.gateway.streams.websocket import Message
-from tutti_server.session.options import FILE_ENDPOINT_MS, Options
+from tutti_server.session.options import FILE_ENDPOINT_MS, Options, Scope, table
 
 router = APIRouter()
 
 Form = ImmutableMultiDict[str, str]
 
 _FORMATS = ("json", "text", "verbose_json", "diarized_json", "srt", "vtt")
-#: The model hears a file across longer pauses, but clients use segments as captions.
+#: Ours that the route takes as they are. OpenAI has its own meaning for the names left out.
+_TUTTI_OPTIONS = {*table(Scope.SPEECH), "track"} - {"model", "language", "languages"}
+#: The model decodes a file across longer pauses, but clients use segments as captions.
 _SEGMENT_PAUSE_MS = 500
 
 
@@ -59,7 +63,10 @@ async def transcriptions(request: Request) -> Response:
     service.check_ready()
     async with AsyncExitStack() as stack:
         upload = await stack.enter_async_context(temporary_upload(request))
-        form = Form([(name.removesuffix("[]"), value) for name, value in upload.fields if value])
+        query = [
+            pair for pair in request.query_params.multi_items() if pair[0] in (*_TUTTI_OPTIONS, "language")
+        ]
+        form = Form([(name.removesuffix("[]"), value) for name, value in (*query, *upload.fields) if value])
         streams, options = form.get("stream", "").lower() in ("true", "1"), _options(form, service.model)
         _check_format(form, streams=streams)
         recording = Recording(request, upload.path, options, (_silence_ms(form) or _SEGMENT_PAUSE_MS) / 1000)
@@ -80,7 +87,7 @@ class _Events(StreamingResponse):
         super().__init__(lines, headers=headers, media_type="text/event-stream")
         self._resources = resources
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+    async def __call__(self, scope: AsgiScope, receive: Receive, send: Send) -> None:
         async with self._resources:
             await super().__call__(scope, receive, send)
 
@@ -95,13 +102,16 @@ def _silence_ms(form: Form) -> float | None:
 
 
 def _options(form: Form, model: ModelInfo) -> Options:
+    refuse_redact((pair for pair in form.multi_items() if pair[0] != "redact"), "name the field `redact`")
+    ours: dict[str, Any] = {name: form.getlist(name) for name in form if name in _TUTTI_OPTIONS}
+    if form.get("response_format") == "diarized_json":
+        ours["speakers"] = True
     return options_for(
         model,
         languages=form.getlist("language") or form.getlist("languages"),
         hints=shapes.hints_of(form.getlist("keywords"), form.get("prompt", "")),
-        endpoint_ms=_silence_ms(form) or FILE_ENDPOINT_MS,
-        speakers=form.get("response_format") == "diarized_json",
-        track=form.get("track"),
+        endpoint_ms=None if "endpoint_ms" in ours else _silence_ms(form) or FILE_ENDPOINT_MS,
+        exact=ours,
     )
 
 

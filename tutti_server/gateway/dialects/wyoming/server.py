@@ -10,7 +10,7 @@ from typing import Any
 
 from tutti.events import Done, Error, Final
 from tutti_server.batcher.records import ModelInfo
-from tutti_server.gateway.access.refusal import Refusal
+from tutti_server.gateway.access.refusal import Refusal, refuse_redact
 from tutti_server.gateway.dialects.reading import bad_option, options_for, write_audio
 from tutti_server.gateway.dialects.wyoming.frames import Frame, read_frame
 from tutti_server.gateway.service import Service
@@ -136,6 +136,7 @@ class _Connection:
 
     async def _take(self, frame: Frame) -> Frame | None:
         """Wyoming's rule for any other event is to drop it."""
+        refuse_redact(frame.data.items(), "use /v1/stream")
         match frame.type:
             case "describe":
                 # Home Assistant keeps the languages that it is told, and a warming server knows none.
