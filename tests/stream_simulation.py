@@ -127,7 +127,7 @@ class Client:
             if isinstance(message, bytes):
                 if (sent_bytes := sent_bytes + len(message)) <= known_bytes:
                     continue
-                while self.heeds_acks and sent_bytes - self.acked_bytes > stream.window_bytes:
+                while self.heeds_acks and sent_bytes - self.acked_bytes > stream.pump.window_bytes:
                     await asyncio.sleep(0.05)
                 stream.write(message)
             elif (sent_controls := sent_controls + 1) > known_controls:
@@ -171,8 +171,8 @@ class Gateway:
             await asyncio.sleep(0.02)
             self._note("total_bytes", self.service.admission.waiting_audio.total)
             for stream in self.service.holding_slots():
-                self._note("waiting_bytes", stream._inbox.waiting_bytes)
-                self._note("queued_s", stream._session.awaited_s)
+                self._note("waiting_bytes", stream.pump.inbox.waiting_bytes)
+                self._note("queued_s", stream.pump.session.awaited_s)
                 self._note("unread", len(stream.outbox))
                 self._note("history", len(stream.outbox._history))
         calls.result()

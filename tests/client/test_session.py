@@ -215,7 +215,7 @@ async def test_a_slow_server_holds_the_sender_back_and_nothing_piles_up(tones):
         await until(lambda: sent_s >= BUFFER_S and stream.received_bytes > 100 * 16000)
         await asyncio.sleep(0.2)
         assert sent_s <= BUFFER_S + 2
-        assert stream.received_bytes - stream._session.taken_bytes <= session.ready.window_bytes
+        assert stream.received_bytes - stream.pump.session.taken_bytes <= session.ready.window_bytes
         tones.model.gate.set()
         await sending
         assert words(await collect(session)) == ["w5", "w6"] * BUFFER_S

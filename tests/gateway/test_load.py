@@ -15,7 +15,6 @@ from tutti_server.batcher.queue import Rank
 from tutti_server.batcher.records import SAMPLE_RATE
 from tutti_server.gateway.access.admission import FINALS_SHARE
 from tutti_server.gateway.settings import Limits
-from tutti_server.recognition.context import SENTENCE_ROW
 
 SPEECH = pcm(say([1, 2, 3, 1.0]))
 
@@ -60,11 +59,15 @@ async def test_an_upload_holds_a_bounded_share_of_the_queue_and_a_caller_passes_
     model, turns = ToneModel(), threading.Semaphore(0)
     async with local_server(model, batch_rows=2) as server, dial(server) as upload, dial(server) as caller:
         model.hook = lambda rows: turns.acquire()
-        draining = asyncio.create_task(read_until(upload))
+        draining, uploading = asyncio.create_task(read_until(upload)), server.service.holding_slots()[0]
         for _ in range(30):
             await upload.send(SPEECH * 15)
         bulk = server.service.batcher.scheduler.queues[Rank.BULK]
-        await until(lambda: len(list(bulk)) > 30)
+        await until(lambda: uploading.received_bytes == 450 * len(SPEECH) and len(list(bulk)) > 30)
+        # With all its audio at hand, only the limit can stop the upload.
+        taken_s = None
+        while taken_s != (taken_s := uploading.taken_s):
+            await asyncio.sleep(0.2)
         await caller.send(SPEECH)
         await read_until(caller, "speech_end")
         queue = (await server.status())["queue"]
@@ -74,8 +77,10 @@ async def test_an_upload_holds_a_bounded_share_of_the_queue_and_a_caller_passes_
         turns.release()
         await upload.send(END)
         assert len(of_type(await draining, "final")) == 450
-    # Rows also hold context, which the limit on queued audio does not count.
-    assert queue["bulk"]["length"] < 50 and queue["bulk"]["audio_s"] < 50 * SENTENCE_ROW / SAMPLE_RATE
+    # The limit counts each segment's speech, and the last segment may take the upload past it.
+    most = Limits().audio_queued_s / (len(say([1, 2, 3])) / SAMPLE_RATE) + 1
+    assert queue["bulk"]["length"] <= most
+    assert taken_s <= (most + 1) * len(SPEECH) / 2 / SAMPLE_RATE
 
 
 async def test_audio_past_the_waiting_limit_is_refused_after_the_finals_of_what_was_acknowledged():
@@ -179,8 +184,8 @@ async def test_audio_that_piles_up_is_joined_but_never_across_a_control():
     async with local_server() as server, dial(server) as socket:
         await read_until(socket, "ready")
         [stream], sizes = server.service.holding_slots(), []
-        feed = stream._session.feed
-        stream._session.feed = lambda data, *rest: sizes.append(len(data)) or feed(data, *rest)
+        feed = stream.pump.session.feed
+        stream.pump.session.feed = lambda data, *rest: sizes.append(len(data)) or feed(data, *rest)
         for message in messages:
             await socket.send(message)
         events = await read_until(socket)

@@ -1,8 +1,8 @@
-"""One server's life: warming up, admitting sessions, keeping them through dropped connections, draining."""
+"""One server's life: warming up, admitting sessions, draining."""
 
 import asyncio
-import hmac
 import logging
+from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal, Protocol
 
@@ -18,7 +18,9 @@ from tutti_server.gateway.inputs.input import Input, PcmInput
 from tutti_server.gateway.metrics.stats import Stats
 from tutti_server.gateway.settings import Settings, StartError
 from tutti_server.gateway.streams.files import Known
-from tutti_server.gateway.streams.stream import Resources, Stream
+from tutti_server.gateway.streams.pump import Resources
+from tutti_server.gateway.streams.registry import StreamRegistry
+from tutti_server.gateway.streams.stream import Stream
 from tutti_server.session.options import Options
 from tutti_server.session.session import Session
 from tutti_server.session.vad.detectors import VADS
@@ -26,8 +28,6 @@ from tutti_server.session.vad.detectors import VADS
 log = logging.getLogger(__name__)
 
 _TICK_S = 0.1
-#: Finished sessions kept for clients that may have missed their last events.
-_FINISHED_KEPT = 256
 
 State = Literal["warming", "ready", "draining", "unhealthy"]
 
@@ -51,10 +51,11 @@ class Jobs(Protocol):
     async def stop(self) -> None: ...
 
 
-class Service:
+class Service(StreamRegistry):
     """Made and used on one event loop."""
 
     def __init__(self, settings: Settings, start_engine: StartEngine = start_local_engine) -> None:
+        super().__init__()
         self._loop = asyncio.get_running_loop()
         self.settings = settings
         self.stats = Stats(self._loop.time())
@@ -64,7 +65,6 @@ class Service:
         self.jobs: Jobs | None = None
         self._start_engine = start_engine
         self._make_vad = VADS[settings.vad]
-        self._streams: dict[str, Stream] = {}
         self._draining = False
         self._ticker: asyncio.TimerHandle | None = None
 
@@ -108,10 +108,6 @@ class Service:
         return self.settings.max_sessions or self.capacity
 
     @property
-    def slots_taken(self) -> int:
-        return sum(stream.slots for stream in self.holding_slots())
-
-    @property
     def free_capacity(self) -> int:
         return self.capacity - self.slots_taken
 
@@ -122,9 +118,6 @@ class Service:
     @property
     def uploads(self) -> int:
         return self.admission.uploads.total
-
-    def holding_slots(self) -> list[Stream]:
-        return [stream for stream in self._streams.values() if stream.attached or not stream.over]
 
     def check_ready(self) -> None:
         """Raises Refusal unless `model` is known and at work."""
@@ -158,35 +151,7 @@ class Service:
             session.skip(known)
             return session
 
-        return Stream(options, owner, input, make_session, self._resources())
-
-    def resume(self, resume_token: str, seq: int) -> Stream:
-        """The stream, with the events after `seq` unread again. Attach to it at once. Raises Refusal."""
-        stream = self.find(resume_token)
-        if stream and seq in stream.outbox.resumable_seqs:
-            stream.outbox.rewind(seq)
-            log.info("session resumed", extra={"session": stream.name})
-            return stream
-        if stream and seq >= stream.outbox.resumable_seqs.stop:
-            cause = "this session has ended" if stream.over else "give the seq of the last event seen"
-            raise Refusal(409, "resume_failed", f"no event follows seq {seq}; {cause}")
-        if stream:
-            # Its client must start again, and will need the slot.
-            self.leave(stream)
-        way_out = "open a new one from the end of the last final"
-        raise Refusal(404, "resume_failed", f"this session cannot be resumed; {way_out}")
-
-    def find(self, resume_token: str) -> Stream | None:
-        stream = self._streams.get(resume_token.partition(".")[0])
-        known = stream.resume_token if stream else None
-        return stream if known and hmac.compare_digest(known.encode(), resume_token.encode()) else None
-
-    def leave(self, stream: Stream, *, for_good: bool = True) -> None:
-        """The stream's reader is gone. Unless `for_good`, a resumable stream waits for another."""
-        stream.detach()
-        if for_good or not stream.resume_token:
-            stream.close()
-            self._streams.pop(stream.name, None)
+        return Stream(options, owner, input, self._resources(make_session))
 
     async def drain(self) -> None:
         """Admit no one, and return once every connected client has its finals."""
@@ -214,14 +179,14 @@ class Service:
     def _open_stream(self, options: Options, owner: str) -> Stream:
         input: Input = ContainerInput(options) if options.encoding == "container" else PcmInput(options)
         make_session = partial(Session, model=self.model, make_vad=self._make_vad)
-        stream = Stream(options, owner, input, make_session, self._resources())
+        stream = Stream(options, owner, input, self._resources(make_session))
         self._streams[stream.name] = stream
         log.info("session opened", extra={"session": stream.name, "encoding": options.encoding})
         return stream
 
-    def _resources(self) -> Resources:
+    def _resources(self, make_session: Callable[[str, Options], Session]) -> Resources:
         assert self.batcher
-        return Resources(self.model, self.batcher, self.stats, self.admission)
+        return Resources(self.batcher, self.stats, self.admission, make_session)
 
     async def _until_all_left(self, most_s: float) -> None:
         deadline = self._loop.time() + most_s
@@ -233,10 +198,4 @@ class Service:
 
     def _tick(self) -> None:
         self._ticker = self._loop.call_later(_TICK_S, self._tick)
-        now, finished = self._loop.time(), 0
-        for stream in reversed(list(self._streams.values())):
-            stream.tick(now)
-            if not stream.attached:
-                finished += stream.over
-                expired = now - stream.detached_at > self.settings.limits.resume_s
-                self.leave(stream, for_good=expired or (stream.over and finished > _FINISHED_KEPT))
+        self._tick_streams(self._loop.time())

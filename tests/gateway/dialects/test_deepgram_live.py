@@ -32,6 +32,7 @@ from tutti_server.batcher.records import ModelInfo
 from tutti_server.gateway.dialects.deepgram.shapes import alternative
 from tutti_server.gateway.dialects.reading import options_for
 from tutti_server.gateway.settings import Limits
+from tutti_server.gateway.streams.pump import Phase
 
 
 def flags(messages):
@@ -55,7 +56,7 @@ async def test_a_final_already_on_its_way_answers_the_finalize(fake):
     fake.model.gate.clear()
     async with dial(fake, "/v1/listen", **RAW) as socket:
         await send(socket, tones(1, 1.0, 2, 1.0), FINALIZE, CLOSE)
-        await until(lambda: not fake.service.holding_slots()[0]._takes_audio)
+        await until(lambda: fake.service.holding_slots()[0].pump.phase >= Phase.FINISHING)
         fake.model.gate.set()
         assert flags(await read_until(socket)) == [("w1", True, False), ("w2", True, True)]
 
@@ -135,7 +136,7 @@ async def test_an_utterance_ends_once_after_each_long_gap_between_words(fake, he
         (fake.model.gate.clear if held else fake.model.gate.set)()
         await send(socket, *chunks(tones(1, 0.8, 2, 3.0, 3, 2.0), 3200), CLOSE)
         if held:
-            await until(lambda: not fake.service.holding_slots()[0]._takes_audio)
+            await until(lambda: fake.service.holding_slots()[0].pump.phase >= Phase.FINISHING)
             fake.model.gate.set()
         messages = await read_until(socket)
     starts = [message["timestamp"] for message in of_type(messages, "SpeechStarted")]

@@ -113,10 +113,9 @@ async def test_a_realtime_session_outlives_any_event(fake, seed):
     rng, pcm = random.Random(seed), {"type": "audio/pcm", "rate": 24_000}
     asked = {"model": "m", "language": "en", "languages": ["en"], "keywords": ["a"], "prompt": "b"}
     vad = {"type": "server_vad", "silence_duration_ms": 500}
-    beta = {"input_audio_format": "g711_ulaw", "input_audio_transcription": asked, "turn_detection": vad}
     events = [
         update(format=pcm, transcription=asked, turn_detection=vad),
-        {"type": "transcription_session.update", "session": beta | {"include": ["x"]}},
+        {"type": "session.update", "session": {"include": ["x"], "audio": {"input": {"format": pcm}}}},
         append(bytes(600)) | {"event_id": "e"},
         tools.COMMIT | {"event_id": "e"},
     ]

@@ -103,7 +103,7 @@ async def test_a_live_model_gives_deltas_before_the_commit(fake):
     "final", ["Wreck a nice beach.", "Oh, wreck a nice beach.", "A nice beach.", "Rack the nice beach."]
 )
 def test_deltas_repeat_and_skip_nothing_when_the_final_corrects_them(final):
-    maker = turns.Turns(Config().updated(LIVE["session"]), beta=False)
+    maker = turns.Turns(Config().updated(LIVE["session"]))
     maker.cuts.append(turns.Cut(True, 2))
     script = [
         SpeechStart(segment=0, time=0),
@@ -201,6 +201,8 @@ async def test_any_mix_of_commits_clears_and_updates_keeps_each_word_once(fake, 
         ({"type": "response.create"}, "response.create"),
         ({"type": "input_audio_buffer.append", "audio": "not base64!"}, "base64"),
         ({"type": "session.update", "session": {"type": "realtime"}}, "never replies"),
+        ({"type": "transcription_session.update", "session": {}}, "takes session.update"),
+        ({"type": "session.update", "session": {"input_audio_format": "g711_ulaw"}}, "session.audio.input"),
         (update(format={"type": "audio/opus"}), "audio.input.format.type"),
         (update(transcription={"language": "ja"}, turn_detection=None), "'ja'"),
     ],
@@ -213,18 +215,9 @@ async def test_an_event_that_cannot_be_honoured_is_an_error_and_changes_nothing(
     assert completed(events) == ["w1"]
 
 
-async def test_the_beta_protocol_has_its_own_names(fake):
-    beta = {"additional_headers": {"OpenAI-Beta": "realtime=v1"}}
-    session = {"turn_detection": None, "include": ["item.input_audio_transcription.logprobs"]}
-    async with dial(fake, "/v1/realtime", beta, intent="transcription") as socket:
-        await send(socket, {"type": "transcription_session.update", "session": session}, speak(1), COMMIT)
-        created, updated, _, item, _, done = await read_until(socket, COMPLETED)
-    assert (created["type"], created["session"]["input_audio_format"]) == (
-        "transcription_session.created",
-        "pcm16",
-    )
-    assert (updated["type"], updated["session"]["turn_detection"]) == ("transcription_session.updated", None)
-    assert item["type"] == "conversation.item.created"
+async def test_logprobs_come_when_they_are_included(fake):
+    asking = {"type": "session.update", "session": {"include": ["item.input_audio_transcription.logprobs"]}}
+    [done] = of_type(await talk(fake, asking, speak(1, 1.0)), COMPLETED)
     assert done["logprobs"] == [{"token": "w1", "logprob": -0.1054, "bytes": [119, 49]}]
 
 

@@ -116,12 +116,3 @@ async def test_openais_realtime_client(server, clip, kind, turn_detection):
     assert [event.type for event in events[:2]] == ["session.created", "session.updated"]
     assert heard(events) == await native(server, clip, audio, **options)
     assert " ".join(event.delta for event in events if event.type == DELTA) == heard(events)
-
-
-async def test_openais_beta_realtime_client(server, clip):
-    audio = g711(clip, "alaw")
-    async with openai_client(server) as client, client.beta.realtime.connect(model="any") as connection:
-        await connection.transcription_session.update(session={"input_audio_format": "g711_alaw"})
-        events = await turns_of(connection, audio)
-    assert [event.type for event in events[:2]] == ["session.created", "transcription_session.updated"]
-    assert heard(events) == await native(server, clip, audio, sample_rate=8000, encoding="alaw")

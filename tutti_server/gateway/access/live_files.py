@@ -5,7 +5,8 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from tutti_server.gateway.access.shares import TokenBucket, is_fair
+from tutti_server.batcher.bucket import TokenBucket
+from tutti_server.gateway.access.shares import is_fair
 
 #: A live file's audio comes all at once, so it weighs on the callers' delay as this many streams do.
 _STREAMS_PER_FILE = 4
@@ -27,7 +28,7 @@ class LiveFile:
         self._live = (
             self._live
             and taken_s <= self._longest_s
-            and self._audio.spend(audio_s, max(1, free_capacity), time.monotonic())
+            and self._audio.spend(audio_s, max(1, free_capacity), time.monotonic(), most_debt=audio_s)
         )
         return self._live
 
@@ -45,7 +46,7 @@ class LiveFiles:
         if free < 0 or (self._several_keys and held and not is_fair(held + 1, free)):
             yield None
             return
-        audio = self._audio.setdefault(owner, TokenBucket(2 * self._longest_s, time.monotonic()))
+        audio = self._audio.setdefault(owner, TokenBucket(2 * self._longest_s))
         self._at_work[owner] += 1
         try:
             yield LiveFile(self._longest_s, audio)

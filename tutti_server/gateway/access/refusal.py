@@ -39,7 +39,8 @@ def refuse_redact(pairs: Iterable[tuple[str, object]], way_out: str) -> None:
     waiting = list(pairs)
     while waiting:
         name, value = waiting.pop()
-        if name.lower().startswith("redact") and value and str(value).lower() not in OFF:
+        is_off = value.lower() in OFF if isinstance(value, str) else not value
+        if name.lower().startswith("redact") and not is_off:
             raise Refusal(400, "bad_option", f"redact cannot be honoured here; {way_out}", "redact")
         if isinstance(value, dict):
             waiting += value.items()

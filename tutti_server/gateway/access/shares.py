@@ -47,17 +47,3 @@ class Quota:
             yield
         finally:
             self.add(owner, -1)
-
-
-class TokenBucket:
-    """Starts full. It can be overdrawn by one spending, and no further."""
-
-    def __init__(self, burst: float, now: float) -> None:
-        self._burst = self._credit = burst
-        self._spent_at = now
-
-    def spend(self, amount: float, per_s: float, now: float) -> bool:
-        """Whether there was that much."""
-        earned, self._spent_at = (now - self._spent_at) * per_s, now
-        self._credit = max(-amount, min(self._burst, self._credit + earned) - amount)
-        return self._credit >= 0

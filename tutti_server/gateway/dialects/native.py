@@ -77,7 +77,11 @@ class Native(Dialect):
 
     def greeting(self) -> list[Message]:
         stream = self.stream
-        own: Message = {"session": stream.name, "model": self._model, "window_bytes": stream.window_bytes}
+        own: Message = {
+            "session": stream.name,
+            "model": self._model,
+            "window_bytes": stream.pump.window_bytes,
+        }
         ready = to_wire(Ready(**stream.options.values(FOR_STREAMS) | own))
         if stream.resume_token:
             ready["resume_token"], ready["resume_s"] = stream.resume_token, stream.limits.resume_s

@@ -62,7 +62,7 @@ async def transcribe_file(
         while not isinstance(event, Done):
             if live:
                 # By the audio itself, since a file can state any length.
-                stream.work.keep_hurrying(live.covers(stream.taken_s, stream.slots, host.free_capacity))
+                stream.pump.work.keep_hurrying(live.covers(stream.taken_s, stream.slots, host.free_capacity))
             if stream.taken_s > limits.file_s:
                 message = f"the audio is longer than {limits.file_s / 3600:g} hours; cut it in parts"
                 raise Refusal(413, "too_long", message)

@@ -162,8 +162,7 @@ class _Connection:
                 data = message.get("bytes")
                 replies = dialect.take_text(message["text"]) if data is None else dialect.take_binary(data)
                 await self._send(replies)
-                if dialect.stream.congested:
-                    await dialect.stream.wait_for_disk()
+                await dialect.stream.wait_for_disk()
                 if data is None:
                     break
             while dialect.next_options:

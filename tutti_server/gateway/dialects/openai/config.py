@@ -1,8 +1,8 @@
-"""A Realtime session's settings, read from and written in the GA shape and the beta one."""
+"""A Realtime session's settings, as a client sends them and as the server describes them."""
 
 import re
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
@@ -14,7 +14,8 @@ from tutti_server.session.options import Options
 
 _PCM_RATE, _G711_RATE = 24_000, 8000
 _ENCODINGS = {"audio/pcm": "pcm_s16le", "audio/pcmu": "mulaw", "audio/pcma": "alaw"}
-_BETA_FORMATS = {"pcm16": "audio/pcm", "g711_ulaw": "audio/pcmu", "g711_alaw": "audio/pcma"}
+#: Outside `audio.input` these would be ignored, and the audio read in the wrong format.
+_MISPLACED = {"input_audio_format", "input_audio_transcription", "turn_detection"}
 _LOGPROBS = "item.input_audio_transcription.logprobs"
 #: For `semantic_vad`, the longest pause that a turn may hold.
 _EAGERNESS_MS = {"low": 4000, "high": 1000}
@@ -56,19 +57,6 @@ class _Update(BaseModel):
     type: Literal["transcription", "realtime"] | None = None
     include: list[str] | None = None
     audio: _Audio | None = None
-    input_audio_format: Literal["pcm16", "g711_ulaw", "g711_alaw"] | None = None
-    input_audio_transcription: _Transcription | None = None
-    turn_detection: _TurnDetection | None = None
-
-    def input(self) -> _Input:
-        if self.audio and self.audio.input:
-            return self.audio.input
-        flat: dict[str, Any] = {"transcription": self.input_audio_transcription}
-        if self.input_audio_format:
-            flat["format"] = {"type": _BETA_FORMATS[self.input_audio_format]}
-        if "turn_detection" in self.model_fields_set:
-            flat["turn_detection"] = self.turn_detection
-        return _Input(**flat)
 
 
 @dataclass(frozen=True)
@@ -96,7 +84,10 @@ class Config:
     def updated(self, session: object) -> "Config":
         """What the update leaves out is kept. Raises Refusal."""
         update = validated(_Update, session, "session")
-        new, transcription, turn_detection = update.input(), self.transcription, self.turn_detection
+        if isinstance(session, dict) and (names := _MISPLACED & set(session)):
+            raise bad_option(f"session.{min(names)} is not read; use session.audio.input", "session")
+        new = (update.audio and update.audio.input) or _Input()
+        transcription, turn_detection = self.transcription, self.turn_detection
         if new.transcription:
             given = new.transcription.model_dump(exclude_unset=True)
             either = {"language": None, "languages": None} if {"language", "languages"} & set(given) else {}
@@ -130,29 +121,21 @@ class Config:
             sample_rate=(self.format.rate or _PCM_RATE) if pcm else _G711_RATE,
         )
 
-    def describe(self, options: Options, *, beta: bool) -> Message:
+    def describe(self, options: Options) -> Message:
         """The settings in force."""
-        transcription = self.transcription.model_dump(exclude_none=True)
         vad = {"type": "server_vad", "silence_duration_ms": options.endpoint_ms}
         if self.semantic:
             vad = {"type": "semantic_vad", "eagerness": self._eagerness}
-        turn_detection = vad if self.turn_detection else None
-        session: Message = {
-            "object": "realtime.transcription_session",
-            "include": [_LOGPROBS] if self.logprobs else None,
-        }
-        if beta:
-            [name] = [name for name, kind in _BETA_FORMATS.items() if kind == self.format.type]
-            return session | {
-                "input_audio_format": name,
-                "input_audio_transcription": transcription,
-                "turn_detection": turn_detection,
-            }
         rate = {"rate": options.sample_rate} if self.format.type == "audio/pcm" else {}
         audio = {
             "format": {"type": self.format.type, **rate},
-            "transcription": transcription,
-            "turn_detection": turn_detection,
+            "transcription": self.transcription.model_dump(exclude_none=True),
+            "turn_detection": vad if self.turn_detection else None,
             "noise_reduction": None,
         }
-        return session | {"type": "transcription", "audio": {"input": audio}}
+        return {
+            "object": "realtime.transcription_session",
+            "include": [_LOGPROBS] if self.logprobs else None,
+            "type": "transcription",
+            "audio": {"input": audio},
+        }

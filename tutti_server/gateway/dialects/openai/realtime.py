@@ -30,31 +30,19 @@ _WANTED = "this server takes session.update and input_audio_buffer.append, .comm
 @router.websocket("/v1/realtime")
 async def realtime(socket: WebSocket) -> None:
     service: Service = socket.app.state.service
-    offered, header = socket.scope.get("subprotocols", ()), socket.headers.get("openai-beta", "")
-    beta = "openai-beta.realtime-v1" in offered or "realtime=v1" in header
-    name = (
-        "transcription_session"
-        if beta and socket.query_params.get("intent") == "transcription"
-        else "session"
-    )
     stream = service.open(Config().options(service.model), socket.state.caller.owner)
-    dialect = Realtime(stream, service.model, partial(note_refusal, socket), f"{name}.created", beta=beta)
-    await converse(socket, service, dialect)
+    await converse(socket, service, Realtime(stream, service.model, partial(note_refusal, socket)))
 
 
 class Realtime(Dialect):
     """Starts with the protocol's defaults, and learns its options from `session.update`."""
 
-    def __init__(
-        self, stream: Stream, model: ModelInfo, note: Callable[[Refusal], None], created: str, *, beta: bool
-    ) -> None:
+    def __init__(self, stream: Stream, model: ModelInfo, note: Callable[[Refusal], None]) -> None:
         super().__init__(stream)
-        self._model, self._note, self._beta = model, note, beta
+        self._model, self._note = model, note
         self._name = stream.name
         self._config, self._options = Config(), stream.options
-        self._turns = Turns(self._config, beta=beta)
-        #: The type of the event that next describes the session.
-        self._answer_type = created
+        self._turns = Turns(self._config)
         self._origin_s = self._cut_s = 0.0
         self._opened_at, self._restarts = time.monotonic(), 0
         self._event_numbers = itertools.count()
@@ -62,7 +50,7 @@ class Realtime(Dialect):
     # To the client
 
     def greeting(self) -> list[Message]:
-        return self._numbered([self._session()])
+        return self._numbered([self._session("created")])
 
     def render(self, outgoing: Outgoing) -> list[Message]:
         event = outgoing.event
@@ -78,12 +66,11 @@ class Realtime(Dialect):
     def restart(self, stream: Stream) -> list[Message]:
         self._origin_s = self._written_s
         super().restart(stream)
-        return self._numbered([*self._turns.restart(self._config, self._origin_s), self._session()])
+        return self._numbered([*self._turns.restart(self._config, self._origin_s), self._session("updated")])
 
-    def _session(self) -> Message:
-        flat = self._beta or self._answer_type.startswith("transcription_")
-        session = {"id": f"sess_{self._name}"} | self._config.describe(self._options, beta=flat)
-        return {"type": self._answer_type, "session": session}
+    def _session(self, change: str) -> Message:
+        session = {"id": f"sess_{self._name}"} | self._config.describe(self._options)
+        return {"type": f"session.{change}", "session": session}
 
     def _numbered(self, messages: list[Message]) -> list[Message]:
         return [each | {"event_id": f"event_{self._name}_{next(self._event_numbers)}"} for each in messages]
@@ -109,7 +96,7 @@ class Realtime(Dialect):
             refuse_redact(event.items(), "use /v1/stream")
         except Refusal as refusal:
             # After any other refusal the session goes on, but here it would write what was to be hidden.
-            self.stream.stop(refusal.code, refusal.message)
+            self.stream.pump.fail(refusal.code, refusal.message)
             return []
         match event.get("type"):
             case "input_audio_buffer.append":
@@ -118,8 +105,8 @@ class Realtime(Dialect):
                 self._cut(commits=True)
             case "input_audio_buffer.clear":
                 self._cut(commits=False)
-            case "session.update" | "transcription_session.update" as kind:
-                return self._update(self._config.updated(event.get("session")), f"{kind}d")
+            case "session.update":
+                return self._update(self._config.updated(event.get("session")))
             case kind:
                 raise ValueError(f"event type {shown(kind)} is not supported")
         return []
@@ -141,20 +128,20 @@ class Realtime(Dialect):
         if self.stream.received_controls > taken:
             self._turns.cuts.append(Cut(commits, self._cut_s))
 
-    def _update(self, config: Config, answer_type: str) -> list[Message]:
+    def _update(self, config: Config) -> list[Message]:
         options = config.options(self._model)
         changes = changes_between(self._options, options)
         same_turns = bool(config.turn_detection) == bool(self._config.turn_detection)
-        self._config, self._options, self._answer_type = config, options, answer_type
+        self._config, self._options = config, options
         if same_turns and set(changes) <= set(CONFIGURABLE):
             self._turns.config = config
             self.stream.configure(changes)
-            return [self._session()]
+            return [self._session("updated")]
         self._restarts += 1
         limits, open_s = self.stream.limits, time.monotonic() - self._opened_at
         # Each new stream counts messages afresh, so the limit on their rate is kept here.
         if self._restarts > limits.control_burst + limits.controls_per_s * open_s:
-            self.stream.stop("limit", f"more than {limits.controls_per_s} updates a second; send fewer")
+            self.stream.pump.fail("limit", f"more than {limits.controls_per_s} updates a second; send fewer")
         self.next_options = options
         self.stream.control(Control.END)
         return []

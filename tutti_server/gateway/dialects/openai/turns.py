@@ -42,8 +42,8 @@ class _Item:
 class Turns:
     """One item holds every segment of a turn. Times are on the connection's clock, across streams."""
 
-    def __init__(self, config: Config, *, beta: bool) -> None:
-        self.config, self._beta = config, beta
+    def __init__(self, config: Config) -> None:
+        self.config = config
         #: In the order of their `finalize` controls.
         self.cuts: deque[Cut] = deque()
         self._origin_s = 0.0
@@ -140,7 +140,7 @@ class Turns:
             "status": "completed",
             "content": [{"type": "input_audio", "transcript": None}],
         }
-        for name in ["created"] if self._beta else ["added", "done"]:
+        for name in ("added", "done"):
             messages.append({"type": f"conversation.item.{name}", **previous, "item": body})
         messages += self._outcome(max(0.0, end_s - item.start_s))
         self._item, self._previous_id = _Item(end_s), item.id

@@ -159,8 +159,7 @@ class _Connection:
         if _format_of(frame.data) != utterance.format:
             raise bad_option("the audio's format changed; send audio-stop first")
         write_audio(utterance.stream, frame.payload)
-        if utterance.stream.congested:
-            await utterance.stream.wait_for_disk()
+        await utterance.stream.wait_for_disk()
         return None
 
     async def _finish(self) -> Frame:
