@@ -4,8 +4,7 @@ from functools import wraps
 from typing import Any
 
 from tutti_server.gateway.server.flags import read_flags
-from tutti_server.gateway.server.plan import Plan
-from tutti_server.gateway.settings import Settings, StartError
+from tutti_server.gateway.settings import StartError
 
 INSTALL = 'in the clone, run `pip install ".[cpu]"`, or ".[server]" for a GPU'
 
@@ -14,29 +13,19 @@ INSTALL = 'in the clone, run `pip install ".[cpu]"`, or ".[server]" for a GPU'
 def serve(**flags: Any) -> None:
     """Run the server."""
     settings, plan = read_flags(**flags)
-    if plan:
-        _run_on_ray(settings, plan)
-    else:
-        _run_here(settings)
-
-
-def _run_here(settings: Settings) -> None:
     try:
         from tutti_server.gateway.server import logs, runner
-    except ModuleNotFoundError as error:
-        raise StartError(f"the server is not installed (no {error.name}); {INSTALL}") from None
-    logs.configure_logs()
-    runner.serve(settings, _announce)
 
-
-def _run_on_ray(settings: Settings, plan: Plan) -> None:
-    try:
-        from tutti_server.gateway.cluster import launch
-        from tutti_server.gateway.server import logs
+        if plan:
+            from tutti_server.gateway.cluster import launch
     except ModuleNotFoundError as error:
-        raise StartError(f'Ray Serve is not installed (no {error.name}); run: pip install ".[ray]"') from None
+        what, way_out = ("Ray Serve", 'run: pip install ".[ray]"') if plan else ("the server", INSTALL)
+        raise StartError(f"{what} is not installed (no {error.name}); {way_out}") from None
     logs.configure_logs()
-    launch.run(settings, plan, _announce)
+    if plan:
+        launch.run(settings, plan, _announce)
+    else:
+        runner.serve(settings, _announce)
 
 
 def _announce(url: str) -> None:

@@ -24,31 +24,18 @@ from tutti_server.gateway.web import routes as web
 router = APIRouter()
 
 #: The routes that read `redact` from the query of a POST or a WebSocket. Every other refuses it.
-_REDACTING = (
-    "/v1/stream",
-    "/v1/jobs",
-    "/v1/listen",
-    "/v2/listen",
-    "/v1/audio/transcriptions",
-    "/page/transcribe",
-)
+_REDACTING = "/v1/stream, /v1/jobs, /v1/listen, /v2/listen, /v1/audio/transcriptions, /page/transcribe"
 
 
 def create_app(service: Service) -> FastAPI:
     # The interactive docs pages load their scripts from a CDN, so only the description itself is served.
-    app = FastAPI(
-        title="Tutti",
-        version=version("tutti-asr"),
-        docs_url=None,
-        redoc_url=None,
-        dependencies=[Depends(_check_redact)],
-    )
+    app = FastAPI(title="Tutti", version=version("tutti-asr"), docs_url=None, redoc_url=None)
     app.state.service, app.state.keys = service, Keys(service.settings.api_key)
     app.state.admission = service.admission
     service.stats.registry.register(StatusCollector(service))
     prometheus.ProcessCollector(registry=service.stats.registry)
     for each in (router, web.router, jobs.router, native.router, routes.router):
-        app.include_router(each)
+        app.include_router(each, dependencies=[Depends(_check_redact)])
     app.add_exception_handler(RequestValidationError, _bad_request)
     app.add_exception_handler(HTTPException, _no_such_route)
     origins = service.settings.allow_origin
@@ -62,9 +49,9 @@ def create_app(service: Service) -> FastAPI:
 
 async def _check_redact(connection: HTTPConnection) -> None:
     scope, query = connection.scope, connection.query_params.multi_items()
-    if scope["route"].path in _REDACTING and scope.get("method", "POST") == "POST":
+    if scope["route"].path in _REDACTING.split(", ") and scope.get("method", "POST") == "POST":
         query = [(name, value) for name, value in query if name != "redact"]
-    refuse_redact(query, f"give it as `redact`, with the audio, to one of {', '.join(_REDACTING[:-1])}")
+    refuse_redact(query, f"give it as `redact`, with the audio, to one of {_REDACTING}")
 
 
 async def _bad_request(request: Request, error: Any) -> Response:

@@ -128,10 +128,8 @@ class Service(StreamRegistry):
         """Admit a session, for the caller to attach to and later `leave`. Raises Refusal and OptionError."""
         self.check_ready()
         if options.track is not None and options.encoding != "container":
-            raise OptionError(
-                "track picks one of a container's tracks; leave it out, or use encoding=container",
-                option="track",
-            )
+            way_out = "leave it out, or use encoding=container"
+            raise OptionError(f"track picks one of a container's tracks; {way_out}", option="track")
         self._admit(owner, options.channels if options.split_channels else 1)
         self.stats.sessions += 1
         return self._open_stream(options, owner)

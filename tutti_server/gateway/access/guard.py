@@ -10,6 +10,7 @@ from starlette.requests import HTTPConnection
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from tutti.errors import OptionError
 from tutti_server.gateway.access.keys import Caller, Keys
 from tutti_server.gateway.access.refusal import Refusal, log_refusal
 
@@ -20,7 +21,7 @@ _OPENAI_KEY = "openai-insecure-api-key."
 
 
 class Guard:
-    """Puts the `Caller` in the connection's state, and answers for any route that raises Refusal."""
+    """Puts the `Caller` in the connection's state, and answers for a route that raises Refusal or OptionError."""
 
     def __init__(
         self,
@@ -47,7 +48,10 @@ class Guard:
                 )
                 note_authorized(connection)
             await self._app(scope, receive, send)
-        except Refusal as refusal:
+        except (Refusal, OptionError) as error:
+            refusal = (
+                error if isinstance(error, Refusal) else Refusal(400, "bad_option", str(error), error.option)
+            )
             self._refusals[refusal.code] += 1
             log_refusal(connection, refusal.code, refusal.message, refusal.option)
             await self._respond(_path_of(connection), refusal)(scope, receive, send)

@@ -77,18 +77,13 @@ class Native(Dialect):
 
     def greeting(self) -> list[Message]:
         stream = self.stream
-        own: Message = {
-            "session": stream.name,
-            "model": self._model,
-            "window_bytes": stream.pump.window_bytes,
-        }
-        ready = to_wire(Ready(**stream.options.values(FOR_STREAMS) | own))
+        own: Message = {"session": stream.name, "model": self._model}
+        ready = to_wire(
+            Ready(window_bytes=stream.pump.window_bytes, **stream.options.values(FOR_STREAMS) | own)
+        )
         if stream.resume_token:
-            ready["resume_token"], ready["resume_s"] = stream.resume_token, stream.limits.resume_s
-            ready["received_bytes"], ready["received_controls"] = (
-                stream.received_bytes,
-                stream.received_controls,
-            )
+            ready.update(resume_token=stream.resume_token, resume_s=stream.limits.resume_s)
+            ready.update(received_bytes=stream.received_bytes, received_controls=stream.received_controls)
         return [ready]
 
     def take_text(self, text: str) -> list[Message]:

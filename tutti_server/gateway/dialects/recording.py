@@ -1,13 +1,15 @@
 """An uploaded file's transcript, for the protocols that answer in the same request."""
 
 import math
-from collections.abc import AsyncGenerator, Iterable
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, AsyncIterable, Iterable
+from contextlib import AsyncExitStack, aclosing
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
 from starlette.requests import Request
+from starlette.responses import StreamingResponse
+from starlette.types import Receive, Scope, Send
 
 from tutti.events import Error, Final
 from tutti_server.gateway.access.refusal import Refusal
@@ -16,8 +18,21 @@ from tutti_server.gateway.streams.files import Progress, transcribe_file
 from tutti_server.recognition.finals import join
 from tutti_server.session.options import Options
 
+PRIVATE = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff", "X-Accel-Buffering": "no"}
 #: These say nothing of the file, so another try may succeed.
 _WORKER_FAULTS = ("worker_hung", "worker_failed")
+
+
+class StreamedAnswer(StreamingResponse):
+    """Keeps `resources`, the upload and its work, until the last line is out or the client has gone."""
+
+    def __init__(self, lines: AsyncIterable[str], media_type: str, resources: AsyncExitStack) -> None:
+        super().__init__(lines, headers=PRIVATE, media_type=media_type)
+        self._resources = resources
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async with self._resources:
+            await super().__call__(scope, receive, send)
 
 
 class Recording:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from dataclasses import replace
+from dataclasses import fields, replace
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -121,25 +121,12 @@ def read_flags(
 ) -> tuple[Settings, Plan | None]:
     """A Typer command. The plan is None without --ray. Raises StartError."""
     check_ray_flags(context)
-    settings = Settings(
-        host=host,
-        port=port,
-        wyoming_port=wyoming_port,
-        model=model,
-        device=device,
-        workers=workers,
-        vad=vad,
-        max_sessions=max_sessions,
-        max_sessions_per_key=max_sessions_per_key,
+    # A flag sets the setting of its name. Those below are read or put together first.
+    given = locals()
+    settings = replace(
+        Settings(**{each.name: given[each.name] for each in fields(Settings) if each.name in given}),
         api_key=_keys(api_key or []),
         allow_origin=_origins(allow_origin or []),
-        tls_cert=tls_cert,
-        tls_key=tls_key,
-        batch_ms=batch_ms,
-        batch_rows=batch_rows,
-        batch_window_ms=batch_window_ms,
-        tempo=tempo,
-        drain_s=drain_s,
         data_dir=None if no_jobs else (data_dir or user_data_path("tutti", appauthor=False)).expanduser(),
         webhook_host=_webhook_hosts(webhook_host or []),
         limits=Limits(

@@ -70,21 +70,20 @@ class Stream:
             self.received_bytes += len(data)
             self.pump.put(data)
 
-    def control(self, control: Control) -> None:
-        self._queue(ControlMessage(control))
+    def control(self, control: Control) -> bool:
+        """Whether it was taken, and so will be answered. The same goes for `configure`."""
+        return self._queue(ControlMessage(control))
 
-    def configure(self, changes: Mapping[str, object]) -> None:
+    def configure(self, changes: Mapping[str, object]) -> bool:
         """Change options after the audio so far. The answer is `Configured`, or a `bad_option`."""
         text = json.dumps(dict(changes), ensure_ascii=False)
         chars = len(text) + sum(map(len, self.options.hint))
-        self._queue(ControlMessage(Control.CONFIGURE, text), 1 + chars // _CHARS_PER_CONTROL)
+        return self._queue(ControlMessage(Control.CONFIGURE, text), 1 + chars // _CHARS_PER_CONTROL)
 
     def reject(self, code: str, message: str) -> None:
         """Answer a message that cannot be used. The session goes on."""
-        if len(self.outbox) >= self.limits.events_unread:
-            self.pump.fail(
-                "limit", f"more than {self.limits.events_unread} events are unread; read them as they come"
-            )
+        if len(self.outbox) >= (most := self.limits.events_unread):
+            self.pump.fail("limit", f"more than {most} events are unread; read them as they come")
         elif self.allow_message():
             self._emit(Error(code=code, message=message, fatal=False))
 
@@ -102,11 +101,12 @@ class Stream:
             self.reject("after_end", complaint)
         return self.pump.phase is Phase.OPEN
 
-    def _queue(self, message: ControlMessage, weight: int = 1) -> None:
-        if self.allow_message(weight) and self._accepts():
+    def _queue(self, message: ControlMessage, weight: int = 1) -> bool:
+        if taken := self.allow_message(weight) and self._accepts():
             self.received_controls += 1
             self._complaint = _AFTER_END if message.control is Control.END else None
             self.pump.put(message)
+        return taken
 
     # To the client
 
@@ -171,10 +171,9 @@ class Stream:
             self.detach()
         if not self._waits_for_client():
             self._heard_at = now
-        elif now - self._heard_at > self.limits.idle_s:
+        elif now - self._heard_at > (idle_s := self.limits.idle_s):
             self.pump.fail(
-                "idle",
-                f"nothing arrived for {self.limits.idle_s:g} s; open a new session when there is audio",
+                "idle", f"nothing arrived for {idle_s:g} s; open a new session when there is audio"
             )
         else:
             self.pump.step(lambda: self.pump.session.tick(now, self._is_present_since))

@@ -8,14 +8,13 @@ from dataclasses import asdict
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request
-from starlette.responses import Response, StreamingResponse
-from starlette.types import Receive, Scope, Send
+from starlette.responses import Response
 
-from tutti.errors import OptionError
 from tutti.events import Done, Error, Final, to_wire
 from tutti.formats import Format
 from tutti_server.gateway.access.admission import Admission
 from tutti_server.gateway.access.refusal import Refusal
+from tutti_server.gateway.dialects.recording import PRIVATE, StreamedAnswer
 from tutti_server.gateway.inputs.sides import settle_channels
 from tutti_server.gateway.inputs.uploads import temporary_upload
 from tutti_server.gateway.service import Service
@@ -23,8 +22,6 @@ from tutti_server.gateway.streams.files import Progress, transcribe_file
 from tutti_server.gateway.web.document import document_of, not_finals, too_long
 from tutti_server.session.options import FOR_FILES
 from tutti_server.session.parsing import parse_options
-
-_PRIVATE = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff", "X-Accel-Buffering": "no"}
 
 router = APIRouter(prefix="/page")
 
@@ -39,25 +36,11 @@ async def transcribe(request: Request) -> Response:
         pairs = await asyncio.to_thread(
             settle_channels, [*request.query_params.multi_items(), *upload.fields], upload.path
         )
-        try:
-            options = parse_options(pairs, service.model, FOR_FILES)
-        except OptionError as error:
-            raise Refusal(400, "bad_option", str(error)) from None
+        options = parse_options(pairs, service.model, FOR_FILES)
         events = transcribe_file(service, upload.path, options, request.state.caller.owner)
-        return _Lines(await stack.enter_async_context(aclosing(events)), stack.pop_all())
-
-
-class _Lines(StreamingResponse):
-    """Releases `resources` after the last line, or when the page has gone."""
-
-    def __init__(self, events: AsyncIterator[Final | Error | Progress], resources: AsyncExitStack) -> None:
+        await stack.enter_async_context(aclosing(events))
         lines = (json.dumps(wire) + "\n" async for wire in _wires(events))
-        super().__init__(lines, headers=_PRIVATE, media_type="application/x-ndjson")
-        self._resources = resources
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async with self._resources:
-            await super().__call__(scope, receive, send)
+        return StreamedAnswer(lines, "application/x-ndjson", stack.pop_all())
 
 
 async def _wires(events: AsyncIterator[Final | Error | Progress]) -> AsyncIterator[dict[str, object]]:
@@ -90,4 +73,4 @@ async def format_finals(
             document = await asyncio.to_thread(
                 lambda: document_of(upload.path.read_bytes(), format, channel_name, limits)
             )
-    return Response(document, headers=_PRIVATE, media_type="text/plain")
+    return Response(document, headers=PRIVATE, media_type="text/plain")

@@ -2,11 +2,9 @@
 
 import itertools
 from collections import deque
-from collections.abc import Mapping, Sequence
-from typing import ClassVar
+from collections.abc import Sequence
 
 from fastapi import APIRouter, WebSocket
-from starlette.datastructures import QueryParams
 
 from tutti.events import (
     Configured,
@@ -20,8 +18,7 @@ from tutti.events import (
     TurnEnd,
     Word,
 )
-from tutti_server.batcher.records import ModelInfo
-from tutti_server.gateway.dialects.deepgram.query import Query, read_flux_query
+from tutti_server.gateway.dialects.deepgram.query import read_flux_query
 from tutti_server.gateway.dialects.deepgram.streaming import Streaming
 from tutti_server.gateway.dialects.errors import asks_for_reconnect
 from tutti_server.gateway.dialects.reading import ended_at
@@ -41,10 +38,8 @@ async def listen_flux(socket: WebSocket) -> None:
 
 
 class Flux(Streaming):
-    controls: ClassVar[Mapping[str, Control]] = {"ForceEndTurn": Control.FINALIZE, "CloseStream": Control.END}
-
     def __init__(self, socket: WebSocket) -> None:
-        super().__init__(socket)
+        super().__init__(socket, read_flux_query, "ForceEndTurn")
         self._sequence_ids = itertools.count()
         self._segments_started = self._segments_answered = 0
         #: Where speech ended in each segment that waits for its final, and in the last one with words.
@@ -60,13 +55,8 @@ class Flux(Streaming):
         #: The transcript of an EagerEndOfTurn that still stands.
         self._eager: str | None = None
 
-    def read_query(self, params: QueryParams, model: ModelInfo) -> Query:
-        return read_flux_query(params, model)
-
     def control(self, control: Control) -> None:
-        stream, taken = self.stream, self.stream.received_controls
-        super().control(control)
-        if stream.received_controls > taken:
+        if (stream := self.stream).control(control):
             raw = stream.options.encoding != "container"
             self._controls_s.append(stream.received_bytes / stream.options.bytes_per_second if raw else 0.0)
 

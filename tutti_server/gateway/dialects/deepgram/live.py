@@ -1,19 +1,14 @@
 """Deepgram's live protocol."""
 
 import hashlib
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import ClassVar
 
 from fastapi import APIRouter, WebSocket
-from starlette.datastructures import QueryParams
 
 from tutti.events import Ack, Configured, Done, Error, Event, Final, Finalized, Partial, SpeechStart
-from tutti_server.batcher.records import ModelInfo
 from tutti_server.gateway.dialects.deepgram import shapes
-from tutti_server.gateway.dialects.deepgram.query import Query, read_query
+from tutti_server.gateway.dialects.deepgram.query import read_query
 from tutti_server.gateway.dialects.deepgram.streaming import Streaming
-from tutti_server.gateway.streams.inbox import Control
 from tutti_server.gateway.streams.outbox import Outgoing
 from tutti_server.gateway.streams.websocket import Message, converse
 
@@ -38,10 +33,8 @@ class _Channel:
 
 
 class Live(Streaming):
-    controls: ClassVar[Mapping[str, Control]] = {"Finalize": Control.FINALIZE, "CloseStream": Control.END}
-
     def __init__(self, socket: WebSocket) -> None:
-        super().__init__(socket)
+        super().__init__(socket, read_query, "Finalize")
         count = self.query.options.channels if self.query.options.split_channels else 1
         self._channels = [_Channel(index) for index in range(count)]
         model_id, description = shapes.model_of(self.model.name)
@@ -49,9 +42,6 @@ class Live(Streaming):
         self._digest = hashlib.sha256()
         self._heard_s = 0.0
         self._held: Final | None = None
-
-    def read_query(self, params: QueryParams, model: ModelInfo) -> Query:
-        return read_query(params, model)
 
     def take_binary(self, data: bytes) -> list[Message]:
         self._digest.update(data)

@@ -1,9 +1,7 @@
 """What Deepgram's two WebSocket protocols share: audio, control messages and `Configure`."""
 
-from abc import abstractmethod
 from collections import deque
-from collections.abc import Mapping
-from typing import ClassVar
+from collections.abc import Callable
 
 from starlette.datastructures import QueryParams
 from starlette.websockets import WebSocket
@@ -28,11 +26,11 @@ from tutti_server.session.parsing import reconfigured
 
 
 class Streaming(Dialect):
-    #: By the type of their message.
-    controls: ClassVar[Mapping[str, Control]]
-
-    def __init__(self, socket: WebSocket) -> None:
-        """Opens the stream. Raises Refusal."""
+    def __init__(
+        self, socket: WebSocket, read_query: Callable[[QueryParams, ModelInfo], Query], finalize: str
+    ) -> None:
+        """Opens the stream. `finalize` is the protocol's name for that control. Raises Refusal."""
+        self.read_query, self.controls = read_query, {finalize: Control.FINALIZE, "CloseStream": Control.END}
         service: Service = socket.app.state.service
         service.check_ready()
         self._socket, self._params, self.model = socket, socket.query_params, service.model
@@ -42,10 +40,6 @@ class Streaming(Dialect):
         self.request_id = shapes.request_id_of(self.stream.name)
         #: For each `Configure` that waits for its answer, the new query or what was wrong.
         self._outcomes: deque[Query | Refusal] = deque()
-
-    @abstractmethod
-    def read_query(self, params: QueryParams, model: ModelInfo) -> Query:
-        """Raises Refusal."""
 
     def take_binary(self, data: bytes) -> list[Message]:
         if data:
@@ -95,9 +89,7 @@ class Streaming(Dialect):
             note_refusal(self._socket, refusal)
             # An empty change still passes through the stream, which keeps the answers in order.
             changes, outcome = {}, refusal.with_traceback(None)
-        taken = self.stream.received_controls
-        self.stream.configure(changes)
-        if self.stream.received_controls > taken:
+        if self.stream.configure(changes):
             self._outcomes.append(outcome)
 
     def _apply(self, message: Message) -> dict[str, object]:

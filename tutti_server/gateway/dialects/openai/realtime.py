@@ -9,6 +9,7 @@ from functools import partial
 from fastapi import APIRouter, WebSocket
 
 from tutti.events import Error
+from tutti_server.batcher.bucket import TokenBucket
 from tutti_server.batcher.records import ModelInfo
 from tutti_server.gateway.access.refusal import Refusal, refuse_redact
 from tutti_server.gateway.dialects.errors import asks_for_reconnect, note_refusal, openai_error
@@ -44,7 +45,7 @@ class Realtime(Dialect):
         self._config, self._options = Config(), stream.options
         self._turns = Turns(self._config)
         self._origin_s = self._cut_s = 0.0
-        self._opened_at, self._restarts = time.monotonic(), 0
+        self._restarts = TokenBucket(stream.limits.control_burst)
         self._event_numbers = itertools.count()
 
     # To the client
@@ -88,16 +89,15 @@ class Realtime(Dialect):
         except ValueError as error:
             return self._refuse(Refusal(400, "bad_message", f"{error}; {_WANTED}"), event)
         except Refusal as refusal:
-            return self._refuse(refusal, event)
+            if refusal.option != "redact":
+                return self._refuse(refusal, event)
+            # Going on would write what was to be hidden.
+            self.stream.pump.fail(refusal.code, refusal.message)
+            return []
 
     def _take(self, event: Message) -> list[Message]:
         """Raises ValueError or Refusal."""
-        try:
-            refuse_redact(event.items(), "use /v1/stream")
-        except Refusal as refusal:
-            # After any other refusal the session goes on, but here it would write what was to be hidden.
-            self.stream.pump.fail(refusal.code, refusal.message)
-            return []
+        refuse_redact(event.items(), "use /v1/stream")
         match event.get("type"):
             case "input_audio_buffer.append":
                 self._append(event.get("audio"))
@@ -123,9 +123,8 @@ class Realtime(Dialect):
     def _cut(self, *, commits: bool) -> None:
         if commits and self._written_s == self._cut_s:
             raise Refusal(400, "input_audio_buffer_commit_empty", "the buffer is empty; append audio first")
-        self._cut_s, taken = self._written_s, self.stream.received_controls
-        self.stream.control(Control.FINALIZE)
-        if self.stream.received_controls > taken:
+        self._cut_s = self._written_s
+        if self.stream.control(Control.FINALIZE):
             self._turns.cuts.append(Cut(commits, self._cut_s))
 
     def _update(self, config: Config) -> list[Message]:
@@ -137,11 +136,9 @@ class Realtime(Dialect):
             self._turns.config = config
             self.stream.configure(changes)
             return [self._session("updated")]
-        self._restarts += 1
-        limits, open_s = self.stream.limits, time.monotonic() - self._opened_at
         # Each new stream counts messages afresh, so the limit on their rate is kept here.
-        if self._restarts > limits.control_burst + limits.controls_per_s * open_s:
-            self.stream.pump.fail("limit", f"more than {limits.controls_per_s} updates a second; send fewer")
+        if not self._restarts.spend(1, per_s := self.stream.limits.controls_per_s, time.monotonic()):
+            self.stream.pump.fail("limit", f"more than {per_s} updates a second; send fewer")
         self.next_options = options
         self.stream.control(Control.END)
         return []

@@ -11,9 +11,7 @@ from typing import Any
 
 from fastapi import APIRouter, Request
 from starlette.datastructures import ImmutableMultiDict
-from starlette.responses import JSONResponse, PlainTextResponse, Response, StreamingResponse
-from starlette.types import Receive, Send
-from starlette.types import Scope as AsgiScope
+from starlette.responses import JSONResponse, PlainTextResponse, Response
 
 from tutti.events import Final
 from tutti.formats import render
@@ -22,7 +20,7 @@ from tutti_server.gateway.access.refusal import Refusal, refuse_redact
 from tutti_server.gateway.dialects.errors import openai_error
 from tutti_server.gateway.dialects.openai import shapes
 from tutti_server.gateway.dialects.reading import bad_option, options_for, shown
-from tutti_server.gateway.dialects.recording import Recording, text_of
+from tutti_server.gateway.dialects.recording import Recording, StreamedAnswer, text_of
 from tutti_server.gateway.inputs.uploads import temporary_upload
 from tutti_server.gateway.service import Service
 from tutti_server.gateway.streams.websocket import Message
@@ -73,23 +71,11 @@ async def transcriptions(request: Request) -> Response:
         finals = await stack.enter_async_context(aclosing(recording.finals()))
         if streams:
             # The first final is awaited here, so that a file that is not audio still gets its status.
-            return _Events(_deltas(await anext(finals, None), finals, recording, form), stack.pop_all())
+            events = _deltas(await anext(finals, None), finals, recording, form)
+            lines = (f"data: {json.dumps(event)}\n\n" async for event in events)
+            return StreamedAnswer(lines, "text/event-stream", stack.pop_all())
         whole = [final async for final in finals]
     return await asyncio.to_thread(_answer, whole, recording, form, options)
-
-
-class _Events(StreamingResponse):
-    """Keeps the upload and its work until the last event is out, or the client has gone."""
-
-    def __init__(self, events: AsyncIterator[Message], resources: AsyncExitStack) -> None:
-        lines = (f"data: {json.dumps(event)}\n\n" async for event in events)
-        headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
-        super().__init__(lines, headers=headers, media_type="text/event-stream")
-        self._resources = resources
-
-    async def __call__(self, scope: AsgiScope, receive: Receive, send: Send) -> None:
-        async with self._resources:
-            await super().__call__(scope, receive, send)
 
 
 def _model(request: Request) -> Message:
