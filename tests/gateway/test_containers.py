@@ -326,3 +326,10 @@ async def test_files_are_limited_in_number_and_length(tmp_path):
 async def test_real_speech_in_a_recorders_container_is_transcribed(server, hello, kind):
     events = await send(server, chunks(encode(hello.audio, kind), 1000))
     assert wer(hello.text, text_of(events)) < 10
+
+
+async def test_an_open_turn_before_the_header_is_refused_and_not_lost():
+    messages = ['{"type":"configure","open_turn":{"words":[]}}', encode(say([1]), "flac")]
+    async with local_server() as server:
+        events = await exchange(server, messages, encoding="container", turns=True)
+    assert "raw audio" in of_type(events, "error")[0]["message"] and text_of(events) == "w1"

@@ -21,7 +21,7 @@ _OPENAI_KEY = "openai-insecure-api-key."
 
 
 class Guard:
-    """Puts the `Caller` in the connection's state, and answers for a route that raises Refusal or OptionError."""
+    """Puts the `Caller` in the connection's state, and answers when a route raises Refusal or OptionError."""
 
     def __init__(
         self,
