@@ -1,4 +1,4 @@
-"""What a session has sent and heard, across connections and servers. It has no I/O and no clock."""
+"""What a session has sent and received, across connections and servers. It has no I/O and no clock."""
 
 import json
 from collections import deque
@@ -181,7 +181,7 @@ class Ledger:
         return {"channel": channel, "start": start, "end": end, "words": list(map(vars, words))}
 
     def _mute(self, channel: int, stop: int) -> None:
-        """Channels restart together, so one that is further on hears silence for what it has answered."""
+        """Channels restart together, so one that is further on gets silence for what it has answered."""
         frames = max(0, stop) // self._frame_bytes
         for at, value in enumerate(self._silence, channel * len(self._silence)):
             self._audio[at : frames * self._frame_bytes : self._frame_bytes] = bytes([value]) * frames
@@ -249,7 +249,7 @@ class Ledger:
     def _partial(self, partial: Partial) -> Partial | None:
         source = self._source(partial.channel)
         segment = source.first_segment + partial.segment
-        # A new session hears the segment from its start, and has to catch up with what was called stable.
+        # A new session decodes the segment from its start, and has to catch up with what was called stable.
         if not partial.stable.startswith(source.stable.get(segment, "")):
             return None
         source.stable[segment] = partial.stable

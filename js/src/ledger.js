@@ -1,4 +1,4 @@
-// What a session has sent and heard, across connections and servers. It has no I/O and no clock.
+// What a session has sent and received, across connections and servers. It has no I/O and no clock.
 // Bytes, times and segment numbers are the user's, which run on when the server's start again from 0.
 
 import { ReplayBuffer } from "./buffer.js";
@@ -219,7 +219,7 @@ export class Ledger {
   }
 
   /**
-   * Channels restart together, so one that is further on hears silence for what it has answered.
+   * Channels restart together, so one that is further on gets silence for what it has answered.
    * @type {(channel: number, stop: number) => void}
    */
   #mute(channel, stop) {
@@ -273,7 +273,7 @@ export class Ledger {
   #partial(partial) {
     const source = this.#source(partial.channel);
     const segment = source.firstSegment + partial.segment;
-    // A new session hears the segment from its start, and has to catch up with what was called stable.
+    // A new session decodes the segment from its start, and has to catch up with what was called stable.
     if (!partial.stable.startsWith(source.stable.get(segment) ?? "")) return null;
     source.stable.set(segment, partial.stable);
     return { ...partial, segment, start: Math.max(this.#time(partial.start), source.endS), end: this.#time(partial.end) };

@@ -11,12 +11,13 @@ import av
 import numpy as np
 from numpy.typing import NDArray
 
-from tutti.audio.joints import skip_to_recording
 from tutti.audio.mixer import Mixer
+from tutti.audio.pages import Pages
 from tutti.audio.parts import Part
-from tutti.audio.recording import Frame, Recording
+from tutti.audio.recording import Frame, Recording, open_container
 from tutti.audio.source import Source
 from tutti.audio.timeline import Timeline, describe
+from tutti.audio.unread import Unread, judge
 from tutti.errors import AudioError
 
 AudioSource = str | os.PathLike[str] | IO[bytes]
@@ -58,13 +59,12 @@ class AudioFile:
                 stack.enter_context(self._open(source)) if isinstance(source, str | os.PathLike) else source
             )
             self._source = Source(file)
-            ogg_s = _ogg_duration_s(self._source)
-            self._recording = Recording(self._source, track, self.name)
+            self._recording = Recording(self._source, 0, track, self.name)
             stack.callback(lambda: self._recording.close())
             #: Says that there are other tracks, unless `track` chose one.
             self.notice = self._recording.notice
             #: The length that the file states, if it states one.
-            self.duration_s = ogg_s or self._recording.duration_s
+            self.duration_s = _paged_duration_s(self._recording.part) or self._recording.duration_s
             frames = self._recording.frames()
             if not (first := next(frames, None)):
                 raise self._recording.why_empty()
@@ -102,7 +102,7 @@ class AudioFile:
     def pieces(self) -> Iterator[bytes]:
         """In place of iterating: the same audio as it is decoded, with none held back to fill a chunk."""
         with self, self._reading():
-            # Joined recordings change their rate or layout on the way, and a resampler takes only one.
+            # Concatenated recordings change their rate or layout on the way, and a resampler takes only one.
             for _, run in groupby(self._placed(), lambda each: _shape(each[1])):
                 yield from self._converted(run)
         held_s, faults = self._timeline.end_s, []
@@ -147,10 +147,11 @@ class AudioFile:
                 )
                 self._cut_short = False
                 yield gap_s, frame.audio
-            self._judge_end(recording)
-            frames = self._next_recording()
+            unread = recording.rest()
+            self._judge_end(recording, unread)
+            frames = self._next_recording(unread)
 
-    def _judge_end(self, recording: Recording) -> None:
+    def _judge_end(self, recording: Recording, unread: Unread) -> None:
         timeline, reached = self._timeline, recording.reached_stated_end()
         lacks_bytes = recording.part.missing_bytes() > 0
         if reached and lacks_bytes:
@@ -158,28 +159,24 @@ class AudioFile:
             timeline.damage = timeline.damage or timeline.gaps
             self._cut_short = not timeline.damage
         elif not reached:
-            self._cut_short |= reached is False or lacks_bytes or recording.ends_in_damage()
+            self._cut_short |= reached is False or lacks_bytes or unread.breaks_off
 
-    def _next_recording(self) -> Iterator[Frame] | None:
-        source, joint = self._source, self._recording.part.go_to_next()
+    def _next_recording(self, unread: Unread) -> Iterator[Frame] | None:
+        source = self._source
         self._recording.close()
-        while joint.has_next and self._unreadable < _MOST_UNREADABLE:
-            self._cut_short |= joint.damaged
-            start = source.position
+        while (start := unread.next_at) and self._unreadable < _MOST_UNREADABLE:
+            self._cut_short |= unread.holds_audio
             with suppress(AudioError):
-                self._recording = Recording(source, self._track, self.name)
+                self._recording = Recording(source, start, self._track, self.name)
                 frames = self._recording.frames()
                 if first := next(frames, None):
                     return chain([first], frames)
                 self._recording.close()
             self._cut_short, self._unreadable = True, self._unreadable + 1
-            if source.seekable:
-                source.seek(start)
-            source.skip(start + 1 - source.position)
-            joint = skip_to_recording(source)
+            unread = judge(source, max(start + 1, source.first))
         if source.refusal:
             raise AudioError(f"{self.name}: {source.refusal}")
-        self._cut_short |= joint.damaged
+        self._cut_short |= unread.holds_audio
         return None
 
     def _converted(self, run: Iterator[tuple[float, av.AudioFrame]]) -> Iterator[bytes]:
@@ -219,11 +216,9 @@ def _shape(frame: av.AudioFrame) -> tuple[str, str, int]:
     return frame.format.name, frame.layout.name, frame.sample_rate
 
 
-def _ogg_duration_s(source: Source) -> float | None:
-    """It is told by the last page, and an Ogg file is otherwise read only forwards."""
-    duration = None
-    if source.seekable and source.peek(4) == b"OggS":
-        with suppress(av.FFmpegError), av.open(Part(source), "r", "ogg", metadata_errors="replace") as whole:
-            duration = whole.duration
-        source.seek(0)
-    return duration / av.time_base if duration else None
+def _paged_duration_s(part: Part) -> float | None:
+    """It is told by the last page, and pages are otherwise read only forwards."""
+    if part.source.seekable and isinstance(part, Pages):
+        with suppress(av.FFmpegError), open_container(Part(part.source, 0)) as whole:
+            return whole.duration / av.time_base if whole.duration else None
+    return None

@@ -4,13 +4,14 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, TypeAlias
 
 import av
 
-from tutti.audio.parts import OggPart, Part, open_part
+from tutti.audio import pages, parts, wav
+from tutti.audio.parts import Packet, Part
 from tutti.audio.source import Source
 from tutti.audio.tracks import choose_track, other_tracks
+from tutti.audio.unread import Unread, tag_bytes
 from tutti.errors import AudioError
 
 #: Stated and decoded times differ by less than this in a sound file.
@@ -44,11 +45,11 @@ _LONGEST_LOST_START_S = 600
 #: The sample rate, and the first frame type that holds comfort noise or nothing (3GPP TS 26.101 and 26.201).
 _AMR = {"amrnb": (8000, 8), "amrwb": (16_000, 9)}
 #: What may stand between or after bare frames: tags, or a little padding.
-_TAGS = re.compile(rb"\0*(?:TAG.{125})?(?:ID3...(?P<size>....)|APETAGEX|LYRICS|TAG)|\0{1,4096}\Z", re.DOTALL)
+_TAGS = re.compile(rb"\0*(?:TAG.{125})?(?=ID3|APETAGEX|LYRICS|TAG)|\0{1,4096}\Z", re.DOTALL)
 #: Marks the frame that comes before an MP3's audio, and states its length.
 _XING = re.compile(b"Xing|Info")
-
-_Packet: TypeAlias = "av.Packet[Any]"
+#: Formats in which only the start of another recording shows where one ends.
+_UNSIZED = re.compile(rb"ID3|\xff[\xe0-\xff]|\x0b\x77|fLaC|#!AMR|caff|\.snd|riff")
 
 
 @dataclass
@@ -65,12 +66,15 @@ class Frame:
 
 
 class Recording:
-    """The container that starts where `source` stands. Raises AudioError, which calls it `name`."""
+    """The container that starts at `start`. Raises AudioError, which calls it `name`."""
 
-    def __init__(self, source: Source, track: int | None, name: str) -> None:
+    def __init__(self, source: Source, start: int, track: int | None, name: str) -> None:
         self._name = name
-        self.part = open_part(source)
-        self._container = self._open(self.part)
+        self.part = _open_part(source, start)
+        try:
+            self._container = open_container(self.part)
+        except (av.FFmpegError, OSError):
+            raise self._error(source.refusal or self._why_unreadable()) from None
         try:
             tracks = self._container.streams.audio
             used = choose_track(tracks, track, name)
@@ -95,9 +99,9 @@ class Recording:
         frames = self._decode()
         if self._format in _UNTIMED:
             frames = _timed_by_bytes(frames, self.part)
-        elif self._format == "flac":
-            frames = _gaps_as_damage(frames)
-        elif isinstance(self.part, OggPart):
+        elif self._format == "flac" or isinstance(self.part, parts.Matroska):
+            frames = _gaps_as_damage(frames, self.part)
+        elif isinstance(self.part, pages.Ogg):
             frames = _backdated(frames)
         for frame in frames:
             if frame.after_damage and not self._held_s:
@@ -123,12 +127,11 @@ class Recording:
 
     def reached_stated_end(self) -> bool | None:
         """After the last frame. None if the file states no length that can be trusted."""
-        head = self.part.head
         # FFmpeg guesses these from the bit rate. A WAV's size tells more than its count of samples.
         guessed = (
             self._format in ("aac", "amr", "wav", "w64")
             or (self._format == "caf" and self._decoder.name.startswith("pcm"))
-            or (self._format == "mp3" and (not _XING.search(head) or self.part.has_trailer()))
+            or (self._format == "mp3" and (not _XING.search(self.part.head) or self.part.has_trailer()))
         )
         if guessed or not self.duration_s:
             return None
@@ -140,27 +143,20 @@ class Recording:
             < self.duration_s - _SLACK_S
         ):
             return False
-        # A fragmented MP4's length is that of the fragments that FFmpeg has found.
-        return None if b"mvex" in head else True
+        return None if self.part.is_live else True
 
-    def ends_in_damage(self) -> bool:
-        return self.part.breaks_off(self._damaged)
+    def rest(self) -> Unread:
+        """After the last frame."""
+        return self.part.rest(self._damaged)
 
     def _error(self, cause: str) -> AudioError:
         return AudioError(f"{self._name}: {cause}")
-
-    def _open(self, part: Part) -> av.container.InputContainer:
-        try:
-            options = _FILE_OPTIONS if part.source.seekable else _PIPE_OPTIONS
-            return av.open(part, "r", options=options, metadata_errors="replace")
-        except (av.FFmpegError, OSError):
-            raise self._error(part.source.refusal or self._why_unreadable()) from None
 
     def _is_piped_mp4(self) -> bool:
         return self.part.head[4:8] == b"ftyp" and not self.part.seekable()
 
     def _why_unreadable(self) -> str:
-        if not self.part.source.position and not self.part.head:
+        if not self.part.head:
             return "it is empty"
         if self._is_piped_mp4():
             return _INDEX_LAST
@@ -206,14 +202,12 @@ class Recording:
             except av.FFmpegError:
                 self._damaged |= not self._is_tag(packet, position)
                 continue
+            self.part.note(packet, is_audio=bool(decoded))
             for audio in decoded:
                 if audio.samples > _LONGEST_FRAME_S * audio.sample_rate:
                     raise self._error(f"{audio.sample_rate} Hz is too low for speech; check its header")
                 if audio.sample_rate > _HIGHEST_RATE:
                     raise self._error(f"{audio.sample_rate} Hz is too high for audio; check its header")
-                self.part.source.note_packet(is_audio=True)
-                if packet.size:
-                    self.part.note_decoded(position, memoryview(packet))
                 if not self._begun:
                     self._damaged |= self._skipped_bytes(position) > 0 or self._is_mistimed(packet)
                     self._begun = True
@@ -229,7 +223,7 @@ class Recording:
             size, most = position - xing.start(), _LONGEST_MP3_FRAME_BYTES
         return size if self._format in _UNTIMED and size > most else 0
 
-    def _is_mistimed(self, first: _Packet) -> bool:
+    def _is_mistimed(self, first: Packet) -> bool:
         """FFmpeg gives FLAC's frame 0 the time of a later frame if those between are broken."""
         return self._format == "flac" and bytes(first)[4:5] == b"\0" and bool(first.pts)
 
@@ -239,14 +233,15 @@ class Recording:
         is_own_clock = (first.time_s or 0) < (self.duration_s or _LONGEST_LOST_START_S)
         return 0 if is_own_clock and self._format not in _BROADCASTS else math.inf
 
-    def _packets(self) -> Iterator[_Packet]:
+    def _packets(self) -> Iterator[Packet]:
         """The track's packets. The other streams tell when the file starts and ends."""
         try:
             for packet in self._container.demux(list(self._container.streams)):
-                self.part.source.note_packet(is_audio=False)
                 if packet.stream is self._stream:
                     yield packet
-                elif packet.pts is not None and packet.time_base:
+                    continue
+                self.part.note(packet, is_audio=False)
+                if packet.pts is not None and packet.time_base:
                     time_s = float(packet.pts * packet.time_base)
                     self.start_s = min(self.start_s, time_s)
                     end_s = time_s + float((packet.duration or 0) * packet.time_base)
@@ -257,7 +252,7 @@ class Recording:
             # After the last packet, PyAV tries to flush streams that appeared midway, which it never listed.
             return
 
-    def _comfort_noise(self, packet: _Packet) -> list[av.AudioFrame]:
+    def _comfort_noise(self, packet: Packet) -> list[av.AudioFrame]:
         """Silence for the frames that a telephone sends in pauses, which FFmpeg's decoder rejects."""
         rate, first_type = _AMR.get(self._decoder.name, (0, 0))
         if not rate or not packet.size or bytes(packet)[0] >> 3 & 15 < first_type:
@@ -267,12 +262,31 @@ class Recording:
         audio.sample_rate = rate
         return [audio]
 
-    def _is_tag(self, packet: _Packet, position: int) -> bool:
+    def _is_tag(self, packet: Packet, position: int) -> bool:
         """Joined MP3s have tags between them, and a picture in a tag can pass for many broken frames."""
         if self._format in _UNTIMED and (tag := _TAGS.match(bytes(packet))):
-            size = sum(byte << 7 * place for place, byte in enumerate(reversed(tag["size"] or b"")))
-            self._tag_end = position + tag.end() + size + 1
+            self._tag_end = position + tag.end() + tag_bytes(bytes(packet)[tag.end() :]) + 1
         return position < self._tag_end
+
+
+def open_container(part: Part) -> av.container.InputContainer:
+    options = _FILE_OPTIONS if part.source.seekable else _PIPE_OPTIONS
+    return av.open(part, "r", options=options, metadata_errors="replace")
+
+
+def _open_part(source: Source, start: int) -> Part:
+    head = source.peek(start, 12)
+    if header := wav.read_header(lambda at, size: source.peek(start + at, size)):
+        if header.sample_bytes:
+            return parts.Samples(source, start, header)
+        return parts.Frames(source, start, header.header_bytes)
+    if head[4:8] == b"ftyp":
+        return parts.Mp4(source, start)
+    if _UNSIZED.match(head):
+        return parts.Frames(source, start)
+    if head.startswith(b"G") and source.peek(start + 188, 1) == b"G":
+        return pages.Transport(source, start)
+    return {b"OggS": pages.Ogg, b"\x1a\x45\xdf\xa3": parts.Matroska}.get(head[:4], Part)(source, start)
 
 
 def _timed_by_bytes(frames: Iterator[Frame], part: Part) -> Iterator[Frame]:
@@ -291,13 +305,15 @@ def _timed_by_bytes(frames: Iterator[Frame], part: Part) -> Iterator[Frame]:
         yield frame
 
 
-def _gaps_as_damage(frames: Iterator[Frame]) -> Iterator[Frame]:
-    """FLAC numbers its samples without gaps, so a gap is what its parser threw away."""
-    due_s = None
+def _gaps_as_damage(frames: Iterator[Frame], part: Part) -> Iterator[Frame]:
+    """A gap in time is damage after skipped bytes, and always in FLAC, which numbers its samples."""
+    is_flac = isinstance(part, parts.Frames)
+    due_s = None if is_flac else 0.0
     for frame in frames:
         if frame.time_s is not None:
-            frame.after_damage |= due_s is not None and frame.time_s > due_s + frame.length_s / 2
-            due_s = frame.time_s
+            if due_s is not None and (is_flac or part.skipped):
+                frame.after_damage |= frame.time_s > due_s + frame.length_s / 2
+            due_s, part.skipped = frame.time_s, False
         due_s = (due_s or 0) + frame.length_s
         yield frame
 

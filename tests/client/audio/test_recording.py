@@ -279,6 +279,40 @@ def test_a_tag_or_padding_after_the_audio_is_no_damage(opened, files, kind):
         assert audio.warning is None
 
 
+@both_ways
+@pytest.mark.parametrize("kind", ["flac", "m4a", "opus", "webm", "live webm"])
+def test_a_recording_that_follows_one_that_was_cut_short_is_decoded(opened, short_files, voice, kind):
+    data, later = short_files[kind], voice[::-1][: 2 * RATE]
+    first = 2 * data if kind == "opus" else data
+    audio = opened(first[: -len(data) // 4] + KINDS["flac"](later))
+    assert np.allclose(decoded(audio)[-2 * RATE :], later, atol=1e-4)
+    assert "is damaged at" in audio.warning
+
+
+@both_ways
+def test_a_recording_may_follow_one_that_chrome_ended_with_the_first_byte_of_a_block(opened, short_files):
+    audio = opened(2 * (short_files["live webm"] + b"\xa3"))
+    assert (len(decoded(audio)) / RATE, audio.warning) == (pytest.approx(2, abs=0.05), None)
+
+
+@both_ways
+def test_a_fragmented_mp4_that_is_cut_between_two_packets_says_so(opened, short_files):
+    data = short_files["m4a"]
+    with av.open(io.BytesIO(data)) as container:
+        audio = opened(data[: [packet.pos for packet in container.demux()][3]])
+    decoded(audio)
+    assert "cut short" in audio.warning
+
+
+@both_ways
+def test_the_last_packets_of_a_cluster_are_missed_in_a_live_recording(opened, files):
+    data = files["live webm"]
+    stop = data.index(b"\x1f\x43\xb6\x75", len(data) // 2) - 10
+    audio = opened(data[: stop - 600] + data[stop:])
+    decoded(audio)
+    assert "is damaged" in audio.warning
+
+
 def test_a_wav_whose_header_states_too_little_is_not_taken_for_whole(files):
     data = bytearray(files["wav"])
     at = data.index(b"data") + 4

@@ -1,5 +1,6 @@
 """The audio of a container whose bytes are still arriving. Nothing here waits for more than it needs."""
 
+import re
 import struct
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -10,8 +11,8 @@ import numpy as np
 from tutti.audio import AudioFile
 from tutti.audio.file import on_first_channel
 from tutti.audio.mixer import Mixer
-from tutti.audio.parts import NEXT_WAV, UNKNOWN_WAV_BYTES
 from tutti.audio.source import MOST_PIPED_PACKET_BYTES
+from tutti.audio.wav import read_header
 from tutti.errors import AudioError
 from tutti_server.session.audio.pcm import g711_table
 from tutti_server.session.options import Encoding
@@ -19,6 +20,8 @@ from tutti_server.session.options import Encoding
 _NAME = "the stream"
 _LONGEST_WAV_HEADER = 2**16
 _TRAILING_BYTES = 256
+#: An odd size may be followed by a byte of padding.
+_NEXT_WAV = re.compile(rb"\0?(?=RIF[FX]....WAVE)", re.DOTALL)
 #: By a WAV's format tag and bits a sample.
 _WAV_ENCODINGS: dict[tuple[int, int], Encoding] = {
     (1, 16): "pcm_s16le",
@@ -82,7 +85,7 @@ class PlainWav:
         while header and header.form == self._first.form:
             self._pipe.read(header.size)
             yield from map(self._linear, self._samples(header))
-            if not (joined := NEXT_WAV.match(self._pipe.peek(13))):
+            if not (joined := _NEXT_WAV.match(self._pipe.peek(13))):
                 return
             self._pipe.read(joined.end())
             header = _wav_header(self._pipe)
@@ -95,7 +98,7 @@ class PlainWav:
 
     def _samples(self, header: _WavHeader) -> Iterator[bytes]:
         left, tag_bytes = header.audio_bytes, header.tag_bytes
-        if not 0 < left < UNKNOWN_WAV_BYTES:
+        if not left:
             yield from iter(lambda: self._pipe.read(2**16), b"")
             return
         while left and (data := self._pipe.read(left)):
@@ -135,17 +138,12 @@ def _wav_header(pipe: Pipe) -> _WavHeader | None:
     head = pipe.peek(12)
     if head[:4] + head[8:] != b"RIFFWAVE":
         return None
-    at, encoding, rate, channels = len(head), None, 0, 0
-    while at < _LONGEST_WAV_HEADER and len(chunk := pipe.peek(at + 8)[at:]) == 8:
-        name, size = struct.unpack("<4sI", chunk)
-        at += len(chunk)
-        if name == b"fmt " and len(fields := pipe.peek(at + 16)[at:]) == 16:
-            tag, channels, rate, bits = struct.unpack("<HHI6xH", fields)
-            encoding = _WAV_ENCODINGS.get((tag, bits))
-        elif name == b"data":
-            if not (encoding and 8000 <= rate <= 192_000 and 1 <= channels <= 8):
-                break
-            tag_bytes = 8 + int.from_bytes(head[4:8], "little") - at - size
-            return _WavHeader((encoding, rate, channels), at, size, tag_bytes)
-        at += size + size % 2
-    return None
+    header = read_header(lambda at, size: pipe.peek(at + size)[at:] if at < _LONGEST_WAV_HEADER else b"")
+    if not header or len(header.format) < 16:
+        return None
+    tag, channels, rate, bits = struct.unpack("<HHI6xH", header.format)
+    if (tag, bits) not in _WAV_ENCODINGS or not (8000 <= rate <= 192_000 and 1 <= channels <= 8):
+        return None
+    tag_bytes = 8 + int.from_bytes(head[4:8], "little") - header.header_bytes - header.sample_bytes
+    form = _WAV_ENCODINGS[tag, bits], rate, channels
+    return _WavHeader(form, header.header_bytes, header.sample_bytes, tag_bytes)

@@ -4,8 +4,7 @@ from dataclasses import asdict
 
 from websockets.http11 import MAX_LINE_LENGTH
 
-from tutti.audio.parts import MOST_BLOCK_BYTES
-from tutti.audio.source import MOST_PIPED_BYTES_WITHOUT_AUDIO, MOST_PIPED_PACKET_BYTES
+from tutti.audio.source import MOST_BLOCK_BYTES, MOST_PIPED_BYTES_WITHOUT_AUDIO, MOST_PIPED_PACKET_BYTES
 from tutti_server.batcher.share import BURST, RATE
 from tutti_server.gateway.access.live_files import most_live_files
 from tutti_server.gateway.settings import (

@@ -22,7 +22,7 @@ _STATE = 128
 
 
 class Network(Protocol):
-    """One source's network. It hears each window less its mean, so a DC offset makes no difference."""
+    """One source's network. It takes each window less its mean, so a DC offset makes no difference."""
 
     #: The LSTM's long-term memory, which may be changed in place.
     cell: Audio
