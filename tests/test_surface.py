@@ -21,6 +21,7 @@ from tests.fakes import pcm, say
 from tests.servers import ROOT, local_server
 from tests.wire import exchange
 from tutti.audio import read_audio
+from tutti.events import from_wire
 from tutti_server.cli import app as commands
 from tutti_server.gateway.app import create_app
 from tutti_server.gateway.service import Service
@@ -76,13 +77,14 @@ def routes(app):
 
 async def surface(folder):
     async with local_server(data_dir=folder) as server:
-        await exchange(server, [pcm(say([1, 1.0]))])
+        events = map(from_wire, await exchange(server, ['{"type":"configure"}', pcm(say([1, 1.0]))]))
         status, metrics = await server.status(), (await server.get("/metrics")).text
     return {
         *python_names(),
+        *(f"tutti.{type(each).__name__}: {name}" for each in events for name in getattr(each, "options", ())),
         *flags(get_command(commands)),
         *routes(create_app(Service(Settings()))),
-        *(f"option: {name}" for name in Options.model_fields),
+        *(f"option: {field.name}" for field in fields(Options)),
         *(f"encoding: {name}" for name in get_args(Encoding)),
         *(f"control: {name}" for name in Control),
         *(f"status: {name}" for name in status),

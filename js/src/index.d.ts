@@ -173,7 +173,7 @@ export class TuttiError extends Error {
 /** Open a session. `url` is the server's, as ws://, wss://, http:// or https://. */
 export function connect(url?: string | URL, options?: Options): Promise<Session>;
 
-/** Open a session that hears the microphone until its `end()`. Browsers only; call it from a click. */
+/** Open a session that streams the microphone until its `end()`. Browsers only; call it from a click. */
 export function listen(url?: string | URL, options?: Options & { audio?: MediaTrackConstraints }): Promise<Session>;
 
 /** The microphone alone, for a program that wants its samples too. Browsers only; call it from a click. */

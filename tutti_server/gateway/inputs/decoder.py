@@ -5,6 +5,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from queue import SimpleQueue
 
@@ -90,7 +91,7 @@ class _Decoder(ABC):
         encoding = audio.encoding if isinstance(audio, PlainWav) else "pcm_s16le"
         self.format, self.duration_s = Format(encoding, audio.sample_rate, audio.channels), audio.duration_s
         self._warn("other_tracks", audio.notice)
-        second = self._options.model_copy(update=self.format._asdict()).bytes_per_second
+        second = replace(self._options, **self.format._asdict()).bytes_per_second
         for pcm in audio.pieces():
             self._pcm += pcm
             while len(self._pcm) > second:
