@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 import unicodedata
+from collections import deque
 from collections.abc import Callable, Iterable, MutableMapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -21,6 +22,7 @@ from tutti_server.batcher.records import SAMPLE_RATE, Request, Result, Row, Tran
 from tutti_server.models.loading import DEFAULT_MODEL, load_model
 from tutti_server.session.options import Options
 from tutti_server.session.session import Session
+from tutti_server.session.source import Output
 from tutti_server.session.vad.detectors import SileroVad, Vad
 
 
@@ -100,13 +102,20 @@ class Listener:
         return self.decode(Row(audio)).text
 
     def events(self, clip: Clip, **options: Any) -> list[Event]:
+        session = self.session(clip, **options)
+        return self.answer(session, session.feed(clip.pcm, 0.0) + session.end())
+
+    def session(self, clip: Clip, **options: Any) -> Session:
         settings = Options(sample_rate=clip.rate, partial_ms=0, **options)
-        session = Session("clip", settings, self.model.info, self.vad, bulk=True)
-        events = []
-        for output in session.feed(clip.pcm, 0.0) + session.end():
-            if isinstance(output, Request):
+        return Session("clip", settings, self.model.info, self.vad, bulk=True)
+
+    def answer(self, session: Session, outputs: Iterable[Output]) -> list[Event]:
+        """The events among the outputs, and those that follow once their requests are answered."""
+        waiting, events = deque(outputs), []
+        while waiting:
+            if isinstance(output := waiting.popleft(), Request):
                 row = replace(output.row, tempo=self.tempo)
-                events += session.take(Result(output, self.model.transcribe([row])[0]))
+                waiting += session.take(Result(output, self.model.transcribe([row])[0]))
             else:
                 events.append(output)
         return events

@@ -17,9 +17,8 @@ from unittest.mock import patch
 import numpy as np
 from recordings import Clip, Listener, read_set, text_of
 
-from tutti_server.models.parakeet import repairs
-from tutti_server.models.parakeet.repairs import framing
-from tutti_server.recognition import context, finals
+from tutti_server.recognition import context, finals, repairs
+from tutti_server.recognition.repairs import framing
 from tutti_server.session.vad import segmenter
 
 SETS = "read-clean,read-hard,calls,prompts,digits,noise,accented,languages,digits-more,numbers,calls-mixed"
@@ -41,7 +40,7 @@ RULES: dict[str, AbstractContextManager[object]] = {
     "with_images": patch.object(framing, "with_images", lambda audio: audio),
     "run_up": patch.object(framing, "RUN_UP", np.zeros(0, np.float32)),
     **{repair.__name__: without_repair(repair.__name__) for repair in repairs.REPAIRS},
-    "noise": patch.object(finals, "_sounds_like_noise", lambda words: False),
+    "noise": patch.object(finals.FinalPlan, "is_noise", lambda *_: False),
 }
 
 

@@ -24,7 +24,7 @@ from tutti_server.models.loading import DEFAULT_MODEL, default_threads
 from tutti_server.models.parakeet import voices
 from tutti_server.models.parakeet.backends.loading import WEIGHTS_FILE, load_network, read_shape
 from tutti_server.models.parakeet.network import Network
-from tutti_server.models.parakeet.repairs.framing import STEP_SAMPLES, step_power
+from tutti_server.recognition.repairs.framing import STEP_SAMPLES, step_power
 
 CLIPS_PER_SPEAKER, LONGEST_CLIP_S = 4, 7
 #: A speaker played at another speed counts as another speaker.

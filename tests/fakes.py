@@ -59,7 +59,6 @@ class ToneModel:
         languages=frozenset({"en", "fr"}),
         takes_hints=True,
         exact_times=True,
-        wants_context=True,
         max_audio_s=35,
     )
 
@@ -78,9 +77,7 @@ class ToneModel:
         return [self._hear(row.audio) for row in rows]
 
     def _hear(self, audio):
-        loud = (
-            np.abs(audio[: len(audio) // _FRAME * _FRAME]).reshape(-1, _FRAME).max(axis=1, initial=0) > _LOUD
-        )
+        loud = np.abs(np.pad(audio, (0, -len(audio) % _FRAME))).reshape(-1, _FRAME).max(axis=1) > _LOUD
         edges = np.flatnonzero(np.diff(loud, prepend=False, append=False)) * _FRAME
         words = []
         for start, end in edges.reshape(-1, 2).tolist():

@@ -9,10 +9,21 @@ from tutti_server.batcher.cost import Cost
 from tutti_server.batcher.queue import Rank
 from tutti_server.batcher.records import Failure, Request, Result
 from tutti_server.batcher.scheduler import Policy, Scheduler
+from tutti_server.recognition.repairs import decode_and_repair
 from tutti_server.session.options import Options
 from tutti_server.session.session import Session
 
 TONES = ToneModel()
+
+
+def repaired(model, row):
+    """The row's words as a recognizer gets them, through the repairs."""
+    steps, transcript = decode_and_repair(row), None
+    try:
+        while True:
+            [transcript] = model.transcribe([steps.send(transcript)])
+    except StopIteration as stop:
+        return stop.value
 
 
 class Alone:
@@ -24,12 +35,12 @@ class Alone:
         self.now = 0.0
 
     def route(self, outputs):
-        for output in outputs:
-            if isinstance(output, Request):
-                self.requests.append(output)
-                self.events += self.session.take(Result(output, self.model.transcribe([output.row])[0]))
-            else:
-                self.events.append(output)
+        """As a server does: all of a step's events go out before any of its requests is answered."""
+        requests = [output for output in outputs if isinstance(output, Request)]
+        self.events += [output for output in outputs if not isinstance(output, Request)]
+        for request in requests:
+            self.requests.append(request)
+            self.route(self.session.take(Result(request, self.model.transcribe([request.row])[0])))
         return self
 
     def feed(self, data, size=None):
@@ -84,6 +95,8 @@ class World:
         self.callers = {f"c{number}": self._caller(f"c{number}") for number in range(random.randint(2, 6))}
         self.running, self.batches = [], []
         self.most_partials_waiting = 0
+        #: How many results came while an earlier segment of their source had no final.
+        self.overtakes = 0
         self.now = 0.0
         # How eager each kind of step is makes one world idle and another overloaded.
         steps = [self._send, self._dispatch, self._finish, self._disconnect]
@@ -123,13 +136,11 @@ class World:
             self._route(caller, caller.session.end())
 
     def _route(self, caller, outputs):
-        results = []
         for output in outputs:
             if isinstance(output, Request):
-                results += self.scheduler.submit(output, self.now)
+                self.scheduler.submit(output, self.now)
             else:
                 caller.events.append(output)
-        self._deliver(results)
         waiting = [entry.request.source for entry in self.scheduler.queues[Rank.PARTIAL]]
         self.most_partials_waiting = max(self.most_partials_waiting, *map(waiting.count, waiting), 0)
 
@@ -155,4 +166,5 @@ class World:
     def _deliver(self, results):
         for result in results:
             caller = self.callers[result.request.source.partition("/")[0]]
-            caller.events += caller.session.take(result)
+            self.overtakes += result.request.kind == "final" and result.request.segment > len(caller.answers)
+            self._route(caller, caller.session.take(result))

@@ -13,7 +13,6 @@ from tests.simulation import Alone, World
 from tests.stream_simulation import LIMITS, MAX_SEGMENT_S, Gateway
 from tests.wire import chunks, dial, exchange, of_type, read_until, text_of
 from tutti.events import Done, Error, Final, Partial, SpeechStart
-from tutti_server.batcher.order import Reorder
 
 SEEDS = range(60)
 world = cache(World)
@@ -38,11 +37,8 @@ def test_finals_arrive_once_each_in_order_and_no_partial_follows_its_final(failu
             check_order(caller)
 
 
-def test_the_seeds_would_notice_if_results_went_out_as_they_came(monkeypatch):
-    monkeypatch.setattr(Reorder, "release", lambda self, result: [result])
-    with pytest.raises(AssertionError, match="out of order"):
-        for seed in SEEDS:
-            World(seed)
+def test_the_seeds_do_finish_a_sources_segments_out_of_order():
+    assert sum(world(seed, 0).overtakes for seed in SEEDS) > 20
 
 
 def test_a_result_reaches_only_the_source_that_asked_and_no_one_once_it_has_left():

@@ -3,7 +3,7 @@ import pytest
 
 from tutti_server.batcher.cost import Cost
 from tutti_server.batcher.queue import Rank
-from tutti_server.batcher.records import SAMPLE_RATE, Failure, Kind, Request, Row, Transcript, Unfinished
+from tutti_server.batcher.records import SAMPLE_RATE, Failure, Kind, Request, Row, Transcript
 from tutti_server.batcher.scheduler import BULK_SHARE, Policy, Scheduler
 
 #: A second of audio costs a tenth of a second, and a batch may take one.
@@ -23,7 +23,8 @@ def request(source, segment=0, kind=Kind.FINAL, seconds=1, bulk=False, row=None,
 
 
 def submit(scheduler, *requests, now=0.0):
-    return [result for each in requests for result in scheduler.submit(each, now)]
+    for each in requests:
+        scheduler.submit(each, now)
 
 
 def names(batch):
@@ -97,38 +98,13 @@ def test_the_window_waits_for_more_but_not_once_the_batch_is_full():
     assert names(scheduler.next_batch(0.071)) == ["c0"]
 
 
-@pytest.mark.parametrize("finished_first", [True, False])
-def test_a_final_shares_the_work_of_its_speculation(finished_first):
-    scheduler = scheduler_of("a")
-    guess = request("a", kind=Kind.SPECULATIVE)
-    final = request("a", row=guess.row)
-    submit(scheduler, guess)
+def test_a_final_whose_row_is_running_takes_that_result_and_one_with_other_audio_does_not():
+    scheduler, guesses = scheduler_of("ab"), [request(name, kind=Kind.SPECULATIVE) for name in "ab"]
+    submit(scheduler, *guesses)
     batch = scheduler.next_batch(0)
-    if finished_first:
-        assert finish(scheduler, batch) == ["a0"]
-        [result] = submit(scheduler, final)
-    else:
-        assert submit(scheduler, final) == []
-        [result] = scheduler.finish(batch, [Transcript("a0")])
-    assert (result.request, result.outcome.text, scheduler.next_batch(0)) == (final, "a0", None)
-
-
-def test_a_final_with_other_audio_does_not_take_the_speculations_text():
-    scheduler = scheduler_of("a")
-    submit(scheduler, request("a", kind=Kind.SPECULATIVE))
-    finish(scheduler, scheduler.next_batch(0))
-    assert submit(scheduler, request("a", seconds=2)) == []
-    assert names(scheduler.next_batch(0)) == ["a0"]
-
-
-def test_a_later_segment_waits_for_its_own_source_and_holds_up_no_other():
-    scheduler = scheduler_of("ab")
-    submit(scheduler, request("a", 0, seconds=20))
-    slow = scheduler.next_batch(0)
-    submit(scheduler, request("a", 1), request("b"))
-    quick = scheduler.next_batch(0)
-    assert finish(scheduler, quick) == ["b0"]
-    assert finish(scheduler, slow) == ["a0", "a1"]
+    submit(scheduler, final := request("a", row=guesses[0].row), request("b"))
+    assert [result.request for result in scheduler.finish(batch, [Transcript("")] * 2)] == [final, guesses[1]]
+    assert names(scheduler.next_batch(0)) == ["b0"]
 
 
 def test_a_source_that_leaves_loses_its_queued_work_and_its_late_result():
@@ -170,11 +146,10 @@ def test_the_source_that_has_gone_longest_without_text_gets_the_next_partial():
     assert [names(scheduler.next_batch(2.0)) for _ in "abc"] == [["c0"], ["b0"], ["a0"]]
 
 
-def test_a_row_with_nan_shares_no_batch_and_an_empty_one_needs_no_model():
+def test_a_row_with_nan_shares_no_batch():
     scheduler, broken = scheduler_of("abcd"), Row(np.full(100, np.nan, np.float32))
     rows = {"a": None, "b": broken, "c": None}
     submit(scheduler, *(request(name, kind=Kind.PARTIAL, row=row) for name, row in rows.items()))
-    assert [result.outcome for result in submit(scheduler, request("d", seconds=0))] == [Transcript("")]
     assert [names(scheduler.next_batch(0.0)) for _ in rows] == [["a0"], ["b0"], ["c0"]]
 
 
@@ -193,17 +168,10 @@ def test_a_final_cut_from_running_speech_waits_until_its_speaker_stops():
     assert [name for _ in range(4) for name in names(scheduler.next_batch(0.1))] == ["b0", "b1", "c0", "a0"]
 
 
-def test_a_repair_is_queued_at_its_own_cost_and_holds_up_no_other_row():
-    scheduler = scheduler_of("ab")
-    submit(scheduler, request("a", seconds=4), request("b", seconds=4))
-    first_pass = Unfinished((Transcript("so far"),), seconds=2)
-    results = scheduler.finish(
-        scheduler.next_batch(0), [Transcript("", unfinished=first_pass), Transcript("b0")]
-    )
-    assert [result.outcome.text for result in results] == ["b0"]
-    repair = scheduler.next_batch(0)
-    assert (repair.cost_s, repair.entries[0].row.decoded) == (pytest.approx(0.2), first_pass.decoded)
-    assert finish(scheduler, repair) == ["a0"]
+def test_a_further_row_for_an_earlier_segment_goes_first_and_leaves_the_open_segments_partial():
+    scheduler = scheduler_of("a")
+    submit(scheduler, request("a", 1, bulk=True), request("a", 2, Kind.PARTIAL), request("a", 0, bulk=True))
+    assert names(scheduler.next_batch(0)) == ["a0", "a2", "a1"]
 
 
 def test_a_session_that_finalizes_eight_channels_ten_times_a_second_delays_only_itself():

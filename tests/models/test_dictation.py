@@ -9,14 +9,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tests.simulation import Alone, repaired
 from tutti.audio import AudioFile, read_audio
-from tutti.events import Final
-from tutti_server.batcher.records import SAMPLE_RATE, Request, Result, Row
+from tutti_server.batcher.records import SAMPLE_RATE, Row
 from tutti_server.models.parakeet.steering.bursts import find_bursts
 from tutti_server.models.parakeet.steering.lexicon import DIGITS
 from tutti_server.models.parakeet.steering.symbols import SymbolSearch
-from tutti_server.session.options import Options
-from tutti_server.session.session import Session
 from tutti_server.session.vad.detectors import SileroVad
 
 SAID = (*"0123456789KWLY", "I don't know", "No", "Yeah")
@@ -42,16 +40,13 @@ def symbols_in(text):
 
 
 def heard(model, audio, language="en", **options):
-    return model.transcribe([Row(audio, language, **options)])[0]
+    return repaired(model, Row(audio, language, **options))
 
 
 def finals(model, path, language="en", **options):
     file = AudioFile(path)
-    settings = Options(sample_rate=file.sample_rate, language=language, partial_ms=0, **options)
-    session = Session("clip", settings, model.info, SileroVad, bulk=True)
-    requests = [each for each in session.feed(b"".join(file), 0) + session.end() if isinstance(each, Request)]
-    results = map(Result, requests, model.transcribe([request.row for request in requests]))
-    return " ".join(e.text for result in results for e in session.take(result) if isinstance(e, Final))
+    run = Alone(model, SileroVad, sample_rate=file.sample_rate, language=language, partial_ms=0, **options)
+    return " ".join(run.feed(b"".join(file)).end().words)
 
 
 def hard_case(speech, name):

@@ -8,6 +8,7 @@ import pytest
 import torch
 from transformers import AutoProcessor, ParakeetForTDT
 
+from tests.simulation import repaired
 from tests.wire import wer
 from tutti_server.batcher.records import SAMPLE_RATE, Row, Transcript
 from tutti_server.models.loading import DEFAULT_MODEL
@@ -55,7 +56,7 @@ def test_a_row_is_the_same_beside_longer_louder_and_emptier_ones(model, samples)
 def test_zeros_or_hiss_around_an_utterance_change_only_its_times(model, samples):
     audio = samples[4].audio
     paddings = [(0, 0, 0), (1, 1, 0), (0.013, 0.4, 0), (1, 1, 1e-4), (0.6, 1, 2e-3)]
-    plain, *others = model.transcribe([Row(padded(audio, *padding)) for padding in paddings])
+    plain, *others = (repaired(model, Row(padded(audio, *padding))) for padding in paddings)
     for (before_s, _, hiss), other in zip(paddings[1:], others, strict=True):
         assert wer(samples[4].text, other.text) == 0
         starts = [word.start - before_s for word in other.words]
@@ -64,17 +65,15 @@ def test_zeros_or_hiss_around_an_utterance_change_only_its_times(model, samples)
 
 def test_zeros_around_a_lone_word_never_change_it(model, speech):
     clips = speech("digits")[::3]
-    plain = [each.text for each in model.transcribe([Row(clip.audio) for clip in clips])]
+    plain = [repaired(model, Row(clip.audio)).text for clip in clips]
     assert all(plain)
     for padding in [(0, 0.5), (1, 1)]:
-        assert [
-            each.text for each in model.transcribe([Row(padded(c.audio, *padding)) for c in clips])
-        ] == plain
+        assert [repaired(model, Row(padded(clip.audio, *padding))).text for clip in clips] == plain
 
 
 def test_a_short_row_for_which_the_bare_model_says_nothing_gets_its_words(model, speech):
     clip = next(clip for clip in speech("read-hard") if "BEEN IN THE WORKHOUSE" in clip.text)
-    assert "in the workhouse" in model.transcribe([Row(clip.audio[24_000:44_500])])[0].text
+    assert "in the workhouse" in repaired(model, Row(clip.audio[24_000:44_500])).text
 
 
 @pytest.mark.parametrize("samples", [0, 1, 319, 320, 16_000])
@@ -93,8 +92,6 @@ def test_a_row_that_cannot_be_run_is_refused(model, audio, message):
 
 
 def test_a_warm_start_on_the_kernels_needs_no_torch(model):
-    if model.network.kernels.startswith("torch"):
-        pytest.skip("the C kernels are not in use")
     script = f"""
 import sys
 sys.modules["torch"] = None

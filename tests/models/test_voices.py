@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.models.tiny_parakeet import MEL_BINS, save_tiny_parakeet
-from tutti_server.batcher.records import Row, TimedWord, Transcript
+from tutti_server.batcher.records import Row, TimedWord
 from tutti_server.models.loading import load_model
 from tutti_server.models.parakeet.voices import phrases
 
@@ -18,30 +18,22 @@ def embeddings(transcript):
     return [None if word.embedding is None else word.embedding.tolist() for word in transcript.words]
 
 
-def test_only_rows_that_ask_get_embeddings_and_neither_asking_nor_the_batch_changes_a_bit(model, audios):
-    rows = [Row(audios[1], speakers=True), Row(audios[0]), Row(audios[0], speakers=True)]
-    _, plain, together = model.transcribe(rows)
-    [alone] = model.transcribe(rows[2:])
-    assert plain == together == alone
-    assert embeddings(plain) == [None] * len(plain.words)
+def test_embedding_leaves_the_words_as_they_are_and_the_batch_changes_no_bit(model, audios):
+    plain = model.transcribe([Row(audio) for audio in audios])
+    rows = [Row(audio, task="embed", words=each.words) for audio, each in zip(audios, plain, strict=True)]
+    _, between, together = model.transcribe([rows[1], Row(audios[0]), rows[0]])
+    [alone] = model.transcribe(rows[:1])
+    assert plain[0] == between == together == alone
+    assert embeddings(between) == [None] * len(between.words)
     assert embeddings(together) == embeddings(alone)
     assert np.isfinite(embeddings(alone)).all() and alone.words
 
 
-def test_a_rows_context_is_not_embedded(model, audios):
-    row = Row(np.concatenate([audios[0], np.zeros(8000, np.float32), audios[1]]), context_s=3, speakers=True)
-    [transcript] = model.transcribe([row])
-    assert {(word.start > 2.6, word.embedding is not None) for word in transcript.words} == {
-        (False, False),
-        (True, True),
-    }
-
-
 @pytest.mark.parametrize("samples_in_row", [320, 5000, 16_000])
 def test_words_of_no_length_at_a_rows_edges_or_in_silence_have_embeddings(model, samples_in_row):
-    row = Row(np.zeros(samples_in_row, np.float32), speakers=True)
-    words = [TimedWord("a", time, time, 1.0) for time in (0, 0, row.seconds, row.seconds)]
-    [transcript] = model._voices.embed([row], [Transcript.of(words)])
+    end_s = samples_in_row / 16_000
+    words = tuple(TimedWord("a", time, time, 1.0) for time in (0, 0, end_s, end_s))
+    [transcript] = model.transcribe([Row(np.zeros(samples_in_row, np.float32), task="embed", words=words)])
     assert np.isfinite(embeddings(transcript)).all()
 
 

@@ -1,12 +1,10 @@
 """When a row is decoded again, and which words are kept. The model's answers are scripted."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
+from tests import simulation
 from tutti_server.batcher.records import SAMPLE_RATE, Row, TimedWord, Transcript
-from tutti_server.models.parakeet.repairs import transcribe_and_repair
 
 
 def speech(seconds):
@@ -33,14 +31,14 @@ class Scripted:
     def __init__(self, *answers):
         self.rows, self._answers = [], iter(answers)
 
-    def __call__(self, rows):
+    def transcribe(self, rows):
         self.rows += rows
         return [next(self._answers, said()) for _ in rows]
 
 
 def repaired(row, *answers):
     model = Scripted(*answers)
-    return transcribe_and_repair([row], model)[0], model.rows
+    return simulation.repaired(model, row), model.rows
 
 
 SKIPPING = said(("rain", 0, 1, 1), ("early.", 3, 4, 1))
@@ -49,20 +47,9 @@ WHOLE = said(("rain", 0, 1, 1), ("had", 1.2, 2, 1), ("stopped", 2, 3, 1), ("earl
 
 
 def test_skipped_words_return_in_place_on_the_rows_clock_and_the_word_beside_them_is_not_doubled():
-    sound = said(("All", 0, 1, 1), ("heard.", 1, 2, 1))
-    model = Scripted(sound, SKIPPING, SKIPPED)
-    results = transcribe_and_repair([Row(speech(2)), Row(speech(4), "en", ("rain",))], model)
-    assert results == [sound, WHOLE]
-    assert [each.repairs for each in results] == [(), ("recover_skips",)]
-    assert [(row.seconds, row.language, row.hints) for row in model.rows[2:]] == [(4, "en", ("rain",))]
-
-
-def test_a_row_that_may_wait_gets_the_same_words_one_decoding_at_a_time():
-    row = Row(speech(4), decoded=())
-    first, asked = repaired(row, SKIPPING)
-    assert (len(asked), first.unfinished) == (1, ((SKIPPING,), 4))
-    second, asked = repaired(replace(row, decoded=first.unfinished.decoded), SKIPPED)
-    assert (len(asked), second) == (1, WHOLE)
+    result, asked = repaired(Row(speech(4), "en", ("rain",)), SKIPPING, SKIPPED)
+    assert (result, result.repairs) == (WHOLE, ("recover_skips",))
+    assert [(row.seconds, row.language, row.hints) for row in asked[1:]] == [(4, "en", ("rain",))]
 
 
 @pytest.mark.parametrize("answer", [said(("Ha", 1, 2, 0.4), ("ha", 2, 3, 0.5)), said(("Yeah.", 1, 2, 1))])
@@ -89,7 +76,7 @@ def test_what_is_not_a_skip_in_a_final_is_decoded_once(row, heard):
 
 
 def test_a_skip_with_its_margins_fits_the_model():
-    assert [row.seconds for row in repaired(Row(speech(35)))[1]] == [35, 34, 34.5]
+    assert [row.seconds for row in repaired(Row(speech(35)))[1]] == [35, 29, 29.5]
 
 
 @pytest.mark.parametrize(

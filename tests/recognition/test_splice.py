@@ -1,7 +1,7 @@
 import pytest
 
 from tutti.events import Word
-from tutti_server.models.splice import words_after
+from tutti_server.recognition.splice import words_after
 
 
 def words(text, start):

@@ -135,9 +135,18 @@ def test_a_partials_cost_does_not_grow_with_its_segment():
 
 
 def test_the_final_is_asked_for_while_the_endpoint_timer_runs():
-    guess, final = Alone(partial_ms=0).feed(pcm(say([1, 2, 1.0])), 640).requests
-    assert (guess.kind, final.kind) == (Kind.SPECULATIVE, Kind.FINAL)
-    assert final.row is guess.row
+    run = Alone(partial_ms=0).feed(pcm(say([1, 2, 1.0])), 640)
+    assert ([request.kind for request in run.requests], run.words) == ([Kind.SPECULATIVE], ["w1", "w2"])
+
+
+@pytest.mark.parametrize("answered", [(0, 1), (1, 0), (1,)], ids=["late", "twice", "passed over"])
+def test_a_speculation_with_no_result_at_the_endpoint_is_asked_for_again_and_gives_one_final(answered):
+    session, data = Session("s", Options(partial_ms=0), TONES.info, LoudnessVad), pcm(say([1, 2, 1.0]))
+    outputs = [out for at in range(0, len(data), 640) for out in session.feed(data[at : at + 640], 0)]
+    guess, final = requests = [output for output in outputs if isinstance(output, Request)]
+    assert (guess.kind, final.kind, final.row) == (Kind.SPECULATIVE, Kind.FINAL, guess.row)
+    [words] = TONES.transcribe([final.row])
+    assert [out.text for n in answered for out in session.take(Result(requests[n], words))] == ["w1 w2"]
 
 
 def test_a_session_that_runs_ahead_of_real_time_is_bulk_until_it_is_live_again():
@@ -210,9 +219,9 @@ def test_a_partials_row_stays_short_when_earlier_partials_were_skipped():
     assert len(requests) > 30 and max(request.row.seconds for request in requests) < 4.8
 
 
-def test_only_a_model_that_wants_context_is_given_any():
+def test_a_model_without_exact_times_is_given_no_context():
     model = ToneModel()
-    model.info = ModelInfo("tones", exact_times=True)
+    model.info = ModelInfo("tones")
     run = Alone(model).feed(pcm(say([1, 2, 0.8, *range(20), 0.8, 3])), 640).end()
     assert run.words == words_of([1, 2, *range(20), 3])
     assert {request.row.context_s for request in run.requests} == {0}

@@ -118,8 +118,8 @@ def test_configure_takes_effect_in_order_with_the_audio(rate, size):
     run.feed(pcm(say([2, 0.7, 3, 1.2], rate)), size).end()
     assert texts(run, Final) == ["w1", "w2 w3"]
     assert [(each.language, each.hint, each.endpoint_ms) for each in run.of(Configured)] == [("fr", (), 1000)]
-    rows = [request.row for request in run.requests if request.kind is Kind.FINAL]
-    assert [(row.language, row.hints) for row in rows] == [(None, ("old",)), ("fr", ())]
+    rows = [request.row for request in run.requests if request.kind is not Kind.PARTIAL]
+    assert [(row.language, row.hints) for row in (rows[0], rows[-1])] == [(None, ("old",)), ("fr", ())]
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,6 @@ class BatchReport:
     worker: int
     started_at: float
     compute_s: float
-    transcripts: Sequence[Transcript] = ()
 
 
 class Batcher:
@@ -91,7 +90,7 @@ class Batcher:
         self._dispatch()
 
     def open(self, source: str, receive: Callable[[Result], None]) -> None:
-        """`receive` gets the source's results in order, never from inside `submit`."""
+        """`receive` gets the source's results as they finish, never from inside `submit`."""
         self.scheduler.open(source)
         self._receivers[source] = receive
 
@@ -102,7 +101,7 @@ class Batcher:
     def submit(self, request: Request) -> None:
         self.utilization()
         busy = self._live_utilization > BUSY_FROM
-        self._deliver(self.scheduler.submit(request, self._loop.time(), busy=busy))
+        self.scheduler.submit(request, self._loop.time(), busy=busy)
         if self._wake:
             self._wake.cancel()
         # Not at once: requests from the same turn of the loop should share a batch.
@@ -147,10 +146,9 @@ class Batcher:
         started_at = self._loop.time()
         outcome = await self._call(worker, index, [entry.row for entry in batch.entries], batch)
         if isinstance(outcome, list):
-            # Before `finish`, after which an entry that waits for a repair stands for that.
             started_at += worker.waited_s if isinstance(worker, RemoteWorker) else 0.0
             try:
-                self._measure(BatchReport(batch, index, started_at, self._loop.time() - started_at, outcome))
+                self._measure(BatchReport(batch, index, started_at, self._loop.time() - started_at))
             finally:
                 self._deliver(self.scheduler.finish(batch, outcome))
         elif outcome:

@@ -1,10 +1,14 @@
 """Waiting work of one rank."""
 
+from bisect import insort
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
-from tutti_server.batcher.records import Kind, Request, Row, Transcript, Unfinished
+from tutti_server.batcher.records import Request, Row
+
+#: Speaker embeddings come from the first sixth of the encoder.
+_EMBEDDING_SHARE = 1 / 6
 
 
 class Rank(StrEnum):
@@ -25,28 +29,23 @@ class Entry:
     #: After a failure, the most rows that its next batch may hold.
     max_rows: int | None = None
     failures_alone: int = 0
-    #: A finished speculation's result, kept for its final.
-    transcript: Transcript | None = None
-    #: Set while it waits for a repair.
-    unfinished: Unfinished | None = None
     tempo: float = 1.0
 
     @property
     def seconds(self) -> float:
-        """The audio that its next batch decodes, at its tempo."""
-        return (self.unfinished or self.request.row).seconds / self.tempo
+        """Its work, as the seconds of audio that take as long to transcribe."""
+        row = self.request.row
+        return row.seconds * (_EMBEDDING_SHARE if row.task == "embed" else 1 / self.tempo)
 
     @property
     def row(self) -> Row:
         """What a worker is given."""
-        row, decoded = self.request.row, self.unfinished.decoded if self.unfinished else ()
-        if self.request.kind is Kind.FINAL:
-            return replace(row, tempo=self.tempo, decoded=decoded)
+        row = self.request.row
         return row if self.tempo == 1 else replace(row, tempo=self.tempo)
 
 
 class Queue:
-    """Entries by source, each source's in the order of their arrival."""
+    """Entries by source, each source's by segment, and then in the order of their arrival."""
 
     def __init__(self) -> None:
         self._lines: dict[str, list[Entry]] = {}
@@ -61,10 +60,7 @@ class Queue:
         return self._lines.get(source, [])
 
     def push(self, entry: Entry) -> None:
-        self._lines.setdefault(entry.request.source, []).append(entry)
-
-    def push_front(self, entry: Entry) -> None:
-        self._lines.setdefault(entry.request.source, []).insert(0, entry)
+        insort(self._lines.setdefault(entry.request.source, []), entry, key=lambda each: each.request.segment)
 
     def replace(self, entry: Entry) -> int:
         """Make this its source's only entry. Returns how many it displaced."""

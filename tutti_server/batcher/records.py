@@ -4,14 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
-from typing import Literal, NamedTuple, Protocol
+from typing import Literal, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 SAMPLE_RATE = 16_000
-#: A word may be timed this much before its row's own audio, and still not be its context's.
-EARLY_S = 0.28
 
 Floats = NDArray[np.float32]
 Audio = Floats
@@ -30,27 +28,20 @@ class Row:
     draft: bool = False
     #: "digits" or "letters", if the speaker is dictating them.
     expect: str | None = None
-    #: Its words should carry their speaker embeddings.
-    speakers: bool = False
     #: The audio came at 8 kHz.
     narrowband: bool = False
-    #: The model hears the audio this many times as fast, at that much less cost. Times stay the row's own.
+    #: The model decodes the audio this many times as fast, at that much less cost. Times stay the row's own.
     tempo: float = 1.0
     #: With no `language`, the only ones that the model may detect; or any, if there are none.
     languages: tuple[str, ...] = ()
-    #: "translate" writes English. "identify" only names the language.
-    task: Literal["transcribe", "translate", "identify"] = "transcribe"
-    #: If not None, the model may stop after one more decoding and return `Transcript.unfinished`. These are
-    #: the decodings that it has made of the row before.
-    decoded: tuple["Transcript", ...] | None = None
+    #: "translate" writes English. "identify" only names the language. "embed" gives `words` their embeddings.
+    task: Literal["transcribe", "translate", "identify", "embed"] = "transcribe"
+    #: The words to embed.
+    words: tuple["TimedWord", ...] = ()
 
     @property
     def seconds(self) -> float:
         return len(self.audio) / SAMPLE_RATE
-
-    def own_words(self, transcript: "Transcript") -> list["TimedWord"]:
-        """The words that are not the context's."""
-        return [word for word in transcript.words if word.start >= self.context_s - EARLY_S]
 
     @cached_property
     def is_finite(self) -> bool:
@@ -65,25 +56,16 @@ class TimedWord:
     start: float
     end: float
     confidence: float
-    #: Of the voice that said it, where the row asked for `speakers`.
+    #: Of the voice that said it, from the task "embed".
     embedding: Floats | None = field(default=None, compare=False, repr=False)
-
-
-class Unfinished(NamedTuple):
-    """A row needs a repair. The scheduler queues that, so that it holds up no other row."""
-
-    decoded: tuple["Transcript", ...]
-    #: The audio that the next decoding takes.
-    seconds: float
 
 
 @dataclass(frozen=True)
 class Transcript:
     text: str
     words: tuple[TimedWord, ...] = ()
-    #: The names of the model's repairs that changed these words.
+    #: The names of the recognizer's repairs that changed these words.
     repairs: tuple[str, ...] = field(default=(), compare=False)
-    unfinished: Unfinished | None = None
     #: The language that the audio was decoded as, if the model says.
     language: str | None = None
     #: Where the model detected the language: codes with their probabilities, likeliest first.
@@ -113,8 +95,6 @@ class ModelInfo:
     #: Word times are good to a frame or two, and the text is the words joined by spaces. Only then
     #: may rows overlap, and a partial decode less than its whole segment.
     exact_times: bool = False
-    #: It hears a short row better behind earlier speech, and a row from mid-sentence behind an anchor.
-    wants_context: bool = False
     max_audio_s: float = 30.0
     #: The characters that the model can write a hint in, if not all.
     hint_alphabet: frozenset[str] | None = None
@@ -122,7 +102,7 @@ class ModelInfo:
     hint_room_bytes: int | None = None
     #: The languages in which the model honours `Row.expect`.
     expect_languages: frozenset[str] = frozenset()
-    #: The model honours `Row.speakers`.
+    #: The model honours the task "embed".
     embeds_speakers: bool = False
     #: The model honours `Row.tempo`.
     takes_tempo: bool = False
@@ -155,7 +135,8 @@ class Kind(StrEnum):
 class Request:
     """Audio that needs the model.
 
-    A final that carries the very `Row` of its source's last speculative request shares its work.
+    A final gets exactly one result. The others may be dropped: one of them waits for each source, and a newer
+    request takes its place. A final whose very `Row` is running already takes that run's result.
     """
 
     #: The session's name, and after any slash its channel's.
@@ -163,9 +144,6 @@ class Request:
     segment: int
     kind: Kind
     row: Row
-    #: Where the row's first sample lies on the source's clock; before `start_sample` lies context.
-    origin_sample: int = 0
-    start_sample: int = 0
     #: No one is waiting live: the source is a file, or runs ahead of real time.
     bulk: bool = False
     #: The speaker has stopped and waits for this final, unlike one that was cut from running speech.

@@ -1,4 +1,4 @@
-"""The batching policy: which waiting requests run next, and which results go out. No I/O and no clock."""
+"""The batching policy: which waiting requests run next. No I/O and no clock."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from tutti_server.batcher.cost import Cost
-from tutti_server.batcher.order import Reorder
 from tutti_server.batcher.queue import Entry, Queue, Rank
 from tutti_server.batcher.records import Failure, Kind, Request, Result, Transcript
 from tutti_server.batcher.share import Share
@@ -56,8 +55,8 @@ class Batch:
 @dataclass
 class _Source:
     share: Share
-    order: Reorder = field(default_factory=Reorder)
-    speculation: Entry | None = None
+    #: Its requests that may be dropped, while they are in a batch.
+    running: list[Entry] = field(default_factory=list)
     #: When its work last went into a batch.
     served_at: float = float("-inf")
 
@@ -92,8 +91,7 @@ class Scheduler:
         for queue in self.queues.values():
             queue.drop(source)
 
-    def submit(self, request: Request, now: float, *, busy: bool = False) -> list[Result]:
-        """Queue a request. A final whose speculation has finished comes straight back."""
+    def submit(self, request: Request, now: float, *, busy: bool = False) -> None:
         source, self._now = self._sources[request.source], now
         # A row that is sure to fail must not take its neighbours' partials with it.
         entry = Entry(request, now, max_rows=None if request.row.is_finite else 1)
@@ -102,27 +100,20 @@ class Scheduler:
             entry.tempo = max(self.policy.tempo, self.policy.busy_partial_tempo if hurried else 1.0)
         if not request.bulk:
             self._live_at = now
+        optional = self.queues[Rank.PARTIAL]
         if request.kind is not Kind.FINAL:
             charged = busy and request.kind is Kind.SPECULATIVE
-            if charged and not source.share.charge(self.cost.in_rows(entry.seconds), now, speculative=True):
-                return []
-            if source.speculation in self.queues[Rank.PARTIAL].of(request.source):
-                source.speculation = None
-            if request.kind is Kind.SPECULATIVE:
-                source.speculation = entry
-            self.skipped_partials += self.queues[Rank.PARTIAL].replace(entry)
-            return []
-        source.order.expect(request)
-        cancelled = self.queues[Rank.PARTIAL].drop(request.source)
-        speculation, source.speculation = source.speculation, None
-        self.skipped_partials += sum(each is not speculation for each in cancelled)
-        if speculation and speculation.request.row is request.row and speculation not in cancelled:
-            speculation.request, speculation.rank = request, Rank.BULK if request.bulk else Rank.FINAL
-            return self._release(speculation, speculation.transcript) if speculation.transcript else []
-        if not len(request.row.audio):
-            return self._release(entry, Transcript(""))
-        self._queue_final(entry, now, live=not request.bulk)
-        return []
+            if not charged or source.share.charge(self.cost.in_rows(entry.seconds), now, speculative=True):
+                self.skipped_partials += optional.replace(entry)
+            return
+        if any(each.request.segment <= request.segment for each in optional.of(request.source)):
+            self.skipped_partials += sum(
+                each.request.row is not request.row for each in optional.drop(request.source)
+            )
+        if running := next((each for each in source.running if each.request.row is request.row), None):
+            running.request, running.rank = request, Rank.BULK if request.bulk else Rank.FINAL
+        else:
+            self._queue_final(entry, now, live=not request.bulk)
 
     def hurry(self, source: str) -> None:
         """Rank the source's waiting bulk finals as live ones, as far as its session's share goes."""
@@ -141,6 +132,8 @@ class Scheduler:
             self.queues[entry.rank].remove(entry)
             source = self._sources[entry.request.source]
             source.served_at = source.share.served_at = now
+            if entry.rank is Rank.PARTIAL:
+                source.running.append(entry)
         if bulk := [entry for entry in batch.entries if entry.rank is Rank.BULK]:
             bulk_s = self.cost.per_batch_s + sum(self.cost.of_row(entry.seconds) for entry in bulk)
             self._bulk_due_at = now + bulk_s / BULK_SHARE
@@ -158,29 +151,13 @@ class Scheduler:
         return min(waiting) + self.policy.window_s if waiting else None
 
     def finish(self, batch: Batch, transcripts: list[Transcript]) -> list[Result]:
-        results = []
-        for entry, transcript in zip(batch.entries, transcripts, strict=True):
-            if not transcript.unfinished:
-                entry.transcript = transcript
-                results += self._release(entry, transcript)
-            elif source := self._sources.get(entry.request.source):
-                entry.unfinished = transcript.unfinished
-                if entry.rank is Rank.FINAL and not source.share.charge(
-                    self.cost.in_rows(entry.seconds), self._now
-                ):
-                    entry.rank = Rank.BULK
-                self.queues[entry.rank].push_front(entry)
-        return results
+        pairs = zip(batch.entries, transcripts, strict=True)
+        return [Result(entry.request, transcript) for entry, transcript in pairs if self._leave_batch(entry)]
 
     def fail(self, batch: Batch, failure: Failure, *, retry: bool = True, lost: bool = False) -> list[Result]:
         """Retry the batch's finals in halves, until the row to blame fails alone."""
         results = []
-        for entry in reversed(batch.entries):
-            source = self._sources.get(entry.request.source)
-            if source is None:
-                continue
-            if source.speculation is entry:
-                source.speculation = None
+        for entry in filter(self._leave_batch, batch.entries):
             if entry.request.kind is not Kind.FINAL:
                 self.skipped_partials += 1
                 continue
@@ -188,9 +165,9 @@ class Scheduler:
             entry.failures_alone += len(batch.entries) == 1
             if retry and entry.failures_alone < (_TRIES_LOST if lost else _TRIES_ALONE):
                 entry.deadline = float("-inf")
-                self.queues[entry.rank].push_front(entry)
+                self.queues[entry.rank].push(entry)
             else:
-                results += self._release(entry, failure)
+                results.append(Result(entry.request, failure))
         return results
 
     def _fill(self, now: float) -> tuple[Batch, bool]:
@@ -273,9 +250,12 @@ class Scheduler:
                 earlier.deadline = min(earlier.deadline, entry.deadline)
         self.queues[entry.rank].push(entry)
 
-    def _release(self, entry: Entry, outcome: Transcript | Failure) -> list[Result]:
+    def _leave_batch(self, entry: Entry) -> bool:
+        """Whether the entry's source is still open."""
         source = self._sources.get(entry.request.source)
-        return source.order.release(Result(entry.request, outcome)) if source else []
+        if source and entry in source.running:
+            source.running.remove(entry)
+        return source is not None
 
 
 def _session_of(source: str) -> str:

@@ -67,7 +67,6 @@ async def warm_up(workers: Sequence[Worker], speech: Audio, rows: int) -> Cost:
     `rows` rows of 5 s should be enough to keep the device busy.
     """
     speech = np.resize(speech, 5 * SAMPLE_RATE)
-    # Each begins where the speech does, since a row that begins inside it may be decoded twice.
     seconds = [Row(speech[:SAMPLE_RATE]) for _ in range(5 * rows)]
     shapes = [seconds[:1], [Row(speech) for _ in range(rows)], seconds]
     best = [float("inf")] * len(shapes)

@@ -1,4 +1,4 @@
-"""What the model hears before a row's own audio. All of it is the source's own earlier speech.
+"""The audio that goes before a row's own audio. All of it is the source's own earlier speech.
 
 A short segment after a short pause may be the middle of a sentence, so the segments before it go first.
 Any other short segment says little about its speaker and language, so it gets the last two seconds.
@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tutti_server.batcher.records import SAMPLE_RATE, Audio, ModelInfo
+from tutti_server.batcher.records import SAMPLE_RATE, Audio
 from tutti_server.recognition.buffer import AudioBuffer
 from tutti_server.recognition.quiet import quietest
 from tutti_server.recognition.segments import OVERLAP, Closed, Opened
@@ -40,11 +40,8 @@ class Earlier(NamedTuple):
 
 
 class Context:
-    """Rows overlap only for a model with `exact_times`, and have context only if it `wants_context`."""
-
-    def __init__(self, buffer: AudioBuffer, model: ModelInfo, *, turns: bool) -> None:
-        self._turns = turns
-        self._buffer, self._exact_times, self._wanted = buffer, model.exact_times, model.wants_context
+    def __init__(self, buffer: AudioBuffer, *, turns: bool) -> None:
+        self._buffer, self._turns = buffer, turns
         self._context = self._anchor = _NOTHING
         self._opened = Opened(0, 0, 0)
         self._sentence: list[Earlier] = []
@@ -60,7 +57,7 @@ class Context:
     def close(self, closed: Closed) -> None:
         audio = self._buffer.view(max(closed.start_sample, closed.end_sample - CONTEXT), closed.end_sample)
         anchor = self._anchor_by(closed.end_sample)
-        usable = self._exact_times and bool(np.isfinite(audio).all() and np.isfinite(anchor).all())
+        usable = bool(np.isfinite(audio).all() and np.isfinite(anchor).all())
         # After a forced cut, a segment's audio may begin inside a word.
         is_whole = closed.reason == "pause" and not closed.doubtful and not self._overlaps
         self._overlaps = usable and closed.heard_sample > closed.end_sample
@@ -68,7 +65,7 @@ class Context:
             self._context, self._anchor = np.concatenate([self._context, audio])[-CONTEXT:], anchor.copy()
         audio = self._buffer.view(closed.start_sample, closed.end_sample)
         self._speech_end_sample = closed.speech_end_sample
-        if self._wanted and is_whole and np.isfinite(audio).all():
+        if is_whole and np.isfinite(audio).all():
             # The tail is the source's own silence: zeros would change how the whole row is normalised.
             own = Earlier(closed.start_sample, np.pad(audio, (0, _MARGIN), "reflect"))
             self._sentence = [*self.sentence(len(audio)), own] if len(audio) < SENTENCE_ROW else []
@@ -91,21 +88,19 @@ class Context:
             return np.concatenate([self._context[-OVERLAP:], audio])
         if sentence := self.sentence(len(audio)):
             return np.concatenate([*(earlier.audio for earlier in sentence), audio])
-        is_short = self._wanted and len(self._context) and len(audio) < SHORT_SEGMENT
+        is_short = len(self._context) and len(audio) < SHORT_SEGMENT
         return np.concatenate([self._context, _GAP, audio] if is_short else [audio])
 
     def window(self, start_sample: int, end_sample: int) -> tuple[int, Audio]:
         """The row for the open segment from about `start_sample`, and where its own audio starts."""
         first = start_sample - _SPLICE_REACH
-        if not self._exact_times or first < self._opened.onset_sample + _ANCHOR_MOST:
+        if first < self._opened.onset_sample + _ANCHOR_MOST:
             start_sample = self._opened.start_sample
             before = self._anchor if self._continues else _NOTHING
         else:
             start_sample = first + quietest(self._buffer.view(first, start_sample), _SPLICE_STRETCH)
             before = self._anchor_by(end_sample)
-        return start_sample, np.concatenate(
-            [before if self._wanted else _NOTHING, self._buffer.view(start_sample, end_sample)]
-        )
+        return start_sample, np.concatenate([before, self._buffer.view(start_sample, end_sample)])
 
     def _anchor_by(self, end_sample: int) -> Audio:
         onset = self._opened.onset_sample

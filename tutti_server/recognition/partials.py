@@ -3,13 +3,13 @@
 from itertools import takewhile
 
 from tutti.events import Word
-from tutti_server.batcher.records import SAMPLE_RATE, Request, Transcript
-from tutti_server.models.splice import spelling, words_after
-from tutti_server.recognition.finals import end_sample_of, own_words
+from tutti_server.batcher.records import SAMPLE_RATE, Transcript
+from tutti_server.recognition.records import Window, own_words
+from tutti_server.recognition.splice import spelling, words_after
 
 #: A word is settled once this much audio follows it; half as much, if two decodings agree on it.
 SETTLE_S = 1.0
-#: A partial hears this much before the unsettled words.
+#: A partial decodes this much before the unsettled words.
 LEFT_CONTEXT_S = 0.5
 #: A window is never longer: it moves on even over speech that gave no words, or whose partials were skipped.
 LONGEST_WINDOW_S = 4.0
@@ -28,10 +28,10 @@ class WindowedText:
         """Where the audio of a partial that ends at `end_sample` starts. Partials may have been skipped."""
         return max(round(self._start_s * SAMPLE_RATE), end_sample - round(LONGEST_WINDOW_S * SAMPLE_RATE))
 
-    def update(self, request: Request, transcript: Transcript) -> None:
-        heard, end_s = own_words(request, transcript), end_sample_of(request) / SAMPLE_RATE
+    def update(self, window: Window, transcript: Transcript) -> None:
+        heard, end_s = window.placed(own_words(window.row, transcript)), window.end_sample / SAMPLE_RATE
         # No later window reaches the words before this one.
-        self._settle_before(request.start_sample / SAMPLE_RATE)
+        self._settle_before(window.start_sample / SAMPLE_RATE)
         if heard:
             earlier = self.words[self.settled :]
             self.words[self.settled :] = words_after(self.words, self.settled, heard)
@@ -64,10 +64,13 @@ class AgreedText:
     def window_start(self, end_sample: int) -> int:
         return self._start_sample
 
-    def update(self, request: Request, transcript: Transcript) -> None:
+    def update(self, window: Window, transcript: Transcript) -> None:
         # A word's place in the text stands in for its time.
         heard = [Word(word, at / 4, (at + 1) / 4, 1.0) for at, word in enumerate(transcript.text.split())]
         tail = words_after(self.words, self.settled, heard)
         pairs = zip(self.words[self.settled : -1], tail[:-1], strict=False)
         self.words[self.settled :] = tail
         self.settled += sum(1 for _ in takewhile(lambda pair: pair[0].word == pair[1].word, pairs))
+
+
+RunningText = WindowedText | AgreedText

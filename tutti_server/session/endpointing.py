@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from tutti.events import Word
-from tutti_server.models.splice import spelling
+from tutti_server.recognition.splice import spelling
 from tutti_server.session.options import Options
 from tutti_server.text.formatting import ends_mid_number
 

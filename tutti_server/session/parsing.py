@@ -8,8 +8,16 @@ from pydantic import TypeAdapter, ValidationError
 from tutti.errors import OptionError
 from tutti_server.batcher.records import ModelInfo
 from tutti_server.models.alphabet import lost_letters, respell
-from tutti_server.session.options import CONFIGURABLE as CONFIGURABLE
-from tutti_server.session.options import FILE_DEFAULTS, FOR_STREAMS, TABLE, Option, Options, Scope, table
+from tutti_server.session.options import (
+    CONFIGURABLE,
+    FILE_DEFAULTS,
+    FOR_STREAMS,
+    TABLE,
+    Option,
+    Options,
+    Scope,
+    table,
+)
 from tutti_server.text.formatting import check_formatting
 
 _OPTIONS = TypeAdapter(Options)

@@ -9,8 +9,8 @@ from tutti.events import Ack, Configured, Done, Error, Event, Finalized
 from tutti_server.batcher.bucket import TokenBucket
 from tutti_server.batcher.records import SAMPLE_RATE, ModelInfo, Result
 from tutti_server.session.audio.pcm import PcmDecoder
-from tutti_server.session.options import Options
-from tutti_server.session.parsing import CONFIGURABLE, reconfigured
+from tutti_server.session.options import CONFIGURABLE, Options
+from tutti_server.session.parsing import reconfigured
 from tutti_server.session.source import Output, Source
 from tutti_server.session.turns import OpenTurn
 from tutti_server.session.vad.detectors import Vad
@@ -37,7 +37,10 @@ class Session:
         bulk: bool = False,
     ) -> None:
         channels = range(options.channels) if options.split_channels else [None]
-        sources = [Source(f"{name}/{each or 0}", each, options, model, make_vad()) for each in channels]
+        sources = [
+            Source(f"{name}/{each or 0}", each, options, model, make_vad(), self._due_answers)
+            for each in channels
+        ]
         self.sources = {source.name: source for source in sources}
         self.taken_bytes = 0
         self.name, self.options, self._model = name, options, model
@@ -74,7 +77,7 @@ class Session:
             samples = self._mixer.mix(samples)
         outputs: list[Output] = []
         for channel, source in enumerate(self.sources.values()):
-            source.bulk = self.bulk
+            source.recognizer.bulk = self.bulk
             outputs += source.push(samples[:, channel], caught_up=not waiting_bytes)
         if self.taken_bytes - self._acked_bytes >= _ACK_EVERY_S * self._bytes_per_second:
             outputs += self._ack()
@@ -100,7 +103,7 @@ class Session:
             return self._answer([], Error(code="bad_option", message=str(error), fatal=False))
         self.options = options
         outputs = [output for source in self.sources.values() for output in source.configure(options)]
-        return self._answer(outputs, Configured(**options.model_dump(include=set(CONFIGURABLE))))
+        return self._answer(outputs, Configured({name: getattr(options, name) for name in CONFIGURABLE}))
 
     def end(self, last: Event | None = None) -> list[Output]:
         """No more audio. `last`, by default `done`, follows the remaining finals."""
@@ -129,8 +132,9 @@ class Session:
         """The gap in the audio was a lost connection's, and the rest is on its way."""
         self._stall_at = now + STALL_S
 
-    def take(self, result: Result) -> list[Event]:
-        return self.sources[result.request.source].take(result) + self._due_answers()
+    def take(self, result: Result) -> list[Output]:
+        """Take the result of one of the session's requests. They may come in any order."""
+        return self.sources[result.request.source].take(result)
 
     def _restore(self, turn: OpenTurn, options: Options) -> None:
         source = next((each for each in self.sources.values() if each.channel == turn.channel), None)

@@ -8,9 +8,9 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from tutti.errors import OptionError
 from tutti.events import TurnEnd, Word
 from tutti_server.batcher.records import SAMPLE_RATE
-from tutti_server.models.splice import count_before, shared, spelling
-from tutti_server.recognition.finals import join, seconds
+from tutti_server.recognition.records import join, seconds
 from tutti_server.recognition.segments import Closed
+from tutti_server.recognition.splice import count_before, shared, spelling
 from tutti_server.session.endpointing import wait_ms
 from tutti_server.session.options import Options
 from tutti_server.session.vad.segmenter import TAIL

@@ -15,7 +15,7 @@ from tutti.events import Error, Final
 from tutti_server.gateway.access.refusal import Refusal
 from tutti_server.gateway.dialects.errors import header_text
 from tutti_server.gateway.streams.files import Progress, transcribe_file
-from tutti_server.recognition.finals import join
+from tutti_server.recognition.records import join
 from tutti_server.session.options import Options
 
 PRIVATE = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff", "X-Accel-Buffering": "no"}

@@ -12,8 +12,8 @@ from tutti_server.gateway.jobs.store import Store, Work
 from tutti_server.gateway.jobs.store_thread import StoreThread
 from tutti_server.gateway.service import Service
 from tutti_server.gateway.streams.files import Progress, transcribe_file
-from tutti_server.models.splice import count_before
-from tutti_server.recognition.finals import join
+from tutti_server.recognition.records import join
+from tutti_server.recognition.splice import count_before
 
 log = logging.getLogger(__name__)
 

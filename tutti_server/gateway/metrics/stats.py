@@ -52,7 +52,6 @@ class Stats:
                     "queue_s": round(queue_s, 4),
                 }
             )
-        self.repairs.update(name for transcript in report.transcripts for name in transcript.repairs)
         self._batches["total"] += 1
         self._batches["multi_session"] += len({row["session"] for row in rows}) > 1
         self._batches["rows"] += len(rows)

@@ -167,9 +167,7 @@ class StatusCollector(Collector):
         yield _by(counter, "partials", "Partials", "outcome", partials)
         yield _by(counter, "refusals", "Requests turned down", "code", status["refusals"])
         yield _by(counter, "errors", "Error events", "code", status["errors"])
-        yield _by(
-            counter, "repairs", "Rows that one of the model's repairs changed", "repair", status["repairs"]
-        )
+        yield _by(counter, "repairs", "Finals that a repair changed", "repair", status["repairs"])
 
 
 def _by(

@@ -236,4 +236,5 @@ class Pump:
         if isinstance(output, Request):
             self.work.submit(output)
         else:
+            self.work.measure(output, self.session)
             self._emit(self.input.acknowledge(output) if isinstance(output, Ack) else output)

@@ -3,9 +3,11 @@
 import asyncio
 from collections.abc import Callable, Iterable
 
+from tutti.events import Error, Event, Final, SpeechEnd
 from tutti_server.batcher.batcher import Batcher
-from tutti_server.batcher.records import Kind, Request, Result
+from tutti_server.batcher.records import Request, Result
 from tutti_server.gateway.metrics.stats import Stats
+from tutti_server.session.session import Session
 
 
 class Work:
@@ -14,16 +16,15 @@ class Work:
         self._hurried = False
         self._batcher, self._stats, self._deliver = batcher, stats, deliver
         self._loop = asyncio.get_running_loop()
-        self._asked_at: dict[Request, float] = {}
+        #: When each segment that waits for its final ended, and whether as bulk work, by channel and number.
+        self._ended: dict[tuple[int | None, int | None], tuple[float, bool]] = {}
 
     def open(self, sources: Iterable[str]) -> None:
         self.sources = list(sources)
         for source in self.sources:
-            self._batcher.open(source, self._take)
+            self._batcher.open(source, self._deliver)
 
     def submit(self, request: Request) -> None:
-        if request.kind is Kind.FINAL:
-            self._asked_at[request] = self._loop.time()
         self._batcher.submit(request)
         if self._hurried:
             self.hurry()
@@ -40,13 +41,18 @@ class Work:
             self.hurry()
 
     def close(self) -> None:
-        self._asked_at.clear()
         while self.sources:
             self._batcher.close(self.sources.pop())
 
-    def _take(self, result: Result) -> None:
-        asked_at = self._asked_at.pop(result.request, None)
-        if asked_at is not None:
-            now = self._loop.time()
-            self._stats.count_final(now - asked_at, now, bulk=result.request.bulk)
-        self._deliver(result)
+    def measure(self, event: Event, session: Session) -> None:
+        """Count each final's delay and repairs."""
+        now = self._loop.time()
+        if isinstance(event, SpeechEnd):
+            self._ended[event.channel, event.segment] = now, session.bulk
+        elif isinstance(event, Final | Error) and (
+            end := self._ended.pop((event.channel, event.segment), None)
+        ):
+            self._stats.count_final(now - end[0], now, bulk=end[1])
+            for source in session.sources.values():
+                self._stats.repairs.update(source.repairs)
+                source.repairs.clear()

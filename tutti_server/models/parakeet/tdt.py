@@ -8,9 +8,8 @@ import numpy as np
 from tutti_server.batcher.records import ModelInfo, Row, Transcript
 from tutti_server.models.common.checkpoint import Checkpoint
 from tutti_server.models.parakeet.backends.loading import WEIGHTS_FILE, load_network, read_shape
-from tutti_server.models.parakeet.features import at_tempo, log_mel
+from tutti_server.models.parakeet.features import MIN_SAMPLES, at_tempo, log_mel
 from tutti_server.models.parakeet.greedy import Decoding, decode
-from tutti_server.models.parakeet.repairs import transcribe_and_repair
 from tutti_server.models.parakeet.shape import MAX_AUDIO_S, encoder_frames
 from tutti_server.models.parakeet.steering.steering import Steering
 from tutti_server.models.parakeet.voices import Voices
@@ -40,7 +39,6 @@ class ParakeetTDT:
             self.steering.languages,
             takes_hints=True,
             exact_times=True,
-            wants_context=True,
             max_audio_s=MAX_AUDIO_S,
             hint_alphabet=self.steering.alphabet,
             expect_languages=self.steering.expect_languages,
@@ -61,8 +59,13 @@ class ParakeetTDT:
             if not row.is_finite:
                 raise ValueError("the audio holds NaN or infinite samples")
             self.steering.check(row)
-        transcripts = transcribe_and_repair(rows, self._recognise)
-        return self._voices.embed(rows, transcripts) if self._voices else transcripts
+        spoken = [
+            row for row in rows if row.task != "embed" and len(row.audio) >= MIN_SAMPLES and row.audio.any()
+        ]
+        results = dict(zip(spoken, self._recognise(spoken) if spoken else (), strict=True))
+        if self._voices and (embedded := [row for row in rows if row.task == "embed"]):
+            results |= zip(embedded, self._voices.embed(embedded), strict=True)
+        return [results.get(row, Transcript("")) for row in rows]
 
     def _recognise(self, rows: Sequence[Row]) -> list[Transcript]:
         heard = zip(rows, self._decode(rows), strict=True)

@@ -44,21 +44,14 @@ class Voices:
                 return None
             return cls(network, fitted["mean"], fitted["matrix"])
 
-    def embed(self, rows: Sequence[Row], transcripts: Sequence[Transcript]) -> list[Transcript]:
-        """The same transcripts. Where a row asks for it, the words after its context get embeddings."""
-        wanted = [
-            row.own_words(each) if row.speakers else [] for row, each in zip(rows, transcripts, strict=True)
+    def embed(self, rows: Sequence[Row]) -> list[Transcript]:
+        """Each row's `words`, with their embeddings."""
+        crops = [_crop(row.audio, phrase) for row in rows for phrase in phrases(row.words)]
+        lines = iter(describe(self._network, crops))
+        return [
+            Transcript.of([replace(word, embedding=self._project(next(lines))) for word in row.words])
+            for row in rows
         ]
-        crops = [
-            _crop(row.audio, p) for row, own in zip(rows, wanted, strict=True) if own for p in phrases(own)
-        ]
-        lines = iter(describe(self._network, crops) if crops else ())
-        embedded = []
-        for transcript, own in zip(transcripts, wanted, strict=True):
-            context = transcript.words[: len(transcript.words) - len(own)]
-            words = [replace(word, embedding=self._project(next(lines))) for word in own]
-            embedded.append(replace(transcript, words=(*context, *words)))
-        return embedded
 
     def _project(self, line: Floats) -> Floats:
         # Not a matmul: that would wake BLAS's own pool of spinning threads.

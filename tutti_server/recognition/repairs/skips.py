@@ -11,9 +11,9 @@ from statistics import fmean
 import numpy as np
 
 from tutti_server.batcher.records import SAMPLE_RATE, Audio, Row, TimedWord, Transcript
-from tutti_server.models.parakeet.repairs.framing import STEP_SAMPLES, Decoding, step_power
-from tutti_server.models.parakeet.shape import MAX_AUDIO_S
-from tutti_server.models.splice import spelling
+from tutti_server.recognition.records import Steps
+from tutti_server.recognition.repairs.framing import STEP_SAMPLES, step_power
+from tutti_server.recognition.splice import spelling
 
 #: Less sound than this between two words may be a breath, or their times' error.
 SKIP_S = 0.8
@@ -23,15 +23,17 @@ SOUND_DEPTH, SOUND_RISE = 100, 4
 TRIES = ((1.0, 0.01), (0.5, 0.18))
 #: A try can coax words out of laughter or music, but not sure ones.
 CONFIDENCE = 0.6
+#: Every model takes a row of this length.
+LONGEST_ROW_S = 30.0
 _FADE = np.linspace(1, 0, SAMPLE_RATE // 5, dtype=np.float32) ** 2
 
 
-def recover_skips(row: Row, heard: Transcript) -> Decoding:
+def recover_skips(row: Row, heard: Transcript) -> Steps[Transcript]:
     """Each try takes the row's longest skip."""
     for margin_s, hiss in TRIES:
         if row.draft or not (skip := _longest_skip(row, heard.words)):
             break
-        start_s, end_s = skip[0], min(skip[1], skip[0] + MAX_AUDIO_S - 3 * margin_s)
+        start_s, end_s = skip[0], min(skip[1], skip[0] + LONGEST_ROW_S - 3 * margin_s)
         words = (yield _set_apart(row, start_s, end_s, margin_s, hiss)).words
         if len(words) > 1 and fmean(word.confidence for word in words) >= CONFIDENCE:
             heard = _merged(heard.words, words, start_s, end_s, margin_s)

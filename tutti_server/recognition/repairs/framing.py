@@ -4,17 +4,15 @@ Parakeet normalises each mel bin over the whole row, so padding rescales the spe
 a short row make it emit nothing at all.
 """
 
-from collections.abc import Generator
 from dataclasses import replace
 
 import numpy as np
 
 from tutti_server.batcher.records import SAMPLE_RATE, Audio, Floats, Row, TimedWord, Transcript
-from tutti_server.models.parakeet.features import MIN_SAMPLES
+from tutti_server.recognition.records import Steps
 
-#: Yields rows of at least `MIN_SAMPLES`, is sent what the model makes of each, and returns a transcript.
-Decoding = Generator[Row, Transcript, Transcript]
-
+#: No model makes a word of less.
+MIN_SAMPLES = 320
 STEP_SAMPLES = 320
 _MEAN = np.full(STEP_SAMPLES, 1 / STEP_SAMPLES, np.float32)
 #: The shorter the sound, the more its framing matters. Up to this length it counts as a lone word.
@@ -36,7 +34,7 @@ RETRY_SWING = 10
 RETRY_CONFIDENCE = 0.6
 
 
-def decode_framed(row: Row) -> Decoding:
+def decode_framed(row: Row) -> Steps[Transcript]:
     """Decode a row without its padding."""
     audio = with_images(row.audio) if _needs_images(row) else row.audio
     start, end = sound_span(audio)
@@ -47,7 +45,7 @@ def decode_framed(row: Row) -> Decoding:
     return (yield from _decode_at(row, audio, start - len(run_up)))
 
 
-def retry_empty(row: Row, heard: Transcript) -> Decoding:
+def retry_empty(row: Row, heard: Transcript) -> Steps[Transcript]:
     """Decode a short row that gave nothing once more, between silences."""
     if heard.text:
         return heard
@@ -102,7 +100,7 @@ def _may_be_speech(audio: Audio) -> bool:
     return len(audio) <= RETRY_LONGEST_S * SAMPLE_RATE and bool(power.max() > RETRY_SWING * power.min())
 
 
-def _decode_at(row: Row, audio: Audio, start_sample: int) -> Decoding:
+def _decode_at(row: Row, audio: Audio, start_sample: int) -> Steps[Transcript]:
     """Decode `audio` in the row's place. It begins at `start_sample` of the row."""
     return moved((yield replace(row, audio=audio)), start_sample, row.seconds)
 

@@ -4,8 +4,9 @@ After "he said," and silence, it may write an unsure "and". That was never said,
 """
 
 from tutti_server.batcher.records import Row, Transcript
-from tutti_server.models.parakeet.repairs.framing import Decoding, step_power
-from tutti_server.models.splice import spelling
+from tutti_server.recognition.records import Steps, own_words
+from tutti_server.recognition.repairs.framing import step_power
+from tutti_server.recognition.splice import spelling
 
 #: Only these, bare and in lower case, so that no answer or name can be lost.
 CONNECTIVES = frozenset({"a", "and", "but", "in", "of", "or", "that", "the", "to", "was", "which"})
@@ -18,12 +19,12 @@ UNSURE = 0.6
 QUIET_STEPS, QUIET_DEPTH = 4, 30
 
 
-def drop_guessed_ending(row: Row, transcript: Transcript) -> Decoding:
+def drop_guessed_ending(row: Row, transcript: Transcript) -> Steps[Transcript]:
     yield from ()
     words = transcript.words
     if not words or words[-1].word not in CONNECTIVES or words[-1].confidence >= UNSURE or row.expect:
         return transcript
-    before = {spelling(word) for word in row.own_words(transcript)[:-1]}
+    before = {spelling(word) for word in own_words(row, transcript)[:-1]}
     if not before or not (row.language == "en" if row.language else before & ENGLISH):
         return transcript
     power = step_power(row.audio)

@@ -1,0 +1,46 @@
+"""Recognition with a model that has no exact word times: every row is one whole segment, and nothing else."""
+
+from dataclasses import replace
+
+from tutti_server.batcher.records import Transcript
+from tutti_server.recognition.buffer import AudioBuffer
+from tutti_server.recognition.finals import FinalPlan, within
+from tutti_server.recognition.partials import AgreedText, RunningText
+from tutti_server.recognition.records import Recognized, Settings, Steps, Window
+from tutti_server.recognition.segments import Closed, Opened
+
+
+class PlainStrategy:
+    def __init__(self, buffer: AudioBuffer) -> None:
+        self._buffer = buffer
+
+    def open(self, opened: Opened) -> RunningText:
+        return AgreedText(opened.start_sample)
+
+    def partial(self, text: RunningText, end: int, settings: Settings) -> tuple[Window, Steps[Transcript]]:
+        start = text.window_start(end)
+        window = Window.of(self._buffer.view(start, end), start, end, settings, draft=True)
+        return window, _decoded(window)
+
+    def final(self, closed: Closed, settings: Settings) -> FinalPlan:
+        start, end = closed.start_sample, closed.end_sample
+        return _PlainFinal(closed, Window.of(self._buffer.view(start, end), start, end, settings))
+
+    def close(self, closed: Closed) -> None:
+        pass
+
+
+class _PlainFinal(FinalPlan):
+    def decode(self) -> Steps[Transcript]:
+        return _decoded(self.window)
+
+    def pick(self, transcript: Transcript, last: Recognized) -> Recognized:
+        wordless, words = self.wordless(last), self.window.placed(transcript.words)
+        if self.is_noise(words):
+            return wordless
+        # Some models give no words, and some write no spaces between them.
+        return replace(wordless, words=within(words, wordless.start, wordless.end), text=transcript.text)
+
+
+def _decoded(window: Window) -> Steps[Transcript]:
+    return (yield window.row)

@@ -1,0 +1,216 @@
+"""One source's recognizer: segment bounds and results in; requests, drafts and words out. No I/O or clock.
+
+Each partial and each final is a generator that yields the rows which it needs decoded, so a repair or a
+speculative final is an ordinary request. Results may come in any order, and finals go out in theirs.
+"""
+
+from collections import deque
+from collections.abc import Generator
+from dataclasses import dataclass, field, replace
+
+from tutti_server.batcher.records import (
+    SAMPLE_RATE,
+    Failure,
+    Kind,
+    ModelInfo,
+    Request,
+    Result,
+    Row,
+    Transcript,
+)
+from tutti_server.recognition.buffer import AudioBuffer
+from tutti_server.recognition.finals import FinalPlan
+from tutti_server.recognition.partials import RunningText
+from tutti_server.recognition.plain import PlainStrategy
+from tutti_server.recognition.records import Draft, Recognized, Settings, Steps, Window
+from tutti_server.recognition.segments import Closed, Opened, Paused
+from tutti_server.recognition.timed import TimedStrategy
+
+Output = Request | Draft | Recognized
+#: As `Steps`, but it may also yield None, to wait for the final before its own.
+_Work = Generator[Row | None, Transcript, Recognized | None]
+
+
+class _Failed(Exception):
+    """Raised inside the work whose row has failed."""
+
+
+@dataclass(eq=False)
+class _Task:
+    work: _Work
+    segment: "_Segment"
+    kind: Kind
+    end_sample: int
+    #: The row that it waits for.
+    row: Row | None = None
+    result: Recognized | None = None
+
+
+@dataclass(eq=False)
+class _Segment:
+    opened: Opened
+    text: RunningText
+    #: How far its partials have been asked for, and how far they have come back.
+    asked_sample: int
+    drafted_sample: int = 0
+    #: VAD is not yet sure that it is speech.
+    doubtful: bool = True
+    closed: Closed | None = None
+    #: Its newest partial or speculative final, and once it has closed, its final.
+    task: _Task | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class _Request(Request):
+    task: _Task = field(kw_only=True)
+
+
+class Recognizer:
+    def __init__(self, source: str, buffer: AudioBuffer, model: ModelInfo, settings: Settings) -> None:
+        #: Set while the source runs ahead of real time.
+        self.bulk = False
+        self._source, self._settings = source, settings
+        self._strategy = TimedStrategy(buffer, settings.turns) if model.exact_times else PlainStrategy(buffer)
+        #: Those whose finals are not out.
+        self._segments: deque[_Segment] = deque()
+        self._last = Recognized(0.0, 0.0)
+        self._outputs: list[Output] = []
+
+    @property
+    def owed_sample(self) -> int | None:
+        """The start of the first audio whose final is not out, if there is any."""
+        if self._last.ends_early:
+            return round(self._last.end * SAMPLE_RATE)
+        return self._segments[0].opened.start_sample if self._segments else None
+
+    def configure(self, settings: Settings) -> None:
+        """The settings hold for every segment that has not closed."""
+        self._settings = settings
+        if self._segments and not self._segments[-1].closed:
+            self._segments[-1].task = None
+
+    def open(self, opened: Opened) -> None:
+        self._segments.append(_Segment(opened, self._strategy.open(opened), opened.onset_sample))
+
+    def look_ahead(self, now_sample: int, pause: Paused | None, *, doubtful: bool) -> list[Output]:
+        """The partial or the speculative final that the open segment is due."""
+        segment, settings = self._segments[-1], self._settings
+        segment.doubtful = doubtful
+        if pause is None:
+            gap = settings.partial_ms * SAMPLE_RATE // 1000
+            if gap and now_sample - segment.asked_sample >= gap and not doubtful:
+                self._start_partial(segment, now_sample)
+        elif not _speculation(segment, end := pause.end_sample):
+            # A busy batcher may not speculate; with a long endpoint the last words need a partial then.
+            if 0 < settings.partial_ms < settings.endpoint_ms:
+                self._start_partial(segment, end)
+            closed = Closed(pause.segment, pause.start_sample, end, end, "pause", doubtful, end)
+            self._start_final(segment, closed, Kind.SPECULATIVE)
+        return self._release()
+
+    def close(self, closed: Closed) -> list[Output]:
+        segment = self._segments[-1]
+        segment.closed = closed
+        if closed.heard_sample == closed.end_sample and (task := _speculation(segment, closed.end_sample)):
+            # The batcher may have passed over its row. If that is running, it does not run twice.
+            task.kind = Kind.FINAL
+            self._ask(task)
+        else:
+            self._start_final(segment, closed, Kind.FINAL)
+        self._strategy.close(closed)
+        return self._release()
+
+    def skip(self, closed: Closed) -> None:
+        """Close the open segment with no final. All before it must have been skipped too."""
+        self._segments.pop()
+        self._strategy.close(closed)
+
+    def take(self, result: Result) -> list[Output]:
+        request = result.request
+        assert isinstance(request, _Request)
+        if request.task.row is request.row:
+            self._advance(request.task, result.outcome)
+        return self._release()
+
+    def _start_partial(self, segment: _Segment, end_sample: int) -> None:
+        segment.asked_sample = end_sample
+        window, steps = self._strategy.partial(segment.text, end_sample, self._settings)
+        segment.task = _Task(self._partial(segment, window, steps), segment, Kind.PARTIAL, end_sample)
+        self._advance(segment.task)
+
+    def _start_final(self, segment: _Segment, closed: Closed, kind: Kind) -> None:
+        plan = self._strategy.final(closed, self._settings)
+        segment.task = _Task(self._final(segment, plan), segment, kind, closed.heard_sample)
+        self._advance(segment.task)
+
+    def _partial(self, segment: _Segment, window: Window, steps: Steps[Transcript]) -> _Work:
+        self._draft(segment, window, (yield from steps))
+        return None
+
+    def _final(self, segment: _Segment, plan: FinalPlan) -> _Work:
+        if plan.closed.start_sample == plan.closed.end_sample:
+            yield from self._wait_for_earlier(segment)
+            nothing = plan.wordless(self._last)
+            return replace(nothing, end=nothing.start, ends_early=self._last.ends_early)
+        try:
+            transcript = yield from plan.decode()
+            if not segment.closed:
+                self._draft(segment, plan.window, transcript)
+            yield from self._wait_for_earlier(segment)
+            recognized = plan.pick(transcript, self._last)
+            return (yield from plan.embed(recognized, transcript)) if self._settings.speakers else recognized
+        except _Failed as error:
+            yield from self._wait_for_earlier(segment)
+            return replace(plan.wordless(self._last), failure=error.args[0])
+
+    def _wait_for_earlier(self, segment: _Segment) -> Generator[None, Transcript, None]:
+        while not self._segments or segment is not self._segments[0]:
+            yield None
+
+    def _draft(self, segment: _Segment, window: Window, transcript: Transcript) -> None:
+        is_news = segment in self._segments and window.end_sample > segment.drafted_sample
+        if is_news and self._settings.partial_ms and not segment.doubtful:
+            segment.drafted_sample, text = window.end_sample, segment.text
+            text.update(window, transcript)
+            self._outputs.append(
+                Draft(segment.opened.segment, [*text.words], text.settled, window.end_sample)
+            )
+
+    def _advance(self, task: _Task, outcome: Transcript | Failure | None = None) -> None:
+        """Give a task its row's outcome; or with none, start it, or let it see whether it must still wait."""
+        try:
+            if isinstance(outcome, Failure):
+                task.row = task.work.throw(_Failed(outcome))
+            else:
+                task.row = next(task.work) if outcome is None else task.work.send(outcome)
+        except StopIteration as stop:
+            task.row, task.result = None, stop.value
+        self._ask(task)
+
+    def _ask(self, task: _Task) -> None:
+        """Work that a newer task has overtaken gets no more rows."""
+        segment = task.segment
+        if task.row and task is segment.task:
+            urgent = not segment.closed or segment.closed.reason != "length"
+            number = segment.opened.segment
+            self._outputs.append(
+                _Request(self._source, number, task.kind, task.row, self.bulk, urgent, task=task)
+            )
+
+    def _release(self) -> list[Output]:
+        while self._segments and (task := self._segments[0].task) and task.kind is not Kind.PARTIAL:
+            if not task.result and not task.row:
+                self._advance(task)
+            if task.kind is not Kind.FINAL or not task.result:
+                break
+            # The two refer to each other, and the task may hold seconds of audio.
+            self._segments.popleft().task = None
+            self._last = task.result
+            self._outputs.append(task.result)
+        outputs, self._outputs = self._outputs, []
+        return outputs
+
+
+def _speculation(segment: _Segment, end_sample: int) -> _Task | None:
+    task = segment.task
+    return task if task and task.kind is Kind.SPECULATIVE and task.end_sample == end_sample else None

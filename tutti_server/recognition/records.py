@@ -1,0 +1,114 @@
+"""What a recognizer is given and what it gives back, besides requests and segment bounds."""
+
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass
+from typing import Protocol, TypeVar
+
+from tutti.events import Word
+from tutti_server.batcher.records import SAMPLE_RATE, Audio, Failure, Row, TimedWord, Transcript
+
+T = TypeVar("T")
+#: Work that yields each row that it wants decoded, is sent the row's transcript, and returns a result.
+Steps = Generator[Row, Transcript, T]
+
+#: A word may be timed this much before its row's own audio, and still not be its context's.
+EARLY_S = 0.28
+
+
+class Settings(Protocol):
+    """The options that decide what the model is asked."""
+
+    @property
+    def language(self) -> str | None: ...
+    @property
+    def hint(self) -> tuple[str, ...]: ...
+    @property
+    def expect(self) -> str | None: ...
+    @property
+    def sample_rate(self) -> int: ...
+    @property
+    def partial_ms(self) -> int: ...
+    @property
+    def endpoint_ms(self) -> int: ...
+    @property
+    def turns(self) -> bool: ...
+    @property
+    def speakers(self) -> bool: ...
+
+
+@dataclass(frozen=True)
+class Window:
+    """A row, and where it lies on the source's clock. Any context comes before `start_sample`."""
+
+    row: Row
+    start_sample: int
+    end_sample: int
+
+    @classmethod
+    def of(cls, audio: Audio, start: int, end: int, settings: Settings, *, draft: bool = False) -> "Window":
+        context_s, narrowband = seconds(len(audio) - (end - start)), settings.sample_rate == 8000
+        row = Row(audio, settings.language, settings.hint, context_s, draft, settings.expect, narrowband)
+        return cls(row, start, end)
+
+    @property
+    def origin_sample(self) -> int:
+        """Where the row would begin, if its context lay right before its own audio."""
+        return self.end_sample - len(self.row.audio)
+
+    def placed(self, words: Sequence[TimedWord]) -> list[Word]:
+        """The row's words on the source's clock."""
+        origin = self.origin_sample / SAMPLE_RATE
+        return [
+            Word(w.word, round(origin + w.start, 3), round(origin + w.end, 3), round(w.confidence, 3))
+            for w in words
+        ]
+
+
+@dataclass(frozen=True)
+class Draft:
+    """An open segment's words so far, of which the first `settled` will not change."""
+
+    segment: int
+    words: Sequence[Word]
+    settled: int
+    end_sample: int
+
+
+@dataclass(frozen=True)
+class Recognized:
+    """A segment's words, or why it has none. A client that moves to another server resends from `end`."""
+
+    start: float
+    end: float
+    words: Sequence[Word] = ()
+    failure: Failure | None = None
+    #: The model's own text, where that may not be its words joined by spaces, or it gave no words.
+    text: str | None = None
+    #: The words of earlier segments as they were decoded again with this one, and the time from which they
+    #: are whole. With no such time, they are only the last moments of the speech before.
+    context: Sequence[Word] = ()
+    context_since: float | None = None
+    #: The row's words with their speaker embeddings, timed from `origin_s`.
+    embedded: Sequence[TimedWord] = ()
+    origin_s: float = 0.0
+    #: The names of the repairs that changed the words.
+    repairs: tuple[str, ...] = ()
+    #: After a forced cut, all of the row's own words, and how many of them this final took.
+    overlap: tuple[Sequence[Word], int] = ((), 0)
+    #: `end` lies before the cut, at the start of a word that is left for the next final.
+    ends_early: bool = False
+    #: The source's last word so far ends a sentence.
+    after_stop: bool = False
+
+
+def own_words(row: Row, transcript: Transcript) -> list[TimedWord]:
+    """The words that are not the context's."""
+    return [word for word in transcript.words if word.start >= row.context_s - EARLY_S]
+
+
+def seconds(sample: int) -> float:
+    return round(sample / SAMPLE_RATE, 3)
+
+
+def join(words: Sequence[Word]) -> str:
+    return " ".join(word.word for word in words)
