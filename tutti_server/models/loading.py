@@ -25,7 +25,7 @@ FAMILIES = {
     "wav2vec2": "wav2vec2.hub",
 }
 #: A library that the `cpu` extra leaves out, and the extra that has it.
-_EXTRAS = {"torch": "server", "tokenizers": "server", "transformers": "wav2vec2", "torchaudio": "torchaudio"}
+_EXTRAS = {"torch": "server", "transformers": "wav2vec2", "torchaudio": "torchaudio"}
 
 
 def load_model(name: str, device: str = "auto", threads: int | None = None) -> Model:

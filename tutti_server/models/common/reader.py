@@ -32,6 +32,9 @@ class Reader:
             array = (array.astype(np.uint32) << 16).view(np.float32)
         return array.astype(np.float32, copy=False).reshape(entry["shape"])
 
+    def shape(self, name: str) -> tuple[int, ...] | None:
+        return tuple(self._header[name]["shape"]) if name in self.names else None
+
     def layer(self, name: str) -> tuple[Floats, Floats]:
         """A layer's weight as (outputs, everything else), and its bias or zeros."""
         weight = self(f"{name}.weight")

@@ -2,6 +2,7 @@
 
 import ctypes
 import logging
+import os
 import platform
 import weakref
 from collections.abc import Mapping
@@ -13,17 +14,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tutti_server.batcher.records import Floats
+from tutti_server.batcher.records import Floats, ModelError
 from tutti_server.models.common.cache import Arrays, aligned_empty
 
 # These mirror csrc/kernels.h.
 INTERFACE = 2
-MAX_WIDTH = 4096
+MAX_WIDTH = 5120
 MAX_HEAD = 128
 TILE = 6
 PANEL = 16
 GROUP = 64
 SPAN = 64
+STORE, GELU = 0, 4
 #: The builds in setup.py, fastest first. All give the same bits, from the same packed weights.
 VARIANTS = (
     ("neon-dot",)
@@ -86,6 +88,25 @@ def working_variants() -> list[str]:
     return working
 
 
+def choose_kernels(model_fits: bool) -> str:
+    """The fastest arithmetic that works on this CPU, or the one that TUTTI_KERNELS names."""
+    asked = os.environ.get("TUTTI_KERNELS")
+    usable = ["torch"]
+    if asked != "torch" and model_fits:
+        try:
+            usable[:0] = working_variants()
+        except OSError as error:
+            if not find_spec("torch"):
+                raise ModelError(
+                    f"the C kernels cannot run here: {error}. "
+                    'To run the model in torch, more slowly, run pip install ".[server]" in the clone'
+                ) from None
+            logger.warning("The model runs in torch, at a fraction of the C kernels' speed: %s", error)
+    if asked and asked not in usable:
+        raise ModelError(f"TUTTI_KERNELS={asked} cannot run here; unset it, or use {' or '.join(usable)}")
+    return asked or usable[0]
+
+
 class Team:
     """Helper threads and working memory, for one calling thread."""
 
@@ -97,10 +118,10 @@ class Team:
         weakref.finalize(self, kernels.team_close, self.pointer).atexit = False
         self.workspace = aligned_empty(kernels.workspace_bytes())
 
-    def multiply(self, layer: Linear, x: Floats) -> Floats:
-        """One layer by itself, for checks and timings."""
+    def multiply(self, layer: Linear, x: Floats, finish: int = STORE) -> Floats:
+        """One layer by itself."""
         y, tiles = np.empty((len(x), layer.outputs), np.float32), tile_room(*x.shape)
-        self.kernels.linear(self.pointer, layer, address(x), len(x), None, 0, address(y), address(tiles))
+        self.kernels.linear(self.pointer, layer, address(x), len(x), None, finish, address(y), address(tiles))
         return y
 
 

@@ -1,1 +1,1 @@
-"""Whisper in plain torch, from a checkpoint in the transformers format."""
+"""Whisper, from a checkpoint in the transformers format."""

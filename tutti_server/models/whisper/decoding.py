@@ -14,11 +14,11 @@ import numpy as np
 from tutti_server.batcher.records import Floats, Row
 from tutti_server.models.whisper.network import Feed, Scores
 from tutti_server.models.whisper.vocabulary import Vocabulary
+from tutti_server.models.whisper.weights import POSITIONS
 
 T = TypeVar("T")
 Steps = Generator[Feed, Scores, T]
 
-POSITIONS = 448
 #: Past this many tokens a second, text that repeats itself is faster than anyone speaks.
 _REPEAT_TOKENS_PER_S = 10
 #: Past this many, so is any text, even in a script that takes three tokens a letter.
@@ -34,6 +34,7 @@ class Token(NamedTuple):
     log_probability: float
     #: That of ending the text instead.
     log_probability_of_end: float
+    #: Where the alignment heads looked while they chose it: (heads, frames).
     attention: Floats
 
 
@@ -41,6 +42,8 @@ class Decoded(NamedTuple):
     #: The last marks where the text ends, and is no part of it.
     tokens: list[Token]
     language: str
+    #: Likeliest first, if the language was detected.
+    languages: tuple[tuple[str, float], ...] = ()
     #: The decoder ran out of positions before the speech ended.
     unfinished: bool = False
 
@@ -48,16 +51,29 @@ class Decoded(NamedTuple):
 def decode(row: Row, vocabulary: Vocabulary) -> Steps[Decoded]:
     # Asked with no prompt, which would sway both the language and the belief in speech.
     first = _log_softmax((yield Feed([vocabulary.start])).logits)
-    language = row.language or max(vocabulary.languages, key=lambda code: first[vocabulary.languages[code]])
+    if row.language and row.task != "identify":
+        empty = Decoded([], row.language)
+    else:
+        languages = _detect(first, row.languages or vocabulary.detectable, vocabulary)
+        empty = Decoded([], languages[0][0], languages)
+    if row.task == "identify":
+        return empty
     no_speech = math.exp(first[vocabulary.no_speech])
     if no_speech > _DOUBT_ABOVE:
         # The model writes its prompt back with confidence, so the row must prove itself without hints.
-        plain = yield from _write(vocabulary, language, (), row.seconds)
+        plain = yield from _write(vocabulary, row, empty, ())
         if _is_invented(plain.tokens, no_speech):
-            return Decoded([], language)
+            return empty
         if not row.hints:
             return plain
-    return (yield from _write(vocabulary, language, row.hints, row.seconds))
+    return (yield from _write(vocabulary, row, empty, row.hints))
+
+
+def _detect(scores: Floats, codes: Sequence[str], vocabulary: Vocabulary) -> tuple[tuple[str, float], ...]:
+    """Of two codes with one token, the first counts."""
+    by_token = {vocabulary.languages[code]: code for code in reversed(codes)}
+    probabilities = np.exp(_log_softmax(scores[list(by_token)])).tolist()
+    return tuple(sorted(zip(by_token.values(), probabilities, strict=True), key=lambda pair: -pair[1]))
 
 
 def _is_invented(tokens: Sequence[Token], no_speech: float) -> bool:
@@ -68,25 +84,26 @@ def _is_invented(tokens: Sequence[Token], no_speech: float) -> bool:
     return sureness < _UNSURE_BELOW
 
 
-def _write(vocabulary: Vocabulary, language: str, hints: Sequence[str], seconds: float) -> Steps[Decoded]:
-    feed = Feed(vocabulary.opening(language, hints))
+def _write(vocabulary: Vocabulary, row: Row, empty: Decoded, hints: Sequence[str]) -> Steps[Decoded]:
+    feed, seconds = Feed(vocabulary.opening(empty.language, hints, row.task)), row.seconds
     tokens: list[Token] = []
     while True:
-        logits, attention = yield feed
+        logits, alignment = yield feed
         logits = logits[: vocabulary.end + 1]
         logits[vocabulary.never] = -np.inf
         scores = _log_softmax(logits)
         best = int(scores.argmax()) if tokens else int(scores[:-1].argmax())
+        attention = np.exp(_log_softmax(alignment))
         tokens.append(Token(best, float(scores[best]), float(scores[-1]), attention))
         if best == vocabulary.end:
-            return Decoded(tokens, language)
+            return empty._replace(tokens=tokens)
         feed = Feed([best], feed.position + len(feed.tokens))
         full = feed.position == POSITIONS
         if full or len(tokens) > _SPARE_TOKENS + _REPEAT_TOKENS_PER_S * seconds:
             if (exit_index := _loop_exit(tokens)) is not None:
-                return Decoded(tokens[: exit_index + 1], language)
+                return empty._replace(tokens=tokens[: exit_index + 1])
             if full or len(tokens) > _SPARE_TOKENS + _MOST_TOKENS_PER_S * seconds:
-                return Decoded(tokens, language, unfinished=full)
+                return empty._replace(tokens=tokens, unfinished=full)
 
 
 def _loop_exit(tokens: Sequence[Token]) -> int | None:
@@ -106,6 +123,6 @@ def _loop_exit(tokens: Sequence[Token]) -> int | None:
 
 
 def _log_softmax(logits: Floats) -> Floats:
-    shifted = logits - logits.max()
-    scores: Floats = shifted - np.log(np.exp(shifted).sum())
+    shifted = logits - logits.max(-1, keepdims=True)
+    scores: Floats = shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
     return scores

@@ -2,9 +2,12 @@
 
 import json
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 from tokenizers import Tokenizer
+
+from tutti_server.models.whisper.chinese import TRADITIONAL
 
 #: Half of the decoder's 448 positions, as in training.
 MAX_PROMPT_TOKENS = 223
@@ -21,7 +24,7 @@ class Vocabulary:
         self.start = special["startoftranscript"]
         self.no_speech = special["nospeech" if "nospeech" in special else "nocaptions"]
         self._previous, self._no_times = special["startofprev"], special["notimestamps"]
-        self._transcribe = special["transcribe"]
+        self._tasks = {task: special[task] for task in ("transcribe", "translate")}
         # The English-only models have the languages' tokens too, but were never trained on them.
         self.multilingual = config.get("is_multilingual", config["vocab_size"] > 51_864)
         languages = {
@@ -29,16 +32,24 @@ class Vocabulary:
         }
         # Whisper spells Javanese's code its own way.
         languages = {"jv" if code == "jw" else code: token for code, token in languages.items()}
+        #: Those that have a token of their own.
+        self.detectable = tuple(languages) if self.multilingual else ("en",)
+        languages[TRADITIONAL] = languages["zh"]
         self.languages: dict[str, int] = languages if self.multilingual else {"en": languages["en"]}
         self.never = [token for token in config.get("suppress_tokens") or () if token < self.end]
         self._bytes = _bytes_of(tokenizer["model"]["vocab"])
         # With no added tokens, a hint such as "<|fr|>" stays text.
-        plain: dict[str, Any] = tokenizer | {"added_tokens": [], "post_processor": None}
-        self._tokenizer = Tokenizer.from_str(json.dumps(plain))
+        self._definition = json.dumps(tokenizer | {"added_tokens": [], "post_processor": None})
 
-    def opening(self, language: str, hints: Sequence[str]) -> list[int]:
-        task = [self.languages[language], self._transcribe] if self.multilingual else []
-        return [*self._prompt(hints), self.start, *task, self._no_times]
+    @cached_property
+    def _tokenizer(self) -> Tokenizer:
+        """Only hints need it, so a server without them is spared its time and memory."""
+        tokenizer: Tokenizer = Tokenizer.from_str(self._definition)
+        return tokenizer
+
+    def opening(self, language: str, hints: Sequence[str], task: str = "transcribe") -> list[int]:
+        order = [self.languages[language], self._tasks[task]] if self.multilingual else []
+        return [*self._prompt(hints), self.start, *order, self._no_times]
 
     def bytes_of(self, token: int) -> bytes:
         return self._bytes[token]

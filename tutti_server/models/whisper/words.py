@@ -2,6 +2,7 @@
 
 import codecs
 import math
+import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,12 +10,13 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from tutti_server.batcher.records import SAMPLE_RATE, Floats, TimedWord
-from tutti_server.models.whisper.decoding import Decoded
-from tutti_server.models.whisper.network import FRAME_SAMPLES
+from tutti_server.models.whisper.chinese import TRADITIONAL, in_script
+from tutti_server.models.whisper.decoding import Token
 from tutti_server.models.whisper.vocabulary import Vocabulary
+from tutti_server.models.whisper.window import FRAME_SAMPLES
 
 #: Written without spaces, so each token that completes a character stands for a word.
-_UNSPACED = frozenset({"bo", "ja", "km", "lo", "my", "th", "yue", "zh"})
+_UNSPACED = frozenset({"bo", "ja", "km", "lo", "my", "th", "yue", "zh", TRADITIONAL})
 _SMOOTH_FRAMES = 7
 #: Attention rests on the first frames, whatever they hold.
 _RESTING_FRAMES = 3
@@ -28,22 +30,21 @@ class _Piece(NamedTuple):
 
     @property
     def spoken(self) -> bool:
-        return any(map(str.isalnum, self.text))
+        return any(unicodedata.category(character)[0] in "LMN" for character in self.text)
 
 
-def timed_words(decoded: Decoded, vocabulary: Vocabulary, row_s: float) -> list[TimedWord]:
+def timed_words(tokens: Sequence[Token], language: str, vocabulary: Vocabulary, row_s: float) -> list[TimedWord]:
     """Each word keeps the space before it, if it has one."""
-    tokens = decoded.tokens
     pieces = _pieces([vocabulary.bytes_of(token.id) for token in tokens[:-1]])
     if not any(piece.spoken for piece in pieces):
         return []
     frames = first_frames(np.stack([token.attention for token in tokens], axis=1))
-    words = []
-    for group in _groups(pieces, decoded.language in _UNSPACED):
-        # Punctuation lies in the pause, and says nothing of how the word was heard.
+    groups, words = _groups(pieces, language in _UNSPACED), []
+    texts = in_script(["".join(piece.text for piece in group) for group in groups], language)
+    for group, text in zip(groups, texts, strict=True):
+        # Punctuation lies in the pause, and says nothing of how the word was said.
         spoken = [index for piece in group if piece.spoken for index in piece.tokens]
         confidence = round(math.exp(min(tokens[index].log_probability for index in spoken)), 4)
-        text = "".join(piece.text for piece in group)
         first = spoken[0]
         edges = _onset(tokens[first].attention, frames[first], frames[first + 1]), frames[spoken[-1] + 1]
         start, end = (min(round(frame * FRAME_SAMPLES / SAMPLE_RATE, 3), row_s) for frame in edges)
@@ -72,8 +73,8 @@ def _pieces(written: Sequence[bytes]) -> list[_Piece]:
 def _groups(pieces: Sequence[_Piece], unspaced: bool) -> list[list[_Piece]]:
     """Each group holds something spoken, with the punctuation around it."""
     groups: list[list[_Piece]] = [[]]
-    for piece in pieces:
-        starts_word = piece.text[0].isspace() or (unspaced and piece.spoken and not piece.text.isascii())
+    for before, piece in zip([pieces[0], *pieces], pieces, strict=False):
+        starts_word = piece.text[0].isspace() or (unspaced and _may_part(before.text[-1], piece.text[0]))
         if starts_word and any(earlier.spoken for earlier in groups[-1]):
             groups.append([])
         groups[-1].append(piece)
@@ -81,6 +82,12 @@ def _groups(pieces: Sequence[_Piece], unspaced: bool) -> list[list[_Piece]]:
         trailing = groups.pop()
         groups[-1] += trailing
     return groups
+
+
+def _may_part(before: str, after: str) -> bool:
+    """A mark or a closing sign stays with its letter, and a number or a Latin name stays whole."""
+    kind = unicodedata.category(after)
+    return (kind[0] in "LN" or kind in ("Ps", "Pi")) and not (before + after).isascii()
 
 
 def first_frames(attention: Floats) -> list[int]:

@@ -14,11 +14,12 @@
 #define EXPORT __attribute__((visibility("default")))
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define CEIL_DIV(a, b) (((a) + (b) - 1) / (b))
+#define prefetch_to_l2(address) __builtin_prefetch(address, 0, 2)
 
 enum {
     INTERFACE = 2,     /* Raise it, here and in bindings.py, when a struct or a layout changes. */
     MAX_FRAMES = 448,  /* of one call to the encoder, so of one row */
-    MAX_WIDTH = 4096,  /* of any layer's input */
+    MAX_WIDTH = 5120,  /* of any layer's input */
     MAX_HEAD = 128,
     TILE = 6,          /* tokens multiplied at once */
     PANEL = 16,        /* outputs whose weights are stored together */
@@ -57,7 +58,7 @@ typedef struct {
     int32_t inputs, outputs;
 } Linear;
 
-typedef enum { STORE, ADD, RELU, SILU } Finish;
+typedef enum { STORE, ADD, RELU, SILU, GELU } Finish;
 
 INLINE size_t tile_bytes(int inputs) { return sizeof(Tile) + inputs / SPAN * sizeof(Span); }
 /* y = finish(layer(norm(x))). `norm` is gains then biases, or NULL; `tiles` is room for the quantised x. */

@@ -188,6 +188,7 @@ INLINE void finish_tile(const Linear *layer, const Tile *tile, int tokens, int32
         if (finish == ADD) v += load(y + i);
         if (finish == RELU) v = vmax(v, ZERO);
         if (finish == SILU) v = gated(v, v);
+        if (finish == GELU) v = gelu(v);
         store(y + i, v);
     }
 }
@@ -218,7 +219,8 @@ static void multiply_group(const void *shared, int index, float *scratch) {
             case STORE: finish_tile(layer, in.tile, tokens, sums, first, y, STORE); break;
             case ADD: finish_tile(layer, in.tile, tokens, sums, first, y, ADD); break;
             case RELU: finish_tile(layer, in.tile, tokens, sums, first, y, RELU); break;
-            case SILU: finish_tile(layer, in.tile, tokens, sums, first, y, SILU);
+            case SILU: finish_tile(layer, in.tile, tokens, sums, first, y, SILU); break;
+            case GELU: finish_tile(layer, in.tile, tokens, sums, first, y, GELU);
             }
         }
     }

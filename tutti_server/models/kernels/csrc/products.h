@@ -15,8 +15,6 @@ typedef struct {
     size_t upcoming_step;
 } Operands;
 
-#define prefetch_to_l2(address) __builtin_prefetch(address, 0, 2)
-
 INLINE int32_t four_bytes(const void *bytes) {
     int32_t word;
     memcpy(&word, bytes, 4);

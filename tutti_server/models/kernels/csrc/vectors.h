@@ -106,3 +106,6 @@ INLINE Vec exponential(Vec x) {
 
 /* x * sigmoid(gate) */
 INLINE Vec gated(Vec x, Vec gate) { return x / (splat(1) + exponential(-gate)); }
+
+/* The approximation by tanh, which is good to 5e-4. */
+INLINE Vec gelu(Vec x) { return gated(x, x * fmadd(x * x, splat(0.07135482f), splat(1.59576912f))); }
