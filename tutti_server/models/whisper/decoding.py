@@ -27,6 +27,8 @@ _SPARE_TOKENS = 12
 #: These two are the limits that Whisper's authors chose.
 _DOUBT_ABOVE, _UNSURE_BELOW = 0.6, math.exp(-1)
 _STOCK_PHRASE_TOKENS, _LEAST_BELIEF = 8, 0.12
+#: A caption is asked for only if `no_speech` is above the first, and casts doubt if it is above the second.
+_SUSPECT_ABOVE, _CAPTION_ABOVE, _LEAST_BELIEF_OVER_CAPTION = 0.2, 0.4, 0.2
 
 
 class Token(NamedTuple):
@@ -59,10 +61,11 @@ def decode(row: Row, vocabulary: Vocabulary) -> Steps[Decoded]:
     if row.task == "identify":
         return empty
     no_speech = math.exp(first[vocabulary.no_speech])
-    if no_speech > _DOUBT_ABOVE:
+    caption = (yield from _caption_probability(vocabulary)) if no_speech > _SUSPECT_ABOVE else 0.0
+    if no_speech > _DOUBT_ABOVE or caption > _CAPTION_ABOVE:
         # The model writes its prompt back with confidence, so the row must prove itself without hints.
         plain = yield from _write(vocabulary, row, empty, ())
-        if _is_invented(plain.tokens, no_speech):
+        if _is_invented(plain.tokens, no_speech, caption):
             return empty
         if not row.hints:
             return plain
@@ -76,12 +79,23 @@ def _detect(scores: Floats, codes: Sequence[str], vocabulary: Vocabulary) -> tup
     return tuple(sorted(zip(by_token.values(), probabilities, strict=True), key=lambda pair: -pair[1]))
 
 
-def _is_invented(tokens: Sequence[Token], no_speech: float) -> bool:
+def _caption_probability(vocabulary: Vocabulary) -> Steps[float]:
+    """How likely the text is to open as a caption of a sound does, such as "[Music]" or "(dog barks)".
+
+    Those tokens are never written, so the model would make up words in their place. It is asked in English,
+    as it learnt few captions in other languages.
+    """
+    scores = _log_softmax((yield Feed(vocabulary.opening("en", ()))).logits)
+    return float(np.exp(scores[vocabulary.never]).sum())
+
+
+def _is_invented(tokens: Sequence[Token], no_speech: float, caption: float) -> bool:
     """Silence brings unsure text, or a stock phrase such as "Thank you." A long, sure text is speech."""
     sureness = math.exp(fmean(token.log_probability for token in tokens))
-    if len(tokens) <= _STOCK_PHRASE_TOKENS and sureness * (1 - no_speech) < _LEAST_BELIEF:
+    belief = sureness * (1 - no_speech)
+    if caption > _CAPTION_ABOVE and belief * (1 - caption) < _LEAST_BELIEF_OVER_CAPTION:
         return True
-    return sureness < _UNSURE_BELOW
+    return sureness < _UNSURE_BELOW or (len(tokens) <= _STOCK_PHRASE_TOKENS and belief < _LEAST_BELIEF)
 
 
 def _write(vocabulary: Vocabulary, row: Row, empty: Decoded, hints: Sequence[str]) -> Steps[Decoded]:

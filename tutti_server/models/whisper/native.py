@@ -118,7 +118,9 @@ class NativeNetwork:
             window.audio_frames,
         )
         room, state = _room(x), memory.state(Feed([]))
-        self._kernels.whisper_encode(c_void_p(team.pointer), byref(self._model), byref(state), _pointers(room))
+        self._kernels.whisper_encode(
+            c_void_p(team.pointer), byref(self._model), byref(state), _pointers(room)
+        )
         return memory
 
     def step(self, memories: Sequence[Memory], feeds: Sequence[Feed]) -> list[Scores]:

@@ -33,7 +33,9 @@ class _Piece(NamedTuple):
         return any(unicodedata.category(character)[0] in "LMN" for character in self.text)
 
 
-def timed_words(tokens: Sequence[Token], language: str, vocabulary: Vocabulary, row_s: float) -> list[TimedWord]:
+def timed_words(
+    tokens: Sequence[Token], language: str, vocabulary: Vocabulary, row_s: float
+) -> list[TimedWord]:
     """Each word keeps the space before it, if it has one."""
     pieces = _pieces([vocabulary.bytes_of(token.id) for token in tokens[:-1]])
     if not any(piece.spoken for piece in pieces):
