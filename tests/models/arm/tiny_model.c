@@ -1,5 +1,6 @@
 /* Runs a small random model through the kernels, and writes the bytes of every result to stdout. */
 #include "transducer.h"
+#include "whisper.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -78,6 +79,25 @@ static void decode(Team *team, const float *encoded, const int32_t *starts) {
     }
 }
 
+/* One layer serves as both the encoder and the decoder. */
+static void run_whisper(Team *team) {
+    enum { FRAMES = 37, TOKENS = 19, PAGES = WIDTH / HEAD * TEXT_POSITIONS / PANEL };
+    const float *norm = noise(2 * WIDTH, 1);
+    WhisperLayer l = {norm, norm, .query_norm = norm};
+    l.qkv = layer(3 * WIDTH, WIDTH), l.cross_kv = layer(2 * WIDTH, WIDTH);
+    l.self_out = l.query = l.cross_out = layer(WIDTH, WIDTH);
+    l.ff = layer(INNER, WIDTH), l.ff_out = layer(WIDTH, INNER);
+    Whisper model = {WIDTH, 1, 1, &l, &l, norm, norm, (int32_t[]){-1, 0, -1}, l.query};
+    float alignment[FRAMES], logits[WIDTH];
+    size_t bytes = PAGES * sizeof(Page);
+    WhisperRow row = {room(bytes), room(bytes), noise(3 * PANEL, 1), alignment, FRAMES, 0, TOKENS};
+    WhisperBuffers buffers = {noise(FRAMES * WIDTH, 1), room(bytes), room(bytes), room(bytes)};
+    whisper_encode(team, &model, &row, &buffers);
+    whisper_step(team, &model, &row, 1, &buffers, logits);
+    fwrite(alignment, sizeof alignment, 1, stdout);
+    fwrite(logits, sizeof logits, 1, stdout);
+}
+
 int main(int count, char **arguments) {
     if (!cpu_is_supported()) return 2;
     Team *team = team_open(atoi(arguments[1]));
@@ -90,6 +110,7 @@ int main(int count, char **arguments) {
     float *mel = noise(mel_starts[ROWS] * MELS, 2), *encoded = room(starts[ROWS] * JOINT * sizeof(float));
     encode(team, &encoder, mel, ROWS, mel_starts, starts, aligned_alloc(64, workspace_bytes()), encoded);
     fwrite(encoded, sizeof(float), starts[ROWS] * JOINT, stdout);
+    run_whisper(team);
     decode(team, encoded, starts);
     return 0;
 }

@@ -56,7 +56,8 @@ def decode(row: Row, vocabulary: Vocabulary) -> Steps[Decoded]:
     if row.language and row.task != "identify":
         empty = Decoded([], row.language)
     else:
-        languages = _detect(first, row.languages or vocabulary.detectable, vocabulary)
+        listed = [code for code in row.languages if code in vocabulary.languages]
+        languages = _detect(first, listed or vocabulary.detectable, vocabulary)
         empty = Decoded([], languages[0][0], languages)
     if row.task == "identify":
         return empty
