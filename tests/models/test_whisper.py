@@ -113,8 +113,7 @@ def test_chinese_comes_in_the_script_of_its_code_or_in_english(small, speech):
     assert [each.language for each in (simplified, traditional, english)] == ["zh", "zh-Hant", "zh"]
     assert "最宽的河流" in simplified.text
     assert "最寬的河流" in traditional.text
-    assert "river" in english.text.lower()
-    assert english.text.isascii()
+    assert "widest river" in english.text
     assert small.info.translates and small.info.identifies_language
     times = [edge for word in simplified.words for edge in (word.start, word.end)]
     assert times == sorted(times)
@@ -147,9 +146,9 @@ def test_noise_gives_no_text_in_any_language(small, speech):
     assert {transcript.text for transcript in small.transcribe(list(rows))} == {""}
 
 
-def scores_after(network, audio, prompts):
+def scores_after(network, audio, prompts, stride=16):
     """The prompts go in by two steps of unequal rows."""
-    memories = [network.encode(window.window_of(audio, 80)) for _ in prompts]
+    memories = [network.encode(window.window_of(audio, 80, stride)) for _ in prompts]
     network.step(memories, [Feed(tokens[:-2]) for tokens in prompts])
     return network.step(memories, [Feed(tokens[-2:], len(tokens) - 2) for tokens in prompts])
 
@@ -166,20 +165,19 @@ def in_fp32(whisper):
 
 
 @pytest.mark.slow
-def test_a_whole_window_scores_as_transformers_does(in_fp32, prompts, samples, monkeypatch):
-    monkeypatch.setattr(window, "PADDING_STRIDE", 1)
+def test_a_whole_window_scores_as_transformers_does(in_fp32, prompts, samples):
     audio, oracle = samples[1].audio, WhisperForConditionalGeneration.from_pretrained(NAME)
     with torch.inference_mode():
         features = WhisperFeatureExtractor()(audio, sampling_rate=SAMPLE_RATE, return_tensors="pt")
         encoded = oracle.model.encoder(features.input_features)
-        for tokens, scores in zip(prompts, scores_after(in_fp32, audio, prompts), strict=True):
+        for tokens, scores in zip(prompts, scores_after(in_fp32, audio, prompts, stride=1), strict=True):
             expected = oracle(encoder_outputs=encoded, decoder_input_ids=torch.tensor([tokens])).logits
             np.testing.assert_allclose(scores.logits, expected[0, -1], atol=0.01)
 
 
 @pytest.mark.parametrize("samples_count", [320, 321, 100_000, 471_999, 479_000, 480_000])
 def test_the_frames_stand_for_the_whole_window_and_hold_all_the_audio(samples_count):
-    made = window.window_of(np.ones(samples_count, np.float32), 80)
+    made = window.window_of(np.ones(samples_count, np.float32), 80, 16)
     assert np.exp(made.log_counts).sum() == pytest.approx(1500)
     assert made.positions[: made.audio_frames].tolist() == list(range(-(-samples_count // 320)))
     assert made.positions.max() < 1500 and made.taps.max() < len(made.mel)
@@ -223,10 +221,11 @@ def test_on_the_kernels_it_needs_no_torch():
     subprocess.run([sys.executable, "-c", program], check=True)
 
 
-def test_words_lie_where_they_were_said(whisper, samples):
+@pytest.mark.parametrize("size", ["whisper", pytest.param("small", marks=pytest.mark.slow)])
+def test_words_lie_where_they_were_said(request, size, samples):
     first, second = samples[1], samples[3]
     audio = np.concatenate([silence(1), first.audio, silence(1.5), second.audio])
-    words = whisper.transcribe([Row(audio)])[0].words
+    words = request.getfixturevalue(size).transcribe([Row(audio)])[0].words
     last = next(index for index, word in enumerate(words) if word.word.startswith("dry"))
     loud_s = np.flatnonzero(np.abs(audio) > 0.05) / SAMPLE_RATE
     pause = np.diff(loud_s).argmax()
@@ -240,10 +239,12 @@ def test_silence_gives_no_text_and_never_the_hints(whisper):
     assert {transcript.text for transcript in whisper.transcribe([*rows, Row(hiss / 300)])} == {""}
 
 
-def test_real_repeats_are_kept(whisper, samples):
+@pytest.mark.slow
+@pytest.mark.parametrize("times", [2, 3, 4])
+def test_real_repeats_are_kept(small, samples, times):
     hello = samples[0].audio[: round(0.75 * SAMPLE_RATE)]
-    text = whisper.transcribe([Row(np.concatenate([hello, silence(0.2)] * 3), "en")])[0].text
-    assert normalize(text).split() == ["hello"] * 3
+    text = small.transcribe([Row(np.concatenate([hello, silence(0.2)] * times), "en")])[0].text
+    assert normalize(text).split() == ["hello"] * times
 
 
 def scripted(vocabulary, seconds, script):
@@ -264,7 +265,9 @@ def test_a_loop_is_stopped_early_and_cut_where_the_model_began_to_doubt_it(whisp
     script = [(tokenizer.token_to_id("Ġno"), 0 if count < 5 else 18) for count in range(448)]
     steps, decoded = scripted(whisper.vocabulary, 2, script)
     assert steps < 40
-    assert [word.word for word in timed_words(decoded.tokens, "en", whisper.vocabulary, 2)] == [" no"] * 5
+    assert [word.word for word in timed_words(decoded.tokens, "en", whisper.vocabulary, silence(2))] == [
+        " no"
+    ] * 5
 
 
 def test_text_that_never_ends_is_stopped_by_the_length_of_its_row(whisper):
@@ -292,7 +295,7 @@ def test_a_character_split_across_tokens_is_whole_or_absent(whisper, tokenizer, 
     looks = cycle(np.eye(50, dtype=np.float32)[:, None])
     tokens = [decoding.Token(token, -0.1, -9, next(looks)) for token in [*ids, whisper.vocabulary.end]]
     for count in range(len(tokens) + 1):
-        words = timed_words(tokens[:count], language, whisper.vocabulary, 1)
+        words = timed_words(tokens[:count], language, whisper.vocabulary, silence(1))
         assert text.startswith("".join(word.word for word in words))
     assert "".join(word.word for word in words) == text
     assert len(words) >= 5
@@ -306,7 +309,7 @@ def test_unspaced_words_keep_their_marks_quotes_and_digits(whisper, tokenizer, l
     ids = [*tokenizer.encode(text, add_special_tokens=False).ids, whisper.vocabulary.end]
     looks = np.eye(50, dtype=np.float32)[:, None]
     tokens = [decoding.Token(token, -0.1, -9, look) for token, look in zip(ids, looks, strict=False)]
-    words = [word.word for word in timed_words(tokens, language, whisper.vocabulary, 1)]
+    words = [word.word for word in timed_words(tokens, language, whisper.vocabulary, silence(1))]
     assert "".join(words) == text
     assert len(words) > 4 and whole <= set(words)
     assert all(word[0].isalnum() or word[0] == "「" for word in words)

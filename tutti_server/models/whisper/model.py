@@ -29,6 +29,9 @@ _LEAST_PROGRESS_S = 1.0
 _ROWS_AT_ONCE = 8
 #: The language is named from no more than the start of a row.
 _IDENTIFY_S = 8
+#: An encoder of this many layers computes one frame in so many of the padding. In tiny, a sample moves the
+#: tokens' probabilities fifteen times as far as in small, so the smaller sizes compute it all.
+_SAMPLED_FROM_LAYERS, _PADDING_STRIDE = 12, 16
 
 
 class Whisper:
@@ -46,6 +49,7 @@ class Whisper:
             raise checkpoint.damaged("config.json", repr(error)) from error
         except (SafetensorError, OSError) as error:
             raise checkpoint.damaged(_WEIGHTS_FILE, error) from error
+        self.stride = _PADDING_STRIDE if self.shape.encoder_layers >= _SAMPLED_FROM_LAYERS else 1
         multilingual = self.vocabulary.multilingual
         self.info = ModelInfo(
             checkpoint.name,
@@ -72,7 +76,7 @@ class Whisper:
             while waiting and len(feeds) < _ROWS_AT_ONCE:
                 index, row = waiting.popleft()
                 audio = row.audio[: (_IDENTIFY_S if row.task == "identify" else WINDOW_S) * SAMPLE_RATE]
-                memories[index] = self.network.encode(window_of(audio, self.shape.mel_bins))
+                memories[index] = self.network.encode(window_of(audio, self.shape.mel_bins, self.stride))
                 feeds[index] = next(decodings[index])
             scored = self.network.step(list(memories.values()), list(feeds.values()))
             for index, scores in zip(list(feeds), scored, strict=True):
@@ -94,7 +98,7 @@ class Whisper:
 
     def _words(self, row: Row, decoded: Decoded) -> list[TimedWord]:
         written = "en" if row.task == "translate" else decoded.language
-        words = timed_words(decoded.tokens, written, self.vocabulary, row.seconds)
+        words = timed_words(decoded.tokens, written, self.vocabulary, row.audio)
         overflows = decoded.unfinished or row.seconds > WINDOW_S
         if not overflows or not words or not _LEAST_PROGRESS_S <= words[-1].start < row.seconds - 0.1:
             return words

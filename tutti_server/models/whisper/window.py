@@ -17,9 +17,8 @@ from tutti_server.models.common.mel import mel_filters
 WINDOW_S = 30
 FRAME_SAMPLES = 320
 WINDOW_FRAMES = WINDOW_S * SAMPLE_RATE // FRAME_SAMPLES
-#: This much of the padding is computed in full, and of the rest, one frame in `PADDING_STRIDE`.
-FULL_PADDING_FRAMES = 25
-PADDING_STRIDE = 16
+#: This much of the padding is computed in full.
+_FULL_PADDING_FRAMES = 25
 _FFT_SAMPLES, _HOP_SAMPLES = 400, 160
 _TAPER = np.hanning(_FFT_SAMPLES + 1)[:-1].astype(np.float32)
 #: Past the audio by this many mel frames, the last three are pure padding.
@@ -39,10 +38,10 @@ class Window(NamedTuple):
     audio_frames: int
 
 
-def window_of(audio: Audio, bins: int) -> Window:
-    """For audio of at most `WINDOW_S`."""
+def window_of(audio: Audio, bins: int, stride: int) -> Window:
+    """For audio of at most `WINDOW_S`. One frame in `stride` of the padding is computed."""
     audio_frames = -(-len(audio) // FRAME_SAMPLES)
-    positions, counts = _sample_frames(audio_frames)
+    positions, counts = _sample_frames(audio_frames, stride)
     mel = log_mel(audio, bins, min(2 * audio_frames + _SPARE_MEL_FRAMES, 2 * WINDOW_FRAMES))
     # All the padding convolves alike, but for the window's last frame.
     wanted = 2 * positions[:, None] + np.arange(-1, 2)
@@ -52,10 +51,10 @@ def window_of(audio: Audio, bins: int) -> Window:
     return Window(triples, taps, positions, np.log(counts, dtype=np.float32), audio_frames)
 
 
-def _sample_frames(audio_frames: int) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+def _sample_frames(audio_frames: int, stride: int) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     """The positions to compute, and how many frames each stands for."""
-    full = min(audio_frames + FULL_PADDING_FRAMES, WINDOW_FRAMES)
-    starts = np.r_[:full, full:WINDOW_FRAMES:PADDING_STRIDE]
+    full = min(audio_frames + _FULL_PADDING_FRAMES, WINDOW_FRAMES)
+    starts = np.r_[:full, full:WINDOW_FRAMES:stride]
     counts = np.diff(starts, append=WINDOW_FRAMES)
     return starts + counts // 2, counts
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from tutti_server.batcher.records import SAMPLE_RATE, Floats, TimedWord
+from tutti_server.batcher.records import SAMPLE_RATE, Audio, Floats, TimedWord
 from tutti_server.models.whisper.chinese import TRADITIONAL, in_script
 from tutti_server.models.whisper.decoding import Token
 from tutti_server.models.whisper.vocabulary import Vocabulary
@@ -34,13 +34,15 @@ class _Piece(NamedTuple):
 
 
 def timed_words(
-    tokens: Sequence[Token], language: str, vocabulary: Vocabulary, row_s: float
+    tokens: Sequence[Token], language: str, vocabulary: Vocabulary, audio: Audio
 ) -> list[TimedWord]:
     """Each word keeps the space before it, if it has one."""
     pieces = _pieces([vocabulary.bytes_of(token.id) for token in tokens[:-1]])
     if not any(piece.spoken for piece in pieces):
         return []
     frames = first_frames(np.stack([token.attention for token in tokens], axis=1))
+    row_s, count = len(audio) / SAMPLE_RATE, tokens[0].attention.shape[1]
+    loudness = np.add.reduceat(np.abs(audio), np.arange(count) * FRAME_SAMPLES)
     groups, words = _groups(pieces, language in _UNSPACED), []
     texts = in_script(["".join(piece.text for piece in group) for group in groups], language)
     for group, text in zip(groups, texts, strict=True):
@@ -48,14 +50,15 @@ def timed_words(
         spoken = [index for piece in group if piece.spoken for index in piece.tokens]
         confidence = round(math.exp(min(tokens[index].log_probability for index in spoken)), 4)
         first = spoken[0]
-        edges = _onset(tokens[first].attention, frames[first], frames[first + 1]), frames[spoken[-1] + 1]
+        onset = _onset(tokens[first].attention * loudness, frames[first], frames[first + 1])
+        edges = onset, frames[spoken[-1] + 1]
         start, end = (min(round(frame * FRAME_SAMPLES / SAMPLE_RATE, 3), row_s) for frame in edges)
         words.append(TimedWord(text, start, end, confidence))
     return words
 
 
 def _onset(attention: Floats, start: int, end: int) -> int:
-    """The path gives a token the silence before it too, where its attention is faint."""
+    """The path gives a token the silence before it too, where attention times loudness is faint."""
     first = max(start, _RESTING_FRAMES)
     gathered = attention[:, first:end].sum(0).cumsum()
     return first + int(np.searchsorted(gathered, gathered[-1] / 10)) if len(gathered) else start
