@@ -53,7 +53,7 @@ class Memory(NamedTuple):
     audio_frames: int
 
     def state(self, feed: Feed) -> RowState:
-        arrays = self.audio, self.text, self.log_counts, self.alignment
+        arrays: tuple[NDArray[Any], ...] = self.audio, self.text, self.log_counts, self.alignment
         return RowState(*map(address, arrays), self.alignment.shape[1], feed.position, len(feed.tokens))
 
 
