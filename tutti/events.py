@@ -90,6 +90,9 @@ class Final:
     reason: str
     channel: int | None = None
     speaker: int | None = None
+    #: Only in a job, once the segment has been corrected: the model's own text, and the job's revision then.
+    original_text: str | None = None
+    revision: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,7 +105,7 @@ class TurnEnd:
     start: float
     end: float
     time: float
-    words: tuple[Word, ...] = ()
+    words: tuple[Word, ...]
     channel: int | None = None
 
 

@@ -5,19 +5,20 @@ import html
 import json
 import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from itertools import count, groupby
 
-from tutti import phrases
-from tutti.events import Final, to_wire
+from tutti import phrases, scripts
+from tutti.events import Final, from_wire, to_wire
 from tutti.phrases import LINE_CHARS as LINE_CHARS
 from tutti.phrases import LONGEST_CUE_S as LONGEST_CUE_S
 from tutti.phrases import Token, text_of
 
 #: With a speaker's number, such a label still fits a subtitle's line.
 MAX_NAME_CHARS = 24
+MIN_LINE_CHARS, MAX_LINE_CHARS = 16, 120
 #: No cue spans a pause of this length: after a sentence, and inside one.
 _SENTENCE_PAUSE_S, _PHRASE_PAUSE_S = 1.5, 2.0
 #: In a pause of this length, another channel may have answered.
@@ -44,6 +45,8 @@ class _Speech:
     tokens: list[Token] = field(default_factory=list)
     #: Its cues end by then.
     until: float = math.inf
+    #: Whether the words before it were another voice's.
+    takes_over: bool = False
 
     def same_voice(self, other: "_Speech") -> bool:
         return (self.channel, self.speaker) == (other.channel, other.speaker)
@@ -57,21 +60,32 @@ class _Speech:
 class Formatter:
     """One document: write `header`, what `add` returns for each final, and what `flush` returns.
 
-    `channel_names` label the channels, in order. Raises ValueError for a name that is too long.
+    `channel_names` label the channels, in order, and `speaker_names` the voices, by `voice_of`. A subtitle's
+    line holds `line_chars`. Raises ValueError for a name that is too long, or a line length out of range.
     With `join`, a cue may go on into the next final, and so waits for it. Paragraphs always do.
     """
 
     def __init__(
-        self, format: Format | str, channel_names: Sequence[str] = (), *, join: bool = False
+        self,
+        format: Format | str,
+        channel_names: Sequence[str] = (),
+        *,
+        join: bool = False,
+        speaker_names: Mapping[str, str] | None = None,
+        line_chars: int = LINE_CHARS,
     ) -> None:
         self._format = Format(format)
         self._joins = self._format is Format.PARAGRAPHS or (join and self._format is not Format.TEXT)
-        self._names = dict(enumerate(map(plain, channel_names)))
-        for name in self._names.values():
-            if len(name) > MAX_NAME_CHARS:
-                raise ValueError(
-                    f"channel name {name[:40]!r} is over {MAX_NAME_CHARS} characters; shorten it"
-                )
+        self._names = {channel: checked_name("channel", name) for channel, name in enumerate(channel_names)}
+        self._speaker_names = {
+            str(voice): checked_name("speaker", name) for voice, name in (speaker_names or {}).items()
+        }
+        if not MIN_LINE_CHARS <= line_chars <= MAX_LINE_CHARS:
+            raise ValueError(f"line_chars {line_chars} is outside {MIN_LINE_CHARS}-{MAX_LINE_CHARS}")
+        self._line_chars = line_chars
+        #: For each channel, the voice of its latest words, and the last of those words.
+        self._latest: dict[int | None, tuple[int | None, str]] = {}
+        self._shown_label = ""
         #: For each channel, the words that the next final may still join.
         self._open: dict[int | None, _Speech] = {}
         #: Lines, sentences or cues that wait for their turn, by time.
@@ -94,6 +108,7 @@ class Formatter:
             # One line needs no words, and a program may have edited the text alone.
             speeches[0].tokens = [Token(plain(final.text), final.start, final.end)]
         for speech in speeches:
+            self._follow_latest(speech)
             if self._joins:
                 self._join(speech)
             elif self._format is Format.TEXT:
@@ -120,14 +135,21 @@ class Formatter:
             pieces.append(self._end_paragraph())
         return "".join(pieces)
 
+    def _follow_latest(self, speech: _Speech) -> None:
+        speaker, word = self._latest.get(speech.channel, (-1, ""))
+        speech.takes_over = speaker != speech.speaker
+        speech.tokens[0] = replace(speech.tokens[0], gap=scripts.gap_between(word, speech.tokens[0].text))
+        self._latest[speech.channel] = speech.speaker, speech.tokens[-1].text
+
     def _join(self, speech: _Speech) -> None:
         for token in speech.tokens:
             earlier = self._open.get(speech.channel)
             if earlier and not (earlier.same_voice(speech) and earlier.may_go_on(token.start)):
                 self._part(self._open.pop(speech.channel))
-            self._open.setdefault(speech.channel, _Speech(speech.channel, speech.speaker)).tokens.append(
-                token
-            )
+            if speech.channel not in self._open:
+                self._open[speech.channel] = replace(speech, tokens=[])
+            self._open[speech.channel].tokens.append(token)
+            speech.takes_over = False
         # The next words can change where the last two cues part, but hardly those before.
         self._part(self._open[speech.channel], keep=2)
 
@@ -136,10 +158,14 @@ class Formatter:
         if self._format is Format.PARAGRAPHS:
             parts = phrases.sentences(speech.tokens)
         else:
-            parts = phrases.cues(speech.tokens, self._indent(speech))
+            # Another channel may speak between any two cues, and then the second needs the label again.
+            indent = 0 if speech.channel is None else self._indent(speech)
+            first_indent = self._indent(speech) if speech.takes_over else indent
+            parts = phrases.cues(speech.tokens, self._line_chars, first_indent, indent)
         done = max(len(parts) - keep, 0)
         for tokens in parts[:done]:
             self._hold(replace(speech, tokens=tokens))
+            speech.takes_over = False
         speech.tokens = [token for tokens in parts[done:] for token in tokens]
 
     def _hold(self, speech: _Speech) -> None:
@@ -151,6 +177,8 @@ class Formatter:
         return min(self._held[0][0], settled) if self._held else settled
 
     def _label(self, speech: _Speech) -> str:
+        if name := self._speaker_names.get(voice_of(speech.channel, speech.speaker)):
+            return name
         parts = []
         if speech.channel is not None:
             parts.append(self._names.get(speech.channel) or f"channel {speech.channel}")
@@ -159,9 +187,8 @@ class Formatter:
         return ", ".join(parts)
 
     def _indent(self, speech: _Speech) -> int:
-        """SRT and WebVTT get the same cues, so both leave room for the longer form of a label."""
-        label = self._label(speech)
-        return len(f"<v {label}>") if label else 0
+        """SRT and WebVTT get the same cues, so both leave room for SRT's label."""
+        return scripts.width(self._labelled(speech, ""))
 
     def _labelled(self, speech: _Speech, text: str) -> str:
         label = self._label(speech)
@@ -186,7 +213,10 @@ class Formatter:
     def _end_paragraph(self) -> str:
         if self._paragraph is None:
             return ""
-        text = self._paragraph_gap + self._line(self._paragraph)
+        text = self._line(self._paragraph)
+        if scripts.runs_right_to_left(text_of(self._paragraph.tokens)):
+            text = scripts.as_right_to_left(text)
+        text = self._paragraph_gap + text
         self._paragraph, self._paragraph_gap = None, "\n"
         return text
 
@@ -195,7 +225,8 @@ class Formatter:
             entry = heapq.heappop(self._held)
             start, *_, cue = entry
             said = min(cue.tokens[-1].end, start + LONGEST_CUE_S)
-            read = start + phrases.reading_s(cue.tokens)
+            indent = 0 if self._label(cue) == self._shown_label else self._indent(cue)
+            read = start + min(phrases.reading_s(cue.tokens, indent), LONGEST_CUE_S)
             starts = [speech.tokens[0].start for speech in self._open.values()]
             following = min([self._next_start(math.inf), cue.until, *starts])
             if start >= settled or (self._joins and settled < min(max(said, read), following)):
@@ -205,24 +236,62 @@ class Formatter:
             end = max(said, min(read, following))
             if cue.channel is None:
                 end = min(end, following)
-            yield self._cue(cue, start, max(end, start + 0.001))
+            self._shown_label = self._label(cue)
+            yield self._cue(cue, indent, start, max(end, start + 0.001))
 
-    def _cue(self, cue: _Speech, start: float, end: float) -> str:
-        body = "\n".join(phrases.lines(cue.tokens, self._indent(cue)))
-        if self._format is Format.SRT:
-            body = self._labelled(cue, body).translate(_SRT_TEXT)
-            return f"{next(self._cue_numbers)}\n{_clock(start, ',')} --> {_clock(end, ',')}\n{body}\n\n"
+    def _cue(self, cue: _Speech, indent: int, start: float, end: float) -> str:
+        """With an `indent`, SRT shows the label. WebVTT's voice tag is not shown, so every cue has one."""
+        is_srt, lines = self._format is Format.SRT, phrases.lines(cue.tokens, self._line_chars, indent)
+        if is_srt and indent:
+            lines[0] = self._labelled(cue, lines[0]).rstrip()
+        lines = list(filter(None, lines))
+        if scripts.runs_right_to_left(text_of(cue.tokens)):
+            # SRT states no direction, so many players would put a line's last punctuation on its right.
+            lines = [
+                scripts.as_right_to_left(line)
+                + scripts.RIGHT_TO_LEFT_MARK * (is_srt and not line[-1].isalpha())
+                for line in lines
+            ]
+        body = "\n".join(lines)
+        if is_srt:
+            times = f"{_clock(start, ',')} --> {_clock(end, ',')}"
+            return f"{next(self._cue_numbers)}\n{times}\n{body.translate(_SRT_TEXT)}\n\n"
         label = html.escape(self._label(cue), quote=False)
         voice = f"<v {label}>" if label else ""
         return f"{_clock(start, '.')} --> {_clock(end, '.')}\n{voice}{html.escape(body, quote=False)}\n\n"
 
 
-def render(finals: Iterable[Final], format: Format | str, channel_names: Sequence[str] = ()) -> Iterator[str]:
-    """A whole document, in pieces, with sentences joined across finals."""
-    formatter = Formatter(format, channel_names, join=True)
+def render(
+    finals: Iterable[object],
+    format: Format | str,
+    channel_names: Sequence[str] = (),
+    *,
+    speaker_names: Mapping[str, str] | None = None,
+    line_chars: int = LINE_CHARS,
+) -> Iterator[str]:
+    """A whole document, in pieces, with sentences joined across finals.
+
+    The finals may be JSON objects, as a job's `segments` are. Other events among them are passed over.
+    """
+    formatter = Formatter(
+        format, channel_names, join=True, speaker_names=speaker_names, line_chars=line_chars
+    )
     yield formatter.header
-    yield from map(formatter.add, finals)
+    events = (from_wire(each) if isinstance(each, dict) else each for each in finals)
+    yield from (formatter.add(event) for event in events if isinstance(event, Final))
     yield formatter.flush()
+
+
+def voice_of(channel: int | None, speaker: int | None) -> str:
+    """A key of `speaker_names`: the speaker's number or the channel's, and with both, "CHANNEL:SPEAKER"."""
+    return ":".join(str(each) for each in (channel, speaker) if each is not None)
+
+
+def checked_name(kind: str, name: str) -> str:
+    """A channel's or a speaker's name as it is shown. Raises ValueError."""
+    if len(name := plain(name)) > MAX_NAME_CHARS:
+        raise ValueError(f"{kind} name {name[:40]!r} is over {MAX_NAME_CHARS} characters; shorten it")
+    return name
 
 
 def plain(text: str) -> str:
@@ -237,38 +306,38 @@ def json_line(value: object) -> str:
     )
 
 
-def _by_speaker(final: Final) -> Iterator[_Speech]:
+def tokens_of(final: Final) -> list[tuple[Token, int | None]]:
+    """The final's words as its text spells them, each with its speaker. Without words, times are even."""
     text = plain(final.text)
     words = [word for word in final.words if plain(word.word)]
     if not text:
-        return
+        return []
     if not words:
-        texts = text.split()
-        tokens = phrases.spread(texts, final.start, final.end, [" "] * len(texts))
-        yield _Speech(final.channel, final.speaker, tokens)
-        return
-    for speaker, run in groupby(
-        zip(words, _spelled(text, [plain(word.word) for word in words]), strict=True),
-        lambda pair: final.speaker if pair[0].speaker is None else pair[0].speaker,
-    ):
-        tokens = [Token(spelling, word.start, word.end, gap) for word, (gap, spelling) in run]
-        yield _Speech(final.channel, speaker, tokens)
-
-
-def _spelled(text: str, words: Sequence[str]) -> list[tuple[str, str]]:
-    """Each word as the text has it: what goes before it, and the word with any marks that it lacks."""
-    starts, at = [], 0
-    for word in words:
-        if (at := text.find(word, at)) < 0:
-            return [(" ", word) for word in words]
-        starts.append(at)
-        at += len(word)
-    bounds = zip([0, *starts[1:]], [*starts[1:], len(text)], strict=True)
-    first_gap = " " if " " in text or len(words) == 1 else ""
+        gaps, texts = zip(*scripts.split(text), strict=True)
+        return [(token, final.speaker) for token in phrases.spread(texts, final.start, final.end, gaps)]
     return [
-        ((" " if text[start - 1].isspace() else "") if start else first_gap, text[start:end].rstrip())
-        for start, end in bounds
+        (Token(spelling, word.start, word.end, gap), final.speaker if word.speaker is None else word.speaker)
+        for word, (gap, spelling) in zip(words, spelled(text, [plain(w.word) for w in words]), strict=True)
     ]
+
+
+def spelled(text: str, words: Sequence[str]) -> list[tuple[str, str]]:
+    """Each word as the text has it: what goes before it, and the word with any marks that it lacks."""
+    starts: list[int] = []
+    end = 0
+    for word in words:
+        if (start := text.find(word, end)) < 0:
+            return list(zip(map(scripts.gap_between, ["", *words], words), words, strict=True))
+        between, end = text[end:start], start + len(word)
+        starts.append(start - scripts.count_opening(between) if starts else 0)
+    parts = [text[start:end] for start, end in zip(starts, [*starts[1:], len(text)], strict=True)]
+    gaps = [" ", *(part[len(part.rstrip()) :] for part in parts)]
+    return list(zip(gaps, map(str.rstrip, parts), strict=False))
+
+
+def _by_speaker(final: Final) -> Iterator[_Speech]:
+    for speaker, run in groupby(tokens_of(final), lambda pair: pair[1]):
+        yield _Speech(final.channel, speaker, phrases.glued(token for token, _ in run))
 
 
 def _clock(time: float, point: str) -> str:

@@ -3,10 +3,10 @@
 import asyncio
 import json
 import os
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import ExitStack, aclosing, asynccontextmanager
-from dataclasses import dataclass, fields
-from typing import IO, TYPE_CHECKING, Any, Literal
+from dataclasses import dataclass, field, fields
+from typing import IO, TYPE_CHECKING, Any, Literal, cast
 from urllib.parse import quote
 
 from tutti.connection import DEFAULT_URL, Server
@@ -18,13 +18,15 @@ if TYPE_CHECKING:
     import httpx
 
 JobState = Literal["queued", "running", "done", "failed", "cancelled"]
-ResultFormat = Literal["json", "text", "paragraphs", "srt", "vtt"]
+ResultFormat = Literal["json", "jsonl", "text", "paragraphs", "srt", "vtt"]
 JobFile = str | os.PathLike[str] | IO[bytes] | bytes
 
 #: The warning for a file that gives no text.
 NO_SPEECH = "no speech was found"
 
 _TIMEOUT_S = 60
+#: The server may first have to convert a day of audio.
+_AUDIO_TIMEOUT_S = 1800
 _READ_BYTES = 2**20
 _ERRORS: dict[str, type[TuttiError]] = {
     "bad_option": OptionError,
@@ -61,7 +63,14 @@ class Job:
     #: What the transcript lacks, or what holds the job up.
     warnings: list[str]
     #: How its delivery stands, as `host`, `state`, `attempts`, `next_at` and `error`.
-    webhook: dict[str, Any] | None = None
+    webhook: dict[str, Any] | None
+    #: By the speaker's number; with split channels, by the channel's, or by "CHANNEL:SPEAKER".
+    speaker_names: dict[str, str] = field(default_factory=dict)
+    #: Goes up with each correction, and each change of a name.
+    revision: int = 0
+    #: Only from a search: the first places of the phrase, as `segment`, `channel`, `start` and `text`.
+    matches: list[dict[str, Any]] | None = None
+    match_count: int | None = None
 
     @property
     def finished(self) -> bool:
@@ -99,12 +108,13 @@ class Jobs:
     async def get(self, job: Job | str) -> Job:
         return await self._job("GET", _path(job))
 
-    async def list(self, state: JobState | None = None) -> list[Job]:
-        """Newest first."""
+    async def list(self, state: JobState | None = None, *, search: str | None = None) -> list[Job]:
+        """Newest first. With `search`, those that have that phrase in their words or their name."""
         jobs: list[Job] = []
         after = None
         while True:
-            page = self._server.json(await self._text("GET", "", params={"state": state, "after": after}))
+            query = {"state": state, "search": search, "after": after}
+            page = self._server.json(await self._text("GET", "", params=query))
             jobs += map(_job_of, page["jobs"])
             if not (after := page["next"]):
                 return jobs
@@ -117,9 +127,65 @@ class Jobs:
         """Stop the work, and remove the audio and the transcript."""
         await self._text("DELETE", _path(job))
 
-    async def result(self, job: Job | str, format: ResultFormat = "text") -> str:
-        """The whole transcript of a job that is done."""
-        return await self._text("GET", _path(job) + "/result", params={"format": format})
+    async def result(
+        self,
+        job: Job | str,
+        format: ResultFormat = "text",
+        *,
+        line_chars: int | None = None,
+        speaker_names: Mapping[Any, str] | None = None,
+    ) -> str:
+        """The whole transcript of a job that is done. `speaker_names` hold for this document alone."""
+        names = [f"{voice}={name}" for voice, name in (speaker_names or {}).items()]
+        query = {"format": format, "line_chars": line_chars, "speaker_name": names}
+        return await self._text("GET", _path(job) + "/result", params=query)
+
+    async def audio(self, job: Job | str, *, format: Literal["mp3"] | None = None) -> AsyncGenerator[bytes]:
+        """The kept audio, in pieces: the file itself, or an MP3 if a browser needs one."""
+        path, query = _path(job) + "/audio", {"format": format}
+        async with self._server.request("GET", path, query, timeout=_AUDIO_TIMEOUT_S) as response:
+            async for data in response.aiter_bytes():
+                yield data
+
+    async def edit(
+        self,
+        job: Job | str,
+        *,
+        name: str | None = None,
+        speaker_names: Mapping[Any, str | None] | None = None,
+        revision: int | None = None,
+    ) -> Job:
+        """Rename the job, or name some of its speakers. An empty name removes one.
+
+        With the job's `revision` as last seen, a name that has changed since raises JobError `conflict`.
+        """
+        change = {"name": name, "speaker_names": speaker_names and dict(speaker_names), "revision": revision}
+        return await self._job("PATCH", _path(job), **_as_json(change))
+
+    async def correct(
+        self,
+        job: Job | str,
+        segment: int,
+        *,
+        channel: int | None = None,
+        text: str | None = None,
+        speaker: int | None = None,
+        words: tuple[int, int] | None = None,
+        revision: int | None = None,
+    ) -> Final:
+        """Change a segment's text or its speaker, or only those of its `words` from one index up to another.
+
+        With the job's `revision` as last seen, a segment that has changed since raises JobError `conflict`.
+        """
+        return await self._change(
+            job, segment, channel, text=text, speaker=speaker, words=words, revision=revision
+        )
+
+    async def restore(
+        self, job: Job | str, segment: int, *, channel: int | None = None, revision: int | None = None
+    ) -> Final:
+        """Undo every correction of a segment."""
+        return await self._change(job, segment, channel, restore=True, revision=revision)
 
     async def webhook_secret(self) -> str:
         """What this key's webhooks are signed with, for a Standard Webhooks library."""
@@ -155,6 +221,11 @@ class Jobs:
                 if now() >= give_up_at:
                     raise
             await asyncio.sleep(0.5)
+
+    async def _change(self, job: Job | str, segment: int, channel: int | None, **change: object) -> Final:
+        path = f"{_path(job)}/segments{_path(str(segment))}"
+        text = await self._text("PATCH", path, params={"channel": channel}, **_as_json(change))
+        return cast(Final, from_wire(self._server.json(text)))
 
     async def _job(self, method: str, path: str, **more: Any) -> Job:
         return _job_of(self._server.json(await self._text(method, path, **more)))
@@ -229,11 +300,17 @@ class _HttpServer(Server):
         if status == 503:
             wait = response.headers.get("Retry-After", "")
             return BusyError(message, code, float(wait) if wait.isdecimal() else None)
-        return _ERRORS.get(code, JobError)(message, code)
+        is_edit = response.request.method == "PATCH" and code == "too_large"
+        return (OptionError if is_edit else _ERRORS.get(code, JobError))(message, code)
 
 
 def _job_of(wire: dict[str, Any]) -> Job:
-    return Job(**{field.name: wire[field.name] for field in fields(Job) if field.name in wire})
+    return Job(**{each.name: wire[each.name] for each in fields(Job) if each.name in wire})
+
+
+def _as_json(change: Mapping[str, object]) -> dict[str, Any]:
+    content = json.dumps({name: value for name, value in change.items() if value is not None})
+    return {"content": content, "headers": {"Content-Type": "application/json"}}
 
 
 def _path(job: Job | str) -> str:

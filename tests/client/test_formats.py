@@ -9,6 +9,7 @@ import pytest
 
 from tutti import Final, Word
 from tutti.formats import LINE_CHARS, LONGEST_CUE_S, Formatter, render
+from tutti.scripts import width
 
 
 def final(text, start=0.0, step_s=0.4, channel=None):
@@ -200,7 +201,7 @@ def conversation(random, count, channels=(None,)):
 def test_labelled_cues_fit_their_lines_leave_no_scraps_and_can_be_read(seed):
     finals = list(conversation(Random(seed), 40, [0, 1]))
     cues = list(cues_of("".join(render(finals, "srt", ["Agent"]))))
-    texts = [" ".join(lines).split("] ")[1] for *_, lines in cues]
+    texts = [" ".join(lines).split("] ")[-1] for *_, lines in cues]
     assert " ".join(texts) == " ".join(each.text for each in finals)
     assert all(len(lines) <= 2 and max(map(len, lines)) <= LINE_CHARS for *_, lines in cues)
     assert all(" " in text for text in texts)
@@ -225,3 +226,61 @@ def test_speech_with_no_stop_or_pause_is_not_held_without_end(format):
     formatter = Formatter(format, join=True)
     written = "".join(formatter.add(final(" ".join(["word"] * 25), 10 * n)) for n in range(80))
     assert written.count("word") > 1300
+
+
+@pytest.mark.parametrize("line_chars", [28, 60])
+@pytest.mark.parametrize("channels", [[None], [0, 1]])
+def test_lines_have_the_length_asked_for_and_a_label_shows_only_where_the_voice_changes(line_chars, channels):
+    finals = list(conversation(Random(3), 40, channels))
+    names = {f"{side}{n}": f"Voice {side}{n}" for side in ("", "0:", "1:") for n in (0, 15)}
+    srt, vtt = (
+        "".join(render(finals, f, speaker_names=names, line_chars=line_chars)) for f in ("srt", "vtt")
+    )
+    cues, voices = [lines for *_, lines in cues_of(srt)], re.findall("<v (.*?)>", vtt)
+    assert line_chars - 4 < max(len(line) for lines in cues for line in lines) <= line_chars
+    for lines, voice, last in zip(cues, voices, [None, *voices], strict=False):
+        assert lines[0].startswith(f"[{voice}]") if voice != last else "[" not in lines[0]
+    assert len(cues) == len(voices) > srt.count("[")
+    with pytest.raises(ValueError, match="outside 16-120"):
+        Formatter("srt", line_chars=5)
+
+
+def unspaced(words, start=0.0, *, timed=True):
+    said = replace(final(" ".join(words), start, 0.1), text="".join(words))
+    return said if timed else replace(said, words=())
+
+
+@pytest.mark.parametrize("timed", [True, False])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "今天早上雨停了，街道已经干了。她说：「我们去市场买一点新鲜的蔬菜和水果吧。」然后大家一起出门了。",  # noqa: RUF001
+        "今朝は雨が早くやんで、古い町の通りはもうすっかり乾いています。「コーヒーをちょっと飲みましょう」と彼女は言った。",
+        "เมื่อเช้านี้ฝนหยุดตกแล้วและถนนในเมืองเก่าก็แห้งเรียบร้อยแล้วเราจึงเดินไปตลาดเพื่อซื้อผักและผลไม้สดด้วยกัน",
+    ],
+    ids=["zh", "ja", "th"],
+)
+def test_a_script_without_spaces_fills_its_lines_by_width_and_breaks_where_it_may(text, timed):
+    said = unspaced(list(text), timed=timed)
+    lines = [line for *_, lines in cues_of("".join(render([said], "srt", line_chars=24))) for line in lines]
+    assert "".join(lines) == text and 16 < max(map(width, lines)) <= 24
+    assert not any(
+        re.search("^[\uff0c。、」ーっょาะ\u0e31\u0e34-\u0e3a\u0e47-\u0e4c]|[「เแไใโ]$", line)
+        for line in lines
+    )
+    assert document("paragraphs", said) == text + "\n"
+
+
+def test_finals_are_joined_with_a_space_only_where_their_script_has_one():
+    texts = [["好"], ["我用", "iPhone ", "15", "了。"], ["对。"], ["Yes."], ["「はい」"], ["ครับ"], ["ค่ะ"]]
+    finals = [unspaced(words, at) for at, words in enumerate(texts)]
+    assert document("paragraphs", *finals) == "好我用iPhone 15了。对。 Yes. 「はい」 ครับ ค่ะ\n"
+
+
+def test_right_to_left_text_parts_at_its_own_stops_and_keeps_its_direction_behind_a_label():
+    question, answer = "هل وصلت إلى المحطة القديمة هذا الصباح؟", "نعم وصلت قبل ساعة كاملة من موعد القطار."
+    said = replace(final(f"{question} {answer}", step_s=0.3), speaker=0)
+    first, second = (" ".join(lines) for *_, lines in cues_of(document("srt", said)))
+    assert (first, second) == (f"\u200f[speaker 0] {question}\u200f", f"{answer}\u200f")
+    assert document("paragraphs", said).startswith("\u200f[speaker 0] ")
+    assert "\u200f" not in document("vtt", said) + document("text", said)

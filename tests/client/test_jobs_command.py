@@ -61,3 +61,37 @@ async def test_a_jobs_name_stays_inside_the_folder_and_a_result_with_a_hole_is_m
     [path] = Path("out").iterdir()
     assert (status, path.name, "\x1b" in err) == (1, f"_2Jx-{job.id}.json.partial", False)
     assert json.loads(path.read_text())["text"] == "w2 w3 w4 w5"
+
+
+@pytest.mark.slow
+async def test_a_job_is_found_corrected_named_restored_and_listened_to(server):
+    write_audio("call.wav", say([1, 2, 2.1, 3]))
+    id = (await server.jobs("submit", "call.wav", "--keep-audio"))[1].strip()
+    await client(server).wait(id)
+    assert await server.jobs("correct", id, "1", "--text", "Hello, Zoë.", "--speaker", "0") == (
+        0,
+        "Hello, Zoë.\n",
+        "",
+    )
+    assert "Visit" in (await server.jobs("edit", id, "--name", "Visit", "--speaker-name", "0=Doctor"))[1]
+    row, match = (await server.jobs("list", "--search", "zoe"))[1].splitlines()
+    assert (row.split()[0], match.strip()) == (id, "0:02  segment 1: Hello, Zoë.")
+    assert (
+        "\n[Doctor] Hello,\nZoë.\n"
+        in (await server.jobs("fetch", id, "--format", "srt", "--line-chars", "16"))[1]
+    )
+    status, _, err = await server.jobs("restore", id, "1", "--revision", "0")
+    assert (status, "was changed" in err) == (1, True)
+    assert await server.jobs("restore", id, "1") == (0, "w3\n", "")
+    lines = (await server.jobs("fetch", id, "--format", "jsonl"))[1].splitlines()
+    assert [json.loads(line)["text"] for line in lines] == ["w1 w2", "w3"]
+    assert await server.jobs("audio", id, "copy.wav") == (0, "", "")
+    assert (
+        (await server.jobs("audio", id, "copy.wav"))[0]
+        != 0
+        != (await server.jobs("audio", "x", "none.wav"))[0]
+    )
+    assert (Path("copy.wav").read_bytes(), Path("none.wav").exists()) == (
+        Path("call.wav").read_bytes(),
+        False,
+    )

@@ -78,7 +78,7 @@ async def test_formatting_stops_when_its_time_is_spent():
 
 async def test_keys_share_the_places_for_formatting(monkeypatch):
     gate = threading.Event()
-    monkeypatch.setattr(transcripts, "document_of", lambda *_: str(gate.wait(30)))
+    monkeypatch.setattr(transcripts, "document_of", lambda *_, **__: str(gate.wait(30)))
     async with local_server(api_key=tuple("abc")) as server:
         at_work, codes = [], []
         for key, other in ("aa", "bc"):

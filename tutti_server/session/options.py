@@ -136,6 +136,8 @@ class Options:
     split_channels: bool = _option(False, "Transcribe each channel by itself.", Scope.CHANNELS)
     track: int | None = _option(None, "Which audio track, from 0.", Scope.CHANNELS, range=(0, 255))
 
+    keep_audio: bool = _option(False, "Keep the audio for as long as the job, to listen to it.", Scope.JOB)
+
     partial_ms: int = _option(
         500, "The gap between partials; 0 turns them off.", Scope.LIVE, range=(100, 10_000), off=0
     )
@@ -155,16 +157,6 @@ class Options:
 
     def values(self, scope: Scope) -> dict[str, Any]:
         return {name: getattr(self, name) for name in table(scope)}
-
-    def model_dump(self, include: set[str]) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name in include}
-
-    def model_copy(self, update: dict[str, Any]) -> "Options":
-        return replace(self, **update)
-
-    @staticmethod
-    def model_json_schema() -> dict[str, Any]:
-        return {"properties": {name: option.schema for name, option in TABLE.items()}}
 
 
 TABLE: dict[str, Option] = {

@@ -3,9 +3,10 @@
 import asyncio
 import json
 import random
+import sqlite3
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar
@@ -38,6 +39,11 @@ class Voices(ToneModel):
             voice = np.eye(64, dtype=np.float32)[int(word.word[1:]) // 40]
             words.append(replace(word, word=self.NUMBERS.get(word.word, word.word), embedding=voice))
         return Transcript(" ".join(word.word for word in words), tuple(words))
+
+
+def change(folder, script):
+    with closing(sqlite3.connect(folder / "jobs.sqlite")) as database:
+        database.executescript(script)
 
 
 def client(server, api_key=""):

@@ -4,10 +4,9 @@ import asyncio
 import json
 import shutil
 import signal
-import sqlite3
 import stat
 import time
-from contextlib import aclosing, closing
+from contextlib import aclosing
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,6 +20,7 @@ from tests.gateway.jobs.helpers import (
     LONG_WORDS,
     SHORT,
     Voices,
+    change,
     client,
     finish,
     held,
@@ -31,11 +31,6 @@ from tests.gateway.jobs.media import encode
 from tests.servers import local_server, until
 from tutti_server.gateway.jobs.folder import MIGRATIONS
 from tutti_server.gateway.settings import Limits, StartError
-
-
-def change(folder, script):
-    with closing(sqlite3.connect(folder / "jobs.sqlite")) as database:
-        database.executescript(script)
 
 
 async def segments_of(server, job):
@@ -190,6 +185,9 @@ async def test_a_folder_of_version_1_opens_and_its_unfinished_job_goes_on(servin
         assert (done.name, done.state, done.options["language"]) == ("réunion.flac", "done", "fr")
         assert await client(server).result(done, "srt") == "1\n00:00:00,000 --> 00:00:01,000\nw9\n\n"
         assert await client(server).result(await client(server).wait(cut_off)) == "w1 w2\nw3\n"
+        assert [job.id for job in await client(server).list(search="w9")] == [done.id]
+        assert [job.id for job in await client(server).list(search="REUNION")] == [done.id]
+        assert (await client(server).correct(done, 0, text="neuf")).original_text == "w9"
         assert (done.webhook, (await finish(server)).state) == (None, "done")
 
 
@@ -254,3 +252,18 @@ async def test_a_folder_of_version_2_opens_with_its_options_its_secret_and_its_w
         assert await jobs.result(await jobs.wait(cut_off)) == "w1 w2\nw3\n"
         assert (await when(jobs, cut_off, lambda job: job.webhook["attempts"])).webhook["state"] == "pending"
         assert await jobs.webhook_secret() == "whsec_" + "A" * 43 + "="
+        _, found = await jobs.list(search="w2")
+        assert found.matches == [{"segment": 0, "channel": 1, "start": 1.0, "text": "w2"}]
+
+
+async def test_a_folder_of_version_3_opens_with_its_corrections_its_index_and_its_audio(serving, tmp_path):
+    """The fixture is never made again."""
+    shutil.copytree(Path(__file__).with_name("version-3"), tmp_path / "data")
+    async with serving() as server:
+        jobs = client(server)
+        cut_off, done = await jobs.list()
+        assert (await jobs.result(done), done.revision) == ("[Doctor] Zoë 在北京\nw3\n", 2)
+        assert [job.matches[0]["start"] for job in await jobs.list(search="zoe 在北")] == [0]
+        assert (await anext(jobs.audio(done))).startswith(b"fLaC")
+        assert (await jobs.restore(done, 0)).text == "w1 w2"
+        assert await jobs.result(await jobs.wait(cut_off)) == "w1 w2\nw3\n"

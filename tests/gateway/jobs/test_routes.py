@@ -145,10 +145,18 @@ async def test_a_deleted_job_leaves_no_text_in_the_folder(serving, tmp_path):
 
 async def test_a_job_belongs_to_its_key(serving):
     async with serving(api_key=("mine", "theirs")) as server:
-        job = await client(server, "mine").submit(SHORT)
+        job = await client(server, "mine").submit(SHORT, keep_audio=True)
         theirs = client(server, "theirs")
         assert await theirs.list() == []
-        for call in (theirs.get, theirs.wait, theirs.result, theirs.cancel, theirs.delete):
+        edits = (
+            lambda job: theirs.edit(job, name="theirs"),
+            lambda job: theirs.correct(job, 0, text="theirs"),
+            lambda job: theirs.restore(job, 0),
+            lambda job: anext(theirs.audio(job)),
+        )
+        await client(server, "mine").wait(job)
+        assert await theirs.list(search="w1") == [] != await client(server, "mine").list(search="w1")
+        for call in (theirs.get, theirs.wait, theirs.result, theirs.cancel, theirs.delete, *edits):
             with pytest.raises(tutti.JobError, match="no such job"):
                 await call(job)
         with pytest.raises(tutti.AuthError):
@@ -230,7 +238,7 @@ async def test_openapi_describes_the_routes_as_they_answer(serving):
         description = (await server.get("/openapi.json")).json()
         job = (await server.request("POST", "/v1/jobs", content=SHORT)).json()
     routes = [way for path, ways in description["paths"].items() if "/jobs" in path for way in ways.values()]
-    assert len(routes) == 8
+    assert len(routes) == 11
     assert all(route["description"] and "default" in route["responses"] for route in routes)
     assert set(description["components"]["schemas"]["Job"]["properties"]) == set(job)
     assert "multipart/form-data" in description["paths"]["/v1/jobs"]["post"]["requestBody"]["content"]

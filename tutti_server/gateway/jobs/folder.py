@@ -1,4 +1,4 @@
-"""The data folder: its database, the audio of unfinished jobs, and a lock for each server that is alive."""
+"""The data folder: its database, the jobs' audio, and a lock for each server that is alive."""
 
 import secrets
 import sqlite3
@@ -63,6 +63,19 @@ MIGRATIONS = (
     );
     CREATE INDEX webhooks_by_time ON webhooks (next_at);
     CREATE TABLE webhook_secrets (owner TEXT PRIMARY KEY, secret TEXT NOT NULL);
+    """,
+    """
+    ALTER TABLE jobs ADD COLUMN keeps_audio INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE jobs ADD COLUMN speaker_names TEXT NOT NULL DEFAULT '{}';
+    ALTER TABLE jobs ADD COLUMN revision INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE jobs ADD COLUMN names_revision INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE jobs ADD COLUMN shard INTEGER;
+    ALTER TABLE jobs ADD COLUMN is_indexed INTEGER NOT NULL DEFAULT 0;
+    CREATE INDEX jobs_by_shard ON jobs (shard);
+    CREATE INDEX jobs_to_index ON jobs (number) WHERE NOT is_indexed;
+    CREATE INDEX jobs_with_audio ON jobs (audio_bytes) WHERE keeps_audio;
+    ALTER TABLE segments ADD COLUMN original TEXT;
+    CREATE TABLE shards (number INTEGER PRIMARY KEY AUTOINCREMENT, chars INTEGER NOT NULL DEFAULT 0);
     """,
 )
 DATABASE = "jobs.sqlite"

@@ -18,7 +18,7 @@ OWN_OPTIONS: dict[str, dict[str, Any]] = {
     "channel_name": {"type": "array", "items": {"type": "string"}},
     "webhook": {"type": "string", "format": "uri"},
 }
-_NAME_CHARS = 255
+NAME_CHARS = 255
 
 
 @dataclass(frozen=True)
@@ -51,10 +51,12 @@ def parse_job_options(pairs: Iterable[tuple[str, str]], model: ModelInfo) -> Job
             )
         Formatter(Format.TEXT, channel_names)
         session = parse_options([pair for pair in pairs if pair[0] not in OWN_OPTIONS], model, FOR_JOBS)
+        if session.keep_audio and session.redact:
+            raise OptionError("keep_audio would keep what redact hides; leave one of them out")
     except (OptionError, ValueError) as error:
         raise Refusal(400, "bad_option", str(error)) from None
     return JobOptions(
-        session, given.get("name", "")[:_NAME_CHARS] or None, channel_names, given.get("webhook")
+        session, given.get("name", "")[:NAME_CHARS] or None, channel_names, given.get("webhook")
     )
 
 

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing, suppress
 
 from tutti_server.gateway.access.refusal import Refusal
+from tutti_server.gateway.jobs.playback import Playback
 from tutti_server.gateway.jobs.run import run_job
 from tutti_server.gateway.jobs.store import Store
 from tutti_server.gateway.jobs.store_thread import StoreThread
@@ -23,6 +24,7 @@ class JobQueue:
         self.summary = {"queued": 0, "running": 0, "bytes": 0}
         #: No more work is done here, so followers should go elsewhere.
         self.stopped = False
+        self.playback = Playback(thread, store, service.settings.limits, service.admission.files)
         self._service = service
         self._runs: dict[str, asyncio.Task[None]] = {}
         self._owners: dict[asyncio.Task[None], str] = {}
@@ -51,6 +53,7 @@ class JobQueue:
             task.cancel()
         await asyncio.gather(self._manager, *runs.values(), return_exceptions=True)
         await self._webhooks.stop()
+        await self.playback.stop()
         with suppress(Refusal):
             await self.thread.call(self.store.record_cancels)
             for id in runs:
@@ -87,6 +90,9 @@ class JobQueue:
         await self.thread.call(self.store.record_cancels)
         if first:
             await self.thread.call(self.store.remove_stray_audio)
+        # A search does this too, and tells its caller of any fault.
+        with suppress(Refusal):
+            await self.thread.call(self.store.index.catch_up)
 
     async def _start_jobs(self) -> None:
         while len(self._runs) < self._service.settings.limits.jobs_at_once and self._service.state == "ready":

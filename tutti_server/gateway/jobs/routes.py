@@ -2,24 +2,39 @@
 
 from collections.abc import AsyncIterator
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Annotated, Any
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Depends, Header, Query, Request
-from starlette.responses import Response, StreamingResponse
+from fastapi import APIRouter, Depends, Header, Path, Query, Request
+from starlette.responses import FileResponse, JSONResponse, Response, StreamingResponse
 
+from tutti.events import to_wire
+from tutti.formats import LINE_CHARS
 from tutti.jobs import Job, JobState, ResultFormat
 from tutti_server.gateway.access.refusal import Refusal
 from tutti_server.gateway.jobs import results
-from tutti_server.gateway.jobs.options import OWN_OPTIONS, SESSION_OPTIONS
+from tutti_server.gateway.jobs.corrections import HIGHEST_NUMBER
+from tutti_server.gateway.jobs.edits import JobChange, SegmentChange
+from tutti_server.gateway.jobs.options import OWN_OPTIONS
 from tutti_server.gateway.jobs.queue import JobQueue
+from tutti_server.gateway.jobs.requests import (
+    LineChars,
+    SpeakerNames,
+    body_description,
+    only_parameters,
+    read_body,
+)
 from tutti_server.gateway.jobs.submit import jobs_of, submit
 from tutti_server.gateway.service import Service
-from tutti_server.session.options import Options
+from tutti_server.session.options import FOR_JOBS, table
 
 _LARGEST = 2**63 - 1
+_SEARCH_CHARS = 200
+#: A search reads each job that it returns, so its pages are no longer than this.
+_SEARCH_JOBS = 100
 _MEDIA_TYPES = {
     "json": "application/json",
+    "jsonl": "application/x-ndjson",
     "text": "text/plain",
     "paragraphs": "text/plain",
     "srt": "application/x-subrip",
@@ -70,8 +85,7 @@ router = APIRouter(
 
 def _upload_description() -> dict[str, Any]:
     """Written out, because FastAPI would read a body that it knew of before the route could limit it."""
-    schemas = Options.model_json_schema()["properties"]
-    options = {name: schemas[name] for name in SESSION_OPTIONS} | OWN_OPTIONS
+    options = {name: option.schema for name, option in table(FOR_JOBS).items()} | OWN_OPTIONS
     file = {"type": "string", "format": "binary"}
     form = {"type": "object", "required": ["file"], "properties": {"file": file} | options}
     content = {"application/octet-stream": {"schema": file}, "multipart/form-data": {"schema": form}}
@@ -90,18 +104,26 @@ async def submit_job(request: Request, response: Response, caller: Caller) -> Jo
     return job
 
 
-@router.get("", operation_id="list_jobs")
+@router.get("", operation_id="list_jobs", dependencies=[only_parameters("search", "state", "limit", "after")])
 async def list_jobs(
     caller: Caller,
+    search: Annotated[
+        str, Query(max_length=_SEARCH_CHARS, description="A phrase of the transcript, or part of the name.")
+    ] = "",
     state: JobState | None = None,
     limit: Annotated[int, Query(ge=1, le=1000)] = 100,
     after: Annotated[
         str | None, Query(pattern="^[0-9]{1,18}$", description="The last page's `next`.")
     ] = None,
 ) -> JobPage:
-    """This key's jobs, newest first."""
-    jobs = caller.jobs
-    page, rest = await jobs.thread.call(jobs.store.page, caller.owner, state, int(after or _LARGEST), limit)
+    """This key's jobs, newest first. With `search`, those that hold it, each with its `matches`."""
+    jobs, before = caller.jobs, int(after or _LARGEST)
+    if search := search.strip():
+        limit = min(limit, _SEARCH_JOBS)
+        unindexed: int | None = before
+        while unindexed:
+            unindexed = await jobs.thread.call(jobs.store.index.catch_up, caller.owner, unindexed)
+    page, rest = await jobs.thread.call(jobs.store.page, caller.owner, state, before, limit, search)
     return JobPage([results.as_shown(jobs, job) for job in page], str(rest) if rest else None)
 
 
@@ -117,6 +139,54 @@ async def get_webhook_secret(request: Request, caller: Caller) -> WebhookSecret:
 async def get_job(id: str, caller: Caller) -> Job:
     """Its state, progress and place in the queue."""
     return await caller.job(id)
+
+
+@router.patch(
+    "/{id}",
+    operation_id="change_job",
+    dependencies=[only_parameters()],
+    openapi_extra=body_description(JobChange),
+)
+async def change_job(id: str, request: Request, caller: Caller) -> Job:
+    """Rename the job, or name its speakers."""
+    await caller.job(id)
+    change = await read_body(request, JobChange)
+    await caller.jobs.thread.call(caller.jobs.store.edits.rename, id, caller.owner, change)
+    return await caller.job(id)
+
+
+@router.patch(
+    "/{id}/segments/{segment}",
+    operation_id="correct_segment",
+    dependencies=[only_parameters("channel")],
+    openapi_extra=body_description(SegmentChange),
+)
+async def correct_segment(
+    id: str,
+    segment: Annotated[int, Path(ge=0, le=_LARGEST)],
+    request: Request,
+    caller: Caller,
+    channel: Annotated[int | None, Query(ge=0, le=HIGHEST_NUMBER)] = None,
+) -> Response:
+    """Correct a finished job's segment, or restore it. The answer is its `final`."""
+    await caller.job(id)
+    change, jobs = await read_body(request, SegmentChange), caller.jobs
+    final = await jobs.thread.call(jobs.store.edits.correct, id, caller.owner, segment, channel, change)
+    return JSONResponse(to_wire(final), headers=_PRIVATE)
+
+
+@router.get(
+    "/{id}/audio",
+    operation_id="get_job_audio",
+    dependencies=[only_parameters("format")],
+    response_class=Response,
+    responses={200: {"content": {"audio/*": {}}}, 206: {"description": "The range that was asked for"}},
+)
+async def get_job_audio(id: str, caller: Caller, format: Literal["mp3"] | None = None) -> Response:
+    """The audio of a job with `keep_audio`: the file itself if any browser can play it, or else an MP3."""
+    job = await caller.job(id)
+    path, media_type = await caller.jobs.playback.file_of(job, caller.owner, as_mp3=format == "mp3")
+    return FileResponse(path, headers=_PRIVATE, media_type=media_type)
 
 
 @router.get(
@@ -149,23 +219,31 @@ async def follow_job(
 @router.get(
     "/{id}/result",
     operation_id="get_job_result",
+    dependencies=[only_parameters("format", "line_chars", "speaker_name")],
     response_class=Response,
     responses={200: {"content": {media_type: {} for media_type in _MEDIA_TYPES.values()}}},
 )
-async def get_job_result(id: str, caller: Caller, format: ResultFormat = "json") -> Response:
-    """The transcript of a job that is done. As JSON it is the job, with `text` and `segments`."""
+async def get_job_result(
+    id: str,
+    caller: Caller,
+    speaker_names: SpeakerNames,
+    format: ResultFormat = "json",
+    line_chars: LineChars = LINE_CHARS,
+) -> Response:
+    """The transcript of a job that is done. As JSON it is the job, with `text`, `segments` and `speakers`."""
     job = await caller.job(id)
     if job.state != "done":
         cause = f"{job.state}: {job.error['message']}" if job.error else job.state
         raise Refusal(409, "not_done", f"the job is {cause}; its events hold the finals so far")
     await caller.jobs.thread.call(caller.jobs.store.read_through, id)
-    pieces = results.document(caller.jobs, job, caller.owner, format)
+    job = replace(job, speaker_names=job.speaker_names | speaker_names)
+    pieces = results.document(caller.jobs, job, caller.owner, format, line_chars)
     return StreamingResponse(pieces, 200, _PRIVATE, f"{_MEDIA_TYPES[format]}; charset=utf-8")
 
 
 @router.post("/{id}/cancel", operation_id="cancel_job")
 async def cancel_job(id: str, caller: Caller) -> Job:
-    """Stop the work and remove the audio. A job that has finished stays as it is."""
+    """Stop the work, and remove the audio unless it is kept. A job that has finished stays as it is."""
     await caller.job(id)
     await caller.jobs.thread.call(caller.jobs.store.cancel, id)
     caller.jobs.interrupt(id)

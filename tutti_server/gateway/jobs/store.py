@@ -6,6 +6,7 @@ import sqlite3
 import time
 from collections import Counter
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,11 +15,14 @@ from tutti.jobs import NO_SPEECH, Job, JobState
 from tutti_server.gateway.access.refusal import Refusal
 from tutti_server.gateway.access.shares import is_fair
 from tutti_server.gateway.jobs.deliveries import Deliveries, Webhook
+from tutti_server.gateway.jobs.edits import Edits, no_such_job
 from tutti_server.gateway.jobs.folder import Folder
+from tutti_server.gateway.jobs.search import Index
 from tutti_server.gateway.settings import Settings
 
 #: A job that is still `uploading` holds its place and its space, and no caller sees it.
 _OPEN = "state IN ('uploading', 'queued', 'running')"
+_HAS_AUDIO = f"({_OPEN} OR keeps_audio)"
 _MINE = "id = ? AND state IN ('queued', 'running') AND server = ?"
 _WITH_POSITION = """
     SELECT *, CASE state WHEN 'queued' THEN (
@@ -53,6 +57,8 @@ class Store:
         self._run, self._me = self._folder.database.execute, self._folder.server
         self._transaction = self._folder.transaction
         self.deliveries = Deliveries(self._folder, self._limits)
+        self.edits = Edits(self._folder, self._check_space)
+        self.index = Index(self._folder)
         #: Cancelled jobs, while a full disk keeps that from being recorded.
         self._cancelled: set[str] = set()
 
@@ -61,6 +67,10 @@ class Store:
 
     def audio_of(self, id: str) -> Path:
         return self._folder.audio / id
+
+    def copy_of(self, id: str, *, unfinished: bool = False) -> Path:
+        """Where the job's audio is kept in a form that any browser plays."""
+        return self._folder.audio / (f"{id}.{self._me}" if unfinished else f"{id}.mp3")
 
     # Uploads
 
@@ -82,21 +92,13 @@ class Store:
             )
         return id
 
-    def claim_space(self, id: str, size: int) -> None:
-        """Raises Refusal."""
-        way_out = "wait for jobs to finish, delete some, or raise --max-data-mb"
-        owner = "SELECT owner FROM jobs WHERE id = ?"
+    def claim_space(self, id: str, size: int, what: str = "the file") -> None:
+        """For all of the job's audio. Raises Refusal."""
+        claim = "UPDATE jobs SET audio_bytes = max(audio_bytes, ?) WHERE id = ?"
         with self._transaction():
-            self._run("UPDATE jobs SET audio_bytes = max(audio_bytes, ?) WHERE id = ?", (size, id))
-            if (free := self._limits.data_bytes - self._used_bytes()) < 0:
-                limit = f"{self._limits.data_bytes / 2**20:g} MiB"
-                raise Refusal(
-                    507, "data_full", f"the file would take the data folder past {limit}; {way_out}"
-                )
-            own = f"SELECT total(text_bytes + audio_bytes * ({_OPEN})) FROM jobs WHERE owner = ({owner})"
-            if self._shared and not is_fair(int(self._one(own, id)), free):
-                message = f"the file would take this key past its share of the data folder; {way_out}"
-                raise Refusal(507, "key_limit", message)
+            if not self._run(claim, (size, id)).rowcount:
+                raise no_such_job()
+            self._check_space(id, what)
 
     def enqueue(
         self,
@@ -109,8 +111,9 @@ class Store:
         # The caller is about to be told that the job is safe. Finals need no such care: they can be redone.
         with self._transaction(durable=True):
             self._run(
-                "UPDATE jobs SET state = 'queued', name = ?, options = ?, duration_s = ? WHERE id = ?",
-                (name, json.dumps(options), duration_s, id),
+                "UPDATE jobs SET state = 'queued', name = ?, options = ?, duration_s = ?, keeps_audio = ? "
+                "WHERE id = ?",
+                (name, json.dumps(options), duration_s, bool(options.get("keep_audio")), id),
             )
             if webhook:
                 self.deliveries.add(id, webhook)
@@ -121,19 +124,25 @@ class Store:
         """Raises Refusal. Another key's job looks like none."""
         if row := self._run(f"{_WITH_POSITION} AND id = ?", (owner, id)).fetchone():
             return self._job_of(row)
-        raise Refusal(
-            404, "no_such_job", "this key has no such job; it may have been deleted, or have expired"
-        )
+        raise no_such_job()
 
     def page(
-        self, owner: str, state: JobState | None, after: int, limit: int
+        self, owner: str, state: JobState | None, after: int, limit: int, search: str | None = None
     ) -> tuple[list[Job], int | None]:
-        """Newest first, and the `after` of the next page."""
-        rows = self._run(
-            f"{_WITH_POSITION} AND state = coalesce(?, state) AND number < ? ORDER BY number DESC LIMIT ?",
-            (owner, state, after, limit + 1),
-        ).fetchall()
-        return list(map(self._job_of, rows[:limit])), rows[limit - 1]["number"] if rows[limit:] else None
+        """Newest first, and the `after` of the next page. Before a `search`, let the index catch up."""
+        with self._transaction("DEFERRED"):
+            found = [json.dumps(self.index.find(owner, search))] if search else []
+            among = "AND number IN (SELECT value FROM json_each(?))" if search else ""
+            rows = self._run(
+                f"{_WITH_POSITION} {among} AND state = coalesce(?, state) AND number < ? "
+                "ORDER BY number DESC LIMIT ?",
+                (owner, *found, state, after, limit + 1),
+            ).fetchall()
+            jobs = list(map(self._job_of, rows[:limit]))
+            for at, job in enumerate(jobs if search else ()):
+                matches, count = self.index.matches(job.id, search or "")
+                jobs[at] = replace(job, matches=matches, match_count=count)
+        return jobs, rows[limit - 1]["number"] if rows[limit:] else None
 
     def since(self, id: str, owner: str, after: int) -> tuple[Job, int, list[Segment]]:
         """The job, its count of segments, and some that follow `after`, all as of one moment."""
@@ -153,16 +162,21 @@ class Store:
             self._finish(f"id = ? AND {_OPEN}", (id,), "cancelled")
         except sqlite3.OperationalError:
             self._cancelled.add(id)
-            self._remove_audio(id)
+            self._release_audio(id)
 
     def read_through(self, id: str) -> None:
         """Meets any damage in the job's segments, while an answer can still say so."""
         self._one("SELECT total(length(event)) FROM segments INDEXED BY segments_by_time WHERE job = ?", id)
 
-    def delete(self, id: str) -> None:
+    def delete(self, *ids: str) -> None:
         # The audio first: on a full disk, that makes the room to record the rest.
-        self._remove_audio(id)
-        self._run("DELETE FROM jobs WHERE id = ?", (id,))
+        for id in ids:
+            self._remove_audio(id)
+        chosen = f"FROM jobs WHERE id IN ({','.join('?' * len(ids))})"
+        with self._transaction():
+            indexed = self._run(f"SELECT number, shard {chosen}", ids).fetchall()
+            self._run(f"DELETE {chosen}", ids)
+            self.index.erase(indexed)
         # The write-ahead log would hold the text for a while yet.
         with suppress(sqlite3.OperationalError):
             self._run("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
@@ -207,13 +221,14 @@ class Store:
         with self._transaction():
             wire = json.dumps(to_wire(event), separators=(",", ":"))
             if not self._run(
-                "UPDATE jobs SET state = 'running', crashes = 0, done_s = max(done_s, ?), "
+                "UPDATE jobs SET state = 'running', is_indexed = 0, crashes = 0, done_s = max(done_s, ?), "
                 f"failed_segments = failed_segments + ?, text_bytes = text_bytes + ? WHERE {_MINE}",
                 (event.end, isinstance(event, Error), len(wire), id, self._me),
             ).rowcount:
                 return False
             self._run(
-                "INSERT INTO segments VALUES (?, ?, ?, ?, ?, ?)",
+                "INSERT INTO segments (job, number, channel, start_s, end_s, event) "
+                "VALUES (?, ?, ?, ?, ?, ?)",
                 (id, self._count_segments(id) + 1, event.channel, event.start, event.end, wire),
             )
             return True
@@ -278,9 +293,12 @@ class Store:
 
     def remove_stray_audio(self) -> None:
         # Listed first: a job's row is there before its file is.
-        names = {path.name for path in self._folder.audio.glob("[0-9a-f]" * 24)}
-        for id in names - {row["id"] for row in self._run(f"SELECT id FROM jobs WHERE {_OPEN}")}:
-            self._remove_audio(id)
+        paths = list(self._folder.audio.glob("[0-9a-f]" * 24 + "*"))
+        wanted = {id for [id] in self._run(f"SELECT id FROM jobs WHERE {_HAS_AUDIO}")}
+        for path in paths:
+            id, _, server = path.name.removesuffix(".mp3").partition(".")
+            if id not in wanted or (server and not self._folder.is_alive(server)):
+                _remove(path)
 
     def expire(self) -> None:
         """A job stays for as long as its webhook is being tried."""
@@ -289,8 +307,8 @@ class Store:
             "WHERE expires_at <= ? AND next_at IS NULL LIMIT ?",
             (time.time(), _PAGE),
         )
-        for [id] in due.fetchall():
-            self.delete(id)
+        if ids := [id for [id] in due]:
+            self.delete(*ids)
 
     # Inside
 
@@ -305,7 +323,7 @@ class Store:
             for [id] in ids:
                 self.deliveries.start(id)
         for [id] in ids:
-            self._remove_audio(id)
+            self._release_audio(id)
 
     def _fail_crashed(self, where: str, values: tuple[Any, ...], cause: str) -> None:
         message = f"{cause} {self._limits.job_tries} times at one place in this file; convert the file"
@@ -315,14 +333,30 @@ class Store:
         """Whether a key that has `own` places may take a free one. Its first is never refused."""
         return not (self._shared and own) or is_fair(own + 1, free - 1)
 
+    def _check_space(self, id: str, what: str) -> None:
+        """Call it in the transaction in which the job has grown. Raises Refusal."""
+        way_out = "wait for jobs to finish, delete some, or raise --max-data-mb"
+        if (free := self._limits.data_bytes - self._used_bytes()) < 0:
+            limit = f"{self._limits.data_bytes / 2**20:g} MiB"
+            raise Refusal(507, "data_full", f"{what} would take the data folder past {limit}; {way_out}")
+        owner = "SELECT owner FROM jobs WHERE id = ?"
+        own = f"SELECT total(text_bytes + audio_bytes * {_HAS_AUDIO}) FROM jobs WHERE owner = ({owner})"
+        if self._shared and not is_fair(int(self._one(own, id)), free):
+            message = f"{what} would take this key past its share of the data folder; {way_out}"
+            raise Refusal(507, "key_limit", message)
+
+    def _release_audio(self, id: str) -> None:
+        if not self._one("SELECT max(keeps_audio) FROM jobs WHERE id = ?", id):
+            self._remove_audio(id)
+
     def _remove_audio(self, id: str) -> None:
-        # Windows cannot remove a file that a decoder still reads; the next start does.
-        with suppress(FileNotFoundError, PermissionError):
-            self.audio_of(id).unlink()
+        for path in (self.audio_of(id), self.copy_of(id), self.copy_of(id, unfinished=True)):
+            _remove(path)
 
     def _used_bytes(self) -> int:
         pages = self._one("PRAGMA page_count") - self._one("PRAGMA freelist_count")
-        audio_bytes = self._one(f"SELECT total(audio_bytes) FROM jobs WHERE {_OPEN}")
+        parts = ("keeps_audio", f"{_OPEN} AND NOT keeps_audio")
+        audio_bytes = sum(self._one(f"SELECT total(audio_bytes) FROM jobs WHERE {each}") for each in parts)
         return int(audio_bytes + pages * self._one("PRAGMA page_size"))
 
     def _segments(self, rest: str, *values: object) -> list[Segment]:
@@ -350,5 +384,13 @@ class Store:
             progress=1.0 if row["state"] == "done" else progress,
             error=json.loads(row["error"] or "null"),
             warnings=warnings,
+            speaker_names=json.loads(row["speaker_names"]),
+            revision=row["revision"],
             webhook=self.deliveries.state_of(row["id"]),
         )
+
+
+def _remove(path: Path) -> None:
+    # Windows cannot remove a file that a decoder still reads; the next start does.
+    with suppress(FileNotFoundError, PermissionError):
+        path.unlink()

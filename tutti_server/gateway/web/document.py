@@ -2,27 +2,28 @@
 
 import json
 import time
+from typing import Any
 
 from pydantic import TypeAdapter
 
 from tutti.events import Final
-from tutti.formats import Format, plain, render
+from tutti.formats import Format, render
+from tutti.scripts import split
 from tutti_server.gateway.access.refusal import Refusal
+from tutti_server.gateway.jobs.corrections import HIGHEST_NUMBER
 from tutti_server.gateway.settings import Limits
 
 _FINAL = TypeAdapter(Final)
 #: Over thirty years, and still exact to a millisecond.
 _LATEST_S = 1e9
-#: Of a channel or a speaker. Every cue repeats it.
-_HIGHEST_NUMBER = 999
 
 
-def document_of(body: bytes, format: Format, channel_names: tuple[str, ...], limits: Limits) -> str:
-    """It blocks. Raises Refusal."""
+def document_of(body: bytes, format: Format, limits: Limits, **layout: Any) -> str:
+    """`layout` is for `render`. It blocks. Raises Refusal."""
     deadline = time.thread_time() + limits.format_cpu_s
     finals, pieces = _finals_of(body, limits), []
     try:
-        for piece in render(finals, format, channel_names):
+        for piece in render(finals, format, **layout):
             if time.thread_time() > deadline:
                 raise too_long()
             pieces.append(piece)
@@ -47,15 +48,15 @@ def _finals_of(body: bytes, limits: Limits) -> list[Final]:
         items = json.loads(body)
         if not isinstance(items, list):
             raise not_finals()
-        finals = [_final_of(item, limits.format_final_chars) for item in items]
+        finals = [final_of(item, limits.format_final_chars) for item in items]
     except (ValueError, RecursionError):
         raise not_finals() from None
-    if sum(len(final.words) or len(plain(final.text).split()) for final in finals) > limits.format_words:
+    if sum(len(final.words) or len(split(final.text)) for final in finals) > limits.format_words:
         raise too_long()
     return finals
 
 
-def _final_of(item: object, most_chars: int) -> Final:
+def final_of(item: object, most_chars: int) -> Final:
     """One at a time, since pydantic keeps an error for every bad value. Raises ValueError and Refusal."""
     parts = (item.get("text"), item.get("words")) if isinstance(item, dict) else ()
     if any(isinstance(part, str | list) and len(part) > most_chars for part in parts):
@@ -65,6 +66,6 @@ def _final_of(item: object, most_chars: int) -> Final:
     numbers = [final.channel, final.speaker, *(word.speaker for word in final.words)]
     if not all(abs(each) <= _LATEST_S for each in times):
         raise not_finals()
-    if not all(0 <= (each or 0) <= _HIGHEST_NUMBER for each in numbers):
+    if not all(0 <= (each or 0) <= HIGHEST_NUMBER for each in numbers):
         raise not_finals()
     return final

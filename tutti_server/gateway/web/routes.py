@@ -7,7 +7,7 @@ from fastapi import APIRouter
 from starlette.exceptions import HTTPException
 from starlette.responses import FileResponse, Response
 
-from tutti_server.gateway.web import transcripts
+from tutti_server.gateway.web import editing, transcripts
 
 _HERE = Path(__file__).parent
 # A wheel holds js/src as client/.
@@ -25,6 +25,7 @@ _HEADERS = {
 
 router = APIRouter(include_in_schema=False)
 router.include_router(transcripts.router)
+router.include_router(editing.router)
 
 
 @router.get("/")

@@ -11,12 +11,13 @@ from fastapi import APIRouter, Query, Request
 from starlette.responses import Response
 
 from tutti.events import Done, Error, Final, to_wire
-from tutti.formats import Format
+from tutti.formats import LINE_CHARS, Format
 from tutti_server.gateway.access.admission import Admission
 from tutti_server.gateway.access.refusal import Refusal
 from tutti_server.gateway.dialects.recording import PRIVATE, StreamedAnswer
 from tutti_server.gateway.inputs.sides import settle_channels
 from tutti_server.gateway.inputs.uploads import temporary_upload
+from tutti_server.gateway.jobs.requests import LineChars, SpeakerNames
 from tutti_server.gateway.service import Service
 from tutti_server.gateway.streams.files import Progress, transcribe_file
 from tutti_server.gateway.web.document import document_of, not_finals, too_long
@@ -54,11 +55,16 @@ async def _wires(events: AsyncIterator[Final | Error | Progress]) -> AsyncIterat
 
 @router.post("/format")
 async def format_finals(
-    request: Request, format: Format, channel_name: Annotated[tuple[str, ...], Query()] = ()
+    request: Request,
+    format: Format,
+    speaker_names: SpeakerNames,
+    channel_name: Annotated[tuple[str, ...], Query()] = (),
+    line_chars: LineChars = LINE_CHARS,
 ) -> Response:
     """A JSON list of finals in; subtitles or paragraphs out."""
     admission: Admission = request.app.state.admission
     limits = admission.limits
+    layout = {"channel_names": channel_name, "speaker_names": speaker_names, "line_chars": line_chars}
 
     async def check_size(size: int) -> None:
         if not size:
@@ -71,6 +77,6 @@ async def format_finals(
     async with temporary_upload(request, check_size) as upload:
         with admission.formats.hold(request.state.caller.owner):
             document = await asyncio.to_thread(
-                lambda: document_of(upload.path.read_bytes(), format, channel_name, limits)
+                lambda: document_of(upload.path.read_bytes(), format, limits, **layout)
             )
     return Response(document, headers=PRIVATE, media_type="text/plain")
