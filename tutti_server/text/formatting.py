@@ -12,7 +12,6 @@ from tutti_server.text.rules import emails, fillers, numerals, other_languages, 
 from tutti_server.text.rules.lexicon import OH, REPEATS, SCALES, is_number
 from tutti_server.text.rules.reader import Reader, Rewrite, Rule, Token, apply
 
-_ENGLISH_NUMERALS: tuple[Rule, ...] = (numerals.unhyphenated, numerals.numeral, emails.email)
 #: No one dictates a number of more words.
 _LONGEST_NUMBER_WORDS = 64
 
@@ -24,6 +23,8 @@ class Formatting(Protocol):
     def language(self) -> str | None: ...
     @property
     def numerals(self) -> bool: ...
+    @property
+    def expect(self) -> str | None: ...
     @property
     def redact(self) -> str | None: ...
     @property
@@ -79,18 +80,24 @@ def ends_mid_number(words: Sequence[Word]) -> bool:
 
 def trailing_digits(words: Sequence[Word]) -> int:
     """How many digits the string of digits that ends the words has."""
-    written, _ = _formatted(words[-_LONGEST_NUMBER_WORDS:], 0, _ENGLISH_NUMERALS[:2])
+    written, _ = _formatted(words[-_LONGEST_NUMBER_WORDS:], 0, _english_numerals(expects_digits=True))
     key = Token.of(written[-1].word).key if written else ""
     return len(key) if key.isdigit() else 0
+
+
+def _english_numerals(expects_digits: bool) -> list[Rule]:
+    numeral = partial(numerals.numeral, expects_digits=expects_digits)
+    return [numerals.unhyphenated, numerals.without_false_stop, numeral]
 
 
 def _rules(options: Formatting) -> list[Rule]:
     rules: list[Rule] = [] if options.fillers else [partial(fillers.filler, options.language)]
     if options.numerals:
+        english = [*_english_numerals(options.expect == "digits"), emails.email]
         if options.language is None:
-            rules += [partial(_if_english, rule) for rule in _ENGLISH_NUMERALS]
+            rules += [partial(_if_english, rule) for rule in english]
         elif options.language == "en":
-            rules += _ENGLISH_NUMERALS
+            rules += english
         else:
             rules.append(partial(other_languages.numeral, options.language))
     return [*rules, redaction.redact] if options.redact else rules

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from tutti_server.text.rules.cardinals import YEAR, Group, group, groups
+from tutti_server.text.rules.cardinals import YEAR, Group, digits_of, group, groups, is_digit_by_digit
 from tutti_server.text.rules.lexicon import DECADES, LABELS, SCALES, is_counted, is_unit, words
 from tutti_server.text.rules.reader import Reader
 
@@ -41,6 +41,12 @@ def amount(reader: Reader, at: int) -> Amount | None:
     number = _written(reader, at) or _spoken(reader, at)
     if number is None:
         return None
+    # A version has several points.
+    while number.fraction and not number.unit and reader.joined(number.end) == "point":
+        more = _with_fraction(reader, number)
+        if more is number:
+            break
+        number = more._replace(fraction=f"{number.fraction}.{more.fraction}")
     number = _with_unit(reader, at, _with_scale(reader, number))
     if number.unit in _CURRENCIES.values():
         return _money(reader, number)
@@ -65,16 +71,18 @@ def _spoken(reader: Reader, at: int) -> _Number | None:
     if not found:
         return None
     if len(found) > 1 and _ends_with_quantity(reader, at, found):
-        return _Number(found[-2].end, "".join(each.digits for each in found[:-1]))
-    number = _Number(found[-1].end, "".join(each.digits for each in found))
+        return _Number(found[-2].end, digits_of(found[:-1]))
+    number = _Number(found[-1].end, digits_of(found))
     following = reader.joined(number.end)
     if following == "point" and (reader.previous(at), reader[at].key) != ("at", "one"):
         return _with_fraction(reader, number)
-    if following == "and" and (reader.joined(number.end + 1), reader.joined(number.end + 2)) == ("a", "half"):
+    name = reader[number.end - 1].key
+    has_half = [reader.joined(number.end + ahead) for ahead in range(3)] == ["and", "a", "half"]
+    # The half of "a million and a half" is half a million.
+    if has_half and name not in SCALES:
         return number._replace(end=number.end + 3, fraction="5")
     if following in DECADES and number.whole in ("17", "18", "19", "20"):
         return _Number(number.end + 1, f"{number.whole}{DECADES[following]}", unit="s")
-    name = reader[number.end - 1].key
     if len(found) == 1 and name in _LARGE and int(number.whole) < 1000 * _LARGE[name]:
         return number._replace(whole=str(int(number.whole) // _LARGE[name]), scale=f" {name}")
     return number
@@ -82,9 +90,9 @@ def _spoken(reader: Reader, at: int) -> _Number | None:
 
 def _ends_with_quantity(reader: Reader, at: int, found: list[Group]) -> bool:
     """As do "two 500 mg tablets", "ten fifteen minutes" and "in 2019 15 people"."""
-    head, last = "".join(each.digits for each in found[:-1]), found[-1].digits
+    head, last = digits_of(found[:-1]), found[-1].digits
     following = reader.joined(found[-1].end)
-    if last[0] == "0" or (len(found) > 2 and not YEAR.fullmatch(head)):
+    if last[0] == "0" or (len(found) > 2 and not YEAR.fullmatch(head) and is_digit_by_digit(reader, found)):
         return False
     if not is_unit(following):
         is_named = reader.previous(at) in LABELS or reader.previous(at) == "at"
@@ -137,7 +145,9 @@ def _with_unit(reader: Reader, at: int, number: _Number) -> _Number:
         is_key = name == "pound" and (_is_keypad(reader, at, number.end) or len(number.whole) > 3)
         if nearby & _WEIGHT or is_key or reader.joined(end) == "of":
             return number
-    if not unit or number.unit not in ("", unit) or reader.joined(end) in (name, "thousand", *_LARGE):
+    if "." in number.fraction or not unit or number.unit not in ("", unit):
+        return number
+    if reader.joined(end) in (name, "thousand", *_LARGE):
         return number
     return number._replace(end=end, unit=unit)
 
@@ -164,7 +174,7 @@ def _cents(reader: Reader, at: int) -> tuple[int, str] | None:
         return None
     start = at + (reader[at].key == "and" and not reader[at].closing)
     found = groups(reader, start)
-    digits = "".join(each.digits for each in found)
+    digits = digits_of(found)
     if not 1 <= len(digits) <= 2:
         return None
     end = found[-1].end

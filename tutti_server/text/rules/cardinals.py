@@ -1,6 +1,8 @@
 """Reads the value of an English number, in words or in digits."""
 
 import re
+from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from tutti_server.text.rules.lexicon import (
@@ -11,6 +13,7 @@ from tutti_server.text.rules.lexicon import (
     SCALES,
     TEENS,
     TENS,
+    is_number,
     is_unit,
     words,
 )
@@ -20,7 +23,7 @@ YEAR = re.compile(r"(1[5-9]|20)[0-9]{2}")
 #: "4111", "4,111", "7-0-0-2-3", "555-1234" and "555.123.4567", but no range, date or decimal.
 _WRITTEN = re.compile(
     r"""[0-9]+(,[0-9]+)*
-    | (?!(19|20)[0-9]{2}-[01][0-9]-[0-3][0-9]$|[0-9]{1,2}-[0-9]{1,2}-(19|20)[0-9]{2}$) [0-9]+(-[0-9]+){2,}
+    | (?!(19|20)[0-9]{2}-[01][0-9]-[0-3][0-9]$|[0-9]{1,2}-[0-9]{1,2}-(19|20)?[0-9]{2}$) [0-9]+(-[0-9]+){2,}
     | (?!(1[5-9]|20)[0-9]{2}-(1[5-9]|20)[0-9]{2}$|[0-9]+0-[0-9]+00$) (?=.{8}) [0-9]{3,}-[0-9]{3,}
     | [0-9]{3}\.[0-9]{3}\.[0-9]{4}""",
     re.VERBOSE,
@@ -41,6 +44,7 @@ class Cardinal(NamedTuple):
 class Group(NamedTuple):
     """Digits that are said as one: "seven", "double oh", "twenty-five", "eight hundred"."""
 
+    start: int
     end: int
     digits: str
 
@@ -84,18 +88,14 @@ def _under_hundred(reader: Reader, at: int) -> Cardinal | None:
 
 
 def _half_written(reader: Reader, at: int) -> Cardinal | None:
-    """Reads "20 five dollars" and "2000 five hundred": after a move, a turn's first words are in digits."""
+    """Reads "20 five" and "200 fifty": after a move, a turn's first words are in digits."""
     key = reader[at].key
-    if not re.fullmatch("[2-9]0|[1-9][0-9]{0,2}000", key) or not DIGITS.get(reader.joined(at + 1)):
+    if not re.fullmatch("(19|20|[1-9])?[2-9]0|[1-9][0-9]{0,4}00", key) or not reader.joined(at + 1).isalpha():
         return None
-    if len(key) == 2:
-        return (
-            Cardinal(at + 2, int(key) + DIGITS[reader[at + 1].key])
-            if is_unit(reader.joined(at + 2))
-            else None
-        )
-    rest = _remainder(reader, at + 1, 1000)
-    return rest._replace(value=int(key) + rest.value) if rest and rest.value >= 100 else None
+    rest = _remainder(reader, at + 1, 10 ** (len(key) - len(key.rstrip("0"))))
+    if rest is None or rest.is_ordinal or is_number(reader[at - 1].key) or is_number(reader.joined(rest.end)):
+        return None
+    return rest._replace(value=int(key) + rest.value)
 
 
 def _remainder(reader: Reader, at: int, scale: int) -> Cardinal | None:
@@ -126,15 +126,15 @@ def group(reader: Reader, at: int) -> Group | None:
     if key in REPEATS:
         digit = reader.joined(at + 1)
         digit = "0" if digit in OH else str(DIGITS.get(digit, digit))
-        return Group(at + 2, digit * REPEATS[key]) if re.fullmatch("[0-9]", digit) else None
+        return Group(at, at + 2, digit * REPEATS[key]) if re.fullmatch("[0-9]", digit) else None
     if key in OH:
-        return None if reader.joined(at + 1) in _AFTER_INTERJECTION else Group(at + 1, "0")
+        return None if reader.joined(at + 1) in _AFTER_INTERJECTION else Group(at, at + 1, "0")
     if found := cardinal(reader, at):
-        return None if found.is_ordinal else Group(found.end, str(found.value))
+        return None if found.is_ordinal else Group(at, found.end, str(found.value))
     if not _WRITTEN.fullmatch(key):
         return None
     is_range = key.count("-") == 1 and (is_unit(reader.joined(at + 1)) or reader.previous(at) == "between")
-    return None if is_range else Group(at + 1, re.sub("[-,.]", "", key))
+    return None if is_range else Group(at, at + 1, re.sub("[-,.]", "", key))
 
 
 def groups(reader: Reader, at: int) -> list[Group]:
@@ -143,7 +143,22 @@ def groups(reader: Reader, at: int) -> list[Group]:
     while (not found or reader.joined(at)) and (more := group(reader, at)):
         found.append(more)
         at = more.end
-    return found
+    # "Six hundred oh and ninety" has no further zero.
+    is_interjection = len(found) == 2 and reader[at - 1].key in OH and reader[at - 2].key in SCALES | TENS
+    return found[:1] if is_interjection else found
+
+
+def digits_of(run: Sequence[Group]) -> str:
+    return "".join(each.digits for each in run)
+
+
+def is_digit_by_digit(reader: Reader, run: Sequence[Group]) -> bool:
+    """Whether some of it is said as no quantity is: "four one", "double two", "023" or "555-1234"."""
+    return any(len(a.digits) == len(b.digits) == 1 for a, b in pairwise(run)) or any(
+        each.digits[0] == "0" or reader[each.start].key in REPEATS or "-" in reader[each.start].key
+        for each in run
+        if len(each.digits) > 1
+    )
 
 
 def ordinal(reader: Reader, at: int) -> Cardinal | None:

@@ -14,6 +14,7 @@ _DAYS = WEEKDAYS | words("today tomorrow tonight yesterday")
 _SCHEDULING = _DAYS | words(
     "meet meeting appointment call come arrive arrives leave leaves start starts begin begins open opens"
     " see back there until till train flight bus"
+    " alarm reminder wake book booked reservation schedule scheduled"
 )
 _ZONES = words("eastern central mountain pacific est edt cst cdt pst pdt gmt utc cet bst")
 _CLOCK = re.compile(r"([01]?[0-9]|2[0-3])(?:[:.]?([0-5][0-9]))?(?:([ap])\.?m)?")
@@ -90,7 +91,7 @@ def _year(reader: Reader, at: int) -> Group | None:
 
 def _digits(reader: Reader, at: int) -> Group | None:
     found = amount(reader, at)
-    return Group(*found) if found and found.is_digits else None
+    return Group(at, *found) if found and found.is_digits else None
 
 
 def _with_year(reader: Reader, date: Rewrite, year: Group | None) -> Rewrite:
@@ -119,10 +120,12 @@ def time_of_day(reader: Reader, at: int) -> Rewrite | None:
     following = reader.joined(end)
     is_address = following and reader[end].body.istitle() and following not in _DAYS | _ZONES | {"i"}
     has_cue = reader.previous(at) in _BEFORE_TIME and (reader.previous(at) != "by" or ":" in said.digits)
-    if "." in said.digits:
-        # "At 5.25" is as often a decimal.
-        has_cue &= following in _ZONES or any(reader[near].key in _SCHEDULING for near in range(at - 4, at))
+    is_scheduled = following in _ZONES or any(reader[near].key in _SCHEDULING for near in range(at - 4, at))
+    has_cue |= is_scheduled and reader.previous(at) == "for"
+    # "At 5.25" is as often a decimal.
+    has_cue &= is_scheduled or "." not in said.digits
     has_cue |= following in _DAYS or (following == "in" and _is_part_of_day(reader, end + 1))
+    has_cue &= following not in ("a", "an", "per", "each")
     if said.digits.isdigit() or is_address or not has_cue or _goes_on(reader, at, end):
         return None
     if reader[end - 1].closing == "," and group(reader, end):
@@ -134,12 +137,12 @@ def _said(reader: Reader, at: int) -> Group | None:
     """What may be a time, as one text: "3", "330", "3.30pm", or "3:30" for "three thirty"."""
     hour = group(reader, at)
     if hour is None:
-        return Group(at + 1, reader[at].key)
+        return Group(at, at + 1, reader[at].key)
     whole = _digits(reader, at) or hour
     minute = whole.digits[len(hour.digits) :]
     # "Three thirty" and "three oh five" are said as times; "three five five" is not.
     is_clock = len(minute) == 2 and (minute[0] == "0" or len(groups(reader, hour.end)) == 1)
-    return Group(whole.end, f"{hour.digits}:{minute}") if is_clock and len(hour.digits) <= 2 else whole
+    return whole._replace(digits=f"{hour.digits}:{minute}") if is_clock and len(hour.digits) <= 2 else whole
 
 
 def _half_of_day(reader: Reader, at: int) -> tuple[int, str]:
