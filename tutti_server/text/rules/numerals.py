@@ -4,15 +4,7 @@ import re
 
 from tutti_server.text.rules import runs
 from tutti_server.text.rules.amounts import Amount, amount
-from tutti_server.text.rules.cardinals import (
-    Group,
-    cardinal,
-    digits_of,
-    groups,
-    is_digit_by_digit,
-    nth,
-    ordinal,
-)
+from tutti_server.text.rules.cardinals import Group, digits_of, group, groups, is_digit_by_digit, nth, ordinal
 from tutti_server.text.rules.dates import date, time_of_day
 from tutti_server.text.rules.lexicon import (
     CARDINALS,

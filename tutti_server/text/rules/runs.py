@@ -132,7 +132,7 @@ def _is_one_number(reader: Reader, run: Sequence[Group], expects_digits: bool) -
     is_time = sizes[1:] == [2] and int(run[0].digits) <= 12 and run[1].digits in ("15", "30", "45")
     is_quantity = any(reader[at].key in SCALES for at in range(start, end))
     is_series = sizes == [2, 2, 2] and not is_unbroken
-    return is_announced or (is_alone and not (is_time or is_quantity or is_series))
+    return not is_quantity and (is_announced or (is_alone and not is_time and not is_series))
 
 
 def _is_read_with_pauses(reader: Reader, sentences: list[list[Group]], is_announced: bool) -> bool:
