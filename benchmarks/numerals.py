@@ -182,13 +182,14 @@ def _tutti(text: str) -> str:
 
 
 def load(library: str) -> Callable[[str], str]:
+    """The other libraries do better without hyphens."""
     if library == "wetext":
         normalizer = importlib.import_module("wetext").Normalizer(lang="en", operator="itn")
-        return lambda text: normalizer.normalize(text)
+        return lambda text: normalizer.normalize(text.replace("-", " "))
     if library == "nemo":
         module = importlib.import_module("nemo_text_processing.inverse_text_normalization.inverse_normalize")
         normalizer = module.InverseNormalizer(lang="en", input_case="cased")
-        return lambda text: normalizer.inverse_normalize(text, verbose=False)
+        return lambda text: normalizer.inverse_normalize(text.replace("-", " "), verbose=False)
     return _tutti
 
 
