@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 import tutti
 from tutti.events import Final, Partial, TurnEnd
 
@@ -23,3 +25,19 @@ async def test_no_digit_of_a_postal_code_reaches_any_event(server, speech):
     texts += [word.word for event in events if isinstance(event, Final | TurnEnd) for word in event.words]
     assert "sorry" in " ".join(texts) and "[number]" in " ".join(texts)
     assert not re.search(r"\d|\b(seven|zero|oh|two|three)\b", " ".join(texts).lower())
+
+
+@pytest.mark.parametrize(
+    ("name", "language", "expected"),
+    [
+        ("millions-es.flac", "es", "2 millones"),
+        ("time-alarm.flac", "en", "for 6:45"),
+        ("fraction-hundredth.flac", "en", "one hundredth of a second"),
+        ("version.flac", "en", "version 2.4.1"),
+        ("range-people.flac", "en", "two or three hundred people"),
+    ],
+)
+async def test_a_spoken_number_keeps_its_value(server, speech, name, language, expected):
+    path = next(clip.path for clip in speech("reported") if clip.path.name == name)
+    finals = tutti.transcribe(path, server.url, language=language, numerals=True, partial_ms=0)
+    assert expected in " ".join([final.text async for final in finals])

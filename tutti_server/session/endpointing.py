@@ -6,12 +6,16 @@ from collections.abc import Sequence
 from tutti.events import Word
 from tutti_server.recognition.splice import spelling
 from tutti_server.session.options import Options
-from tutti_server.text.formatting import ends_mid_number
+from tutti_server.text.formatting import ends_mid_number, is_english
 
 #: After a statement, another often follows.
 _STATEMENT_MS = 900
 #: The share of `turn_max_ms` that a turn waits when it may well go on.
 _DOUBTFUL_SHARE = 0.75
+#: The model puts a stop at any cut, but is seldom this sure of a last word that does not end a sentence.
+_SURE_CONFIDENCE = 0.99
+#: This is asked of English, whose unfinished phrases are known by their words, and of a one-word answer.
+_LIKELY_CONFIDENCE = 0.6
 
 _SENTENCE_END = re.compile(r"[^.][.!\u3002\uff01][\"'\u201d\u00bb)]*$")
 _QUESTION = re.compile(r"[?\uff1f\u037e][\"'\u201d\u00bb)]*$")
@@ -34,19 +38,25 @@ def wait_ms(words: Sequence[Word], options: Options) -> int:
 
 
 def _wanted_ms(words: Sequence[Word], options: Options) -> int:
-    last, is_english = words[-1], options.language in (None, "en")
-    said = " ".join(map(spelling, words[-16:])) if is_english else ""
+    last, may_be_english = words[-1], options.language in (None, "en")
+    said = " ".join(map(spelling, words[-16:])) if may_be_english else ""
     doubtful_ms = round(_DOUBTFUL_SHARE * options.turn_max_ms)
     if _QUESTION.search(last.word):
         return 0
-    if _FILLER.fullmatch(spelling(last)) or (is_english and _DANGLING.fullmatch(spelling(last))):
+    if _FILLER.fullmatch(spelling(last)) or (may_be_english and _DANGLING.fullmatch(spelling(last))):
         return options.turn_max_ms
     has_stop = bool(_SENTENCE_END.search(last.word))
     if ends_mid_number(words) or _is_spelled(last, options):
         return doubtful_ms if has_stop else options.turn_max_ms
     if _ANSWER.fullmatch(said) or _CLOSING.search(said):
         return 0
-    return _STATEMENT_MS if has_stop and not _GREETING.fullmatch(said) else doubtful_ms
+    is_statement = has_stop and _is_sure_of_end(words, options) and not _GREETING.fullmatch(said)
+    return _STATEMENT_MS if is_statement else doubtful_ms
+
+
+def _is_sure_of_end(words: Sequence[Word], options: Options) -> bool:
+    in_english = options.language == "en" if options.language else is_english(words)
+    return words[-1].confidence >= (_LIKELY_CONFIDENCE if in_english or len(words) == 1 else _SURE_CONFIDENCE)
 
 
 def _is_spelled(word: Word, options: Options) -> bool:

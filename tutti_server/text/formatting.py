@@ -68,6 +68,11 @@ def format_partial(words: Sequence[Word], settled: int, options: Formatting) -> 
     return " ".join(texts), " ".join(texts[:stable])
 
 
+def is_english(words: Sequence[Word]) -> bool:
+    """Whether the words show it. A name or an "okay" does not."""
+    return Reader(words).is_english()
+
+
 def ends_mid_number(words: Sequence[Word]) -> bool:
     """Whether the last word is a number or a part of one, in English words or in digits."""
     before, last = ["", "", *(Token.of(word.word).key for word in words[-2:])][-2:]

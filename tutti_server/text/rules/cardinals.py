@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 from tutti_server.text.rules.lexicon import (
     DIGITS,
+    MEASURES,
     OH,
     ORDINALS,
+    PERIODS,
     REPEATS,
     SCALES,
     TEENS,
@@ -32,6 +34,8 @@ _SMALL = DIGITS | TEENS | TENS
 _VAGUE = words("few several couple many some half per")
 #: "Another thirty second break" has no ordinal.
 _BEFORE_DURATION = words("a another every each quick short brief")
+_AMOUNTS = {f"{name}s" for name in MEASURES - PERIODS - {"cent"}} | {"dollars", "euros"}
+_COMPARING = words("more less fewer of off over under above below from away short extra each per")
 _AFTER_INTERJECTION = words("no yes yeah well wait sorry i i'm my okay right dear god that's it's clock")
 
 
@@ -110,9 +114,13 @@ def _remainder(reader: Reader, at: int, scale: int) -> Cardinal | None:
     rest = cardinal(reader, start, scale)
     if rest is None and re.fullmatch("[1-9][0-9]?", reader[start].key):
         rest = Cardinal(start + 1, int(reader[start].key))
-    if rest is None or not 0 < rest.value < scale or (closing and not has_and and rest.value < 100):
+    if rest is None or not 0 < rest.value < scale:
         return None
     following = reader.joined(rest.end)
+    # "Two hundred, fifty milligrams" has a pause in it, but "two hundred, fifty dollars more" compares.
+    is_amount = following in _AMOUNTS and reader.joined(rest.end + 1) not in _COMPARING and rest.value >= 10
+    if closing and not has_and and rest.value < 100 and not is_amount:
+        return None
     # "One hundred and two hundred" are two numbers, and "eight hundred five five five" is dictated.
     if 100 <= SCALES.get(following, 0) <= scale:
         return None

@@ -44,7 +44,7 @@ _COMPOUND = re.compile(
 def without_false_stop(reader: Reader, at: int) -> Rewrite | None:
     """Mends "two hundred. fifty". The model ends a final with a stop, but gave the next word no capital."""
     token = reader[at]
-    if token.closing != "." or not (token.key in CARDINALS or token.key == "point"):
+    if token.closing != "." or (reader.previous(at) if token.key == "point" else token.key) not in CARDINALS:
         return None
     following = reader[at + 1].body.split("-")[0]
     goes_on = following in SCALES or (token.key in _UNFINISHED and following in CARDINALS)

@@ -27,8 +27,9 @@ _CODES = words(
     "number zip zipcode postal postcode code pin passcode phone telephone cell mobile fax extension"
     " card account id reference digits address ending"
 )
-#: How many digits postal codes, telephone, social security and card numbers have.
-_USUAL_LENGTHS = (5, 7, 9, 10, 11, 15, 16)
+#: How many digits a postal code, a telephone number or a card number has; then rarer kinds of them.
+_COMPLETE_LENGTHS = (5, 7, 10, 16)
+_USUAL_LENGTHS = (*_COMPLETE_LENGTHS, 9, 11, 15)
 _USUAL_GROUPS = ([3, 4], [3, 2, 4])
 _CARD_LENGTH = 16
 #: A month and a day in either order, and a year. The groups are parted by spaces.
@@ -97,39 +98,47 @@ def _is_one_number(reader: Reader, run: Sequence[Group], expects_digits: bool) -
     sentences = _parted(reader, run, ".?!")
     if len(sentences) > 1 and not _is_read_with_pauses(reader, sentences, is_announced):
         return False
-    is_unbroken, following = all(reader.joined(each.start) for each in run[1:]), reader.joined(end)
+    is_unbroken, following = _is_unbroken(reader, run), reader.joined(end)
+    is_named = is_announced or (is_unbroken and reader.previous(start) in LABELS)
     # "Six, seven" and "two three four days" are guesses.
-    is_guess = (
-        len(run) <= 3
-        and len(set(digits)) > 1
-        and _rises(run, 1)
-        and (is_counted(following) or not is_unbroken)
-    )
-    if is_guess and not is_announced and len(digits) <= 4:
+    is_guess = len(run) <= 3 and len(digits) <= 4 and len(set(digits)) > 1 and _rises(run, 1)
+    if is_guess and not is_named and (is_counted(following) or not is_unbroken):
         return False
-    if is_unbroken and (is_announced or reader.previous(start) in LABELS or is_unit(following)):
+    if is_unbroken and (is_named or is_unit(following)):
         return True
     if is_digit_by_digit(reader, run):
         # "Six two" is a height or a score.
         return len(digits) > 2 or expects_digits or (digits[0] == "0" and reader[start].key not in OH)
-    is_spoken, sizes = reader[start].key.isalpha(), [len(each.digits) for each in run]
-    is_list = _is_list(run)
-    is_year = is_spoken and sizes == [2, 2] and YEAR.fullmatch(digits) and len(sentences) == 1
-    if is_year and (
-        reader.previous(start) in ("in", "since") or (is_unbroken and (digits > "19" or not is_list))
-    ):
-        return True
-    # A house in a street, or a blood pressure.
-    if is_unbroken and (
-        following == "over" or (following and reader[end].body.istitle() and following != "i")
-    ):
-        return sizes in ([1, 2], [2, 2])
-    if is_list or sizes == [2, 1]:
+    return (len(sentences) == 1 and _is_year(reader, run)) or _is_in_groups(reader, run, is_announced)
+
+
+def _is_unbroken(reader: Reader, run: Sequence[Group]) -> bool:
+    return all(reader.joined(each.start) for each in run[1:])
+
+
+def _is_year(reader: Reader, run: Sequence[Group]) -> bool:
+    """With no "in" before it, "fifteen twenty" is more often a guess, and "nineteen, twenty" a list."""
+    start, digits = run[0].start, digits_of(run)
+    if not (reader[start].key.isalpha() and len(run[0].digits) == 2 and YEAR.fullmatch(digits)):
         return False
-    if sizes in _USUAL_GROUPS or (len(digits) >= 10 and min(sizes[1:]) > 2):
+    is_plain = _is_unbroken(reader, run) and (digits > "19" or not _is_list(run))
+    return is_plain or reader.previous(start) in ("in", "since")
+
+
+def _is_in_groups(reader: Reader, run: Sequence[Group], is_announced: bool) -> bool:
+    """Whether whole numbers, as in "fifty-one fifty-six" or "555, 1234", are the groups of one."""
+    start, end, sizes = run[0].start, run[-1].end, [len(each.digits) for each in run]
+    is_unbroken, following = _is_unbroken(reader, run), reader.joined(end)
+    is_street = following not in ("", "i") and reader[end].body.istitle()
+    # A house's number, or a blood pressure.
+    if is_unbroken and (is_street or following == "over"):
+        return sizes in ([1, 2], [2, 2])
+    if _is_list(run) or sizes == [2, 1]:
+        return False
+    if sizes in _USUAL_GROUPS or (sum(sizes) >= 10 and min(sizes[1:]) > 2):
         return True
-    is_alone = reader[start - 1] is EDGE and reader[end] is EDGE
-    is_time = sizes[1:] == [2] and int(run[0].digits) <= 12 and run[1].digits in ("15", "30", "45")
+    is_alone = reader[start - 1] is EDGE and reader[end] is EDGE and len(_parted(reader, run, ".?!")) == 1
+    is_time = bool(re.fullmatch("([1-9]|1[0-2])(15|30|45)", digits_of(run)))
     is_quantity = any(reader[at].key in SCALES for at in range(start, end))
     is_series = sizes == [2, 2, 2] and not is_unbroken
     return not is_quantity and (is_announced or (is_alone and not is_time and not is_series))
@@ -149,7 +158,7 @@ def _is_read_with_pauses(reader: Reader, sentences: list[list[Group]], is_announ
     if is_asked:
         return length in _USUAL_LENGTHS and not texts[0].endswith(texts[1]) and texts[0] not in texts[1]
     is_dictated = (is_digit_by_digit(reader, each) or len(digits_of(each)) == 1 for each in sentences)
-    return length in _USUAL_LENGTHS or (all(is_dictated) and len(texts[0]) not in _USUAL_LENGTHS)
+    return length in _USUAL_LENGTHS or (all(is_dictated) and len(texts[0]) not in _COMPLETE_LENGTHS)
 
 
 def _is_list(run: Sequence[Group]) -> bool:
