@@ -100,9 +100,7 @@ def report_spliced(listener: Listener, clips: list[Clip]) -> None:
     for clip in clips:
         if result := splice(listener, clip):
             results[clip.language].append(result)
-    print(
-        "| Language | Split | Split, between whole words | Mean wait at the end |\n|---|---|---|---|"
-    )
+    print("| Language | Split | Split, between whole words | Mean wait at the end |\n|---|---|---|---|")
     for language, rows in sorted(results.items()):
         subsets = (rows, [row for row in rows if row.is_between_words])
         split = " | ".join(f"{sum(row.is_split for row in each)} of {len(each)}" for each in subsets)
