@@ -13,8 +13,8 @@ from tutti_server.session.options import Options
     [
         ("de", "Die beiden stellten.", 0.84, 1500),
         (None, "Die beiden stellten.", 0.84, 1500),
-        ("de", "Das gehört nicht mir.", 0.999, 900),
-        (None, "Das gehört nicht mir.", 0.999, 900),
+        ("de", "Das gehört nicht mir.", 0.999, 1100),
+        (None, "Das gehört nicht mir.", 0.999, 1100),
         ("de", "Gehört das dir?", 0.84, 500),
         ("es", "Claro.", 0.84, 900),
         ("es", "Tratamiento.", 0.4, 1500),

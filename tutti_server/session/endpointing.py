@@ -2,20 +2,28 @@
 
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from tutti.events import Word
 from tutti_server.recognition.splice import spelling
 from tutti_server.session.options import Options
 from tutti_server.text.formatting import ends_mid_number, is_english
 
-#: After a statement, another often follows.
-_STATEMENT_MS = 900
 #: The share of `turn_max_ms` that a turn waits when it may well go on.
 _DOUBTFUL_SHARE = 0.75
-#: The model puts a stop at any cut, but is seldom this sure of a last word that does not end a sentence.
-_SURE_CONFIDENCE = 0.99
-#: This is asked of English, whose unfinished phrases are known by their words, and of a one-word answer.
-_LIKELY_CONFIDENCE = 0.6
+
+
+class _Statement(NamedTuple):
+    """The model puts a stop at any cut, but is less sure of a last word that does not end a sentence."""
+
+    least_confidence: float
+    #: After a statement, another often follows.
+    wait_ms: int
+
+
+_ENGLISH_OR_ONE_WORD = _Statement(0.6, 900)
+#: Here the model puts a stop at twice as many pauses inside a sentence, and no list of words shows them.
+_OTHER_LANGUAGE = _Statement(0.99, 1100)
 
 _SENTENCE_END = re.compile(r"[^.][.!\u3002\uff01][\"'\u201d\u00bb)]*$")
 _QUESTION = re.compile(r"[?\uff1f\u037e][\"'\u201d\u00bb)]*$")
@@ -50,13 +58,10 @@ def _wanted_ms(words: Sequence[Word], options: Options) -> int:
         return doubtful_ms if has_stop else options.turn_max_ms
     if _ANSWER.fullmatch(said) or _CLOSING.search(said):
         return 0
-    is_statement = has_stop and _is_sure_of_end(words, options) and not _GREETING.fullmatch(said)
-    return _STATEMENT_MS if is_statement else doubtful_ms
-
-
-def _is_sure_of_end(words: Sequence[Word], options: Options) -> bool:
     in_english = options.language == "en" if options.language else is_english(words)
-    return words[-1].confidence >= (_LIKELY_CONFIDENCE if in_english or len(words) == 1 else _SURE_CONFIDENCE)
+    statement = _ENGLISH_OR_ONE_WORD if in_english or len(words) == 1 else _OTHER_LANGUAGE
+    is_over = has_stop and last.confidence >= statement.least_confidence and not _GREETING.fullmatch(said)
+    return statement.wait_ms if is_over else doubtful_ms
 
 
 def _is_spelled(word: Word, options: Options) -> bool:
