@@ -22,8 +22,8 @@ import numpy as np
 from recordings import Clip, Listener, read_set
 
 from tutti.events import Event, Final, SpeechEnd, SpeechStart, TurnEnd
-from tutti_server.models.splice import spelling
 from tutti_server.recognition.quiet import quietest
+from tutti_server.recognition.splice import spelling
 
 INSIDE_S = 2.0
 SPLICED_S = 1.0

@@ -75,6 +75,8 @@ FORMS = table("""
     50 cents | fifty cents | $0.50 | 50¢
     £20 or €99 | twenty pounds or ninety nine Euros | 20 pounds or 99 euros
     It weighs 20 pounds | It weighs twenty pounds
+    20 pounds. | twenty pounds.
+    It costs £5.50 | It costs five pounds fifty
     Enter 1234 pound | Enter one two three four pound
     on June 4th all day | on June fourth all day | on June 4 all day | on june four all day
     March 3rd, 1985. | march third, nineteen eighty five. | March 3, 1985. | March third nineteen eighty-five.

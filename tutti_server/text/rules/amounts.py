@@ -10,9 +10,10 @@ from tutti_server.text.rules.reader import Reader
 _POUND, _EURO = "\u00a3", "\u20ac"
 _CURRENCIES = {"dollar": "$", "euro": _EURO, "pound": _POUND}
 _CENTS = words("cent cents pence penny")
-_WEIGHT = words(
-    "weigh weighs weighed weighing weight lose lost gain gained lift lifted heavier lighter overweight"
-    " ounce ounces baby bag"
+#: Pounds are also a weight, so they get a sign only near one of these.
+_MONEY = words(
+    "cost costs pay pays paid price owe owes charge charged fee balance transfer spend spent worth"
+    " sterling pence euros dollars"
 )
 #: After digits, "pound" is the key of a telephone.
 _KEYPAD = words("press dial enter key sign")
@@ -141,9 +142,8 @@ def _with_unit(reader: Reader, at: int, number: _Number) -> _Number:
     elif name == "per" and reader.joined(end) == "cent":
         unit, end = "%", end + 1
     elif unit == _POUND:
-        nearby = {reader[near].key for near in (*range(at - 4, at), end, end + 1)}
-        is_key = name == "pound" and (_is_keypad(reader, at, number.end) or len(number.whole) > 3)
-        if nearby & _WEIGHT or is_key or reader.joined(end) == "of":
+        nearby = {reader[near].key for near in (*range(at - 4, at), *range(end, end + 4))}
+        if _MONEY.isdisjoint(nearby) or _is_keypad(reader, at, number.end) or reader.joined(end) == "of":
             return number
     if "." in number.fraction or not unit or number.unit not in ("", unit):
         return number
