@@ -140,7 +140,7 @@ def _is_in_groups(reader: Reader, run: Sequence[Group], is_announced: bool) -> b
     is_alone = reader[start - 1] is EDGE and reader[end] is EDGE and len(_parted(reader, run, ".?!")) == 1
     is_time = bool(re.fullmatch("([1-9]|1[0-2])(15|30|45)", digits_of(run)))
     is_quantity = any(reader[at].key in SCALES for at in range(start, end))
-    is_series = not is_unbroken and (sizes == [2, 2, 2] or max(sizes) > 2)
+    is_series = not is_unbroken and (sizes == [2, 2, 2] or (max(sizes) > 2 and sum(sizes) < 10))
     return not is_quantity and (is_announced or (is_alone and not is_time and not is_series))
 
 
