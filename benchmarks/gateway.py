@@ -47,7 +47,7 @@ class Instant:
 
 def serve(vad: str, core: int, pipe: Connection) -> None:
     async def start(_: Settings) -> Engine:
-        return Engine(Instant.info, [ThreadWorker(Instant())])
+        return Engine([Instant.info], [ThreadWorker(Instant())])
 
     os.sched_setaffinity(0, {core})
     runner.serve(Settings(port=0, vad=vad, max_sessions=10_000), pipe.send, start)

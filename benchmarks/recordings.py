@@ -107,7 +107,7 @@ class Listener:
 
     def session(self, clip: Clip, **options: Any) -> Session:
         settings = Options(sample_rate=clip.rate, partial_ms=0, **options)
-        return Session("clip", settings, self.model.info, self.vad, bulk=True)
+        return Session("clip", settings, [self.model.info], self.vad, bulk=True)
 
     def answer(self, session: Session, outputs: Iterable[Output]) -> list[Event]:
         """The events among the outputs, and those that follow once their requests are answered."""

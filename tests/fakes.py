@@ -11,8 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from tutti_server.batcher.records import SAMPLE_RATE, ModelInfo, TimedWord, Transcript
-from tutti_server.batcher.workers import ThreadWorker
-from tutti_server.gateway.engine import Engine
+from tutti_server.gateway.engine import engine_of
 from tutti_server.gateway.server import logs, runner
 from tutti_server.gateway.settings import Settings
 from tutti_server.session.vad.detectors import VADS, Verdict
@@ -123,9 +122,9 @@ class LoudnessVad:
 VADS["loudness"] = LoudnessVad
 
 
-def engine_over(model):
+def engine_over(*models):
     async def start(settings):
-        return Engine(model.info, [ThreadWorker(model) for _ in range(settings.workers or 1)])
+        return engine_of([models], settings.workers or 1)
 
     return start
 

@@ -53,11 +53,12 @@ class LocalServer(Address):
 
 
 @asynccontextmanager
-async def local_server(model=None, **settings):
+async def local_server(model=None, *later_models, **settings):
     """A server on the test's own loop; by default over tones. With the real model, pass vad="silero"."""
     model = model or ToneModel()
     service = Service(
-        Settings(**{"port": 0, "vad": "loudness", "max_sessions": 500} | settings), engine_over(model)
+        Settings(**{"port": 0, "vad": "loudness", "max_sessions": 500} | settings),
+        engine_over(model, *later_models),
     )
     async with running(service) as url:
         yield LocalServer(url, service, model)

@@ -30,7 +30,7 @@ class Alone:
     """A session whose every request is answered at once."""
 
     def __init__(self, model=TONES, vad=LoudnessVad, **options):
-        self.model, self.session = model, Session("s", Options(**options), model.info, vad)
+        self.model, self.session = model, Session("s", Options(**options), [model.info], vad)
         self.events, self.requests = [], []
         self.now = 0.0
 
@@ -90,7 +90,7 @@ class World:
         self.policy = Policy(
             random.choice([None, 0.05, 1.0]), random.choice([1, 3, 256]), random.choice([0, 0, 0.05])
         )
-        self.scheduler = Scheduler(Cost(0.02, 0.001, 0.02), self.policy)
+        self.scheduler = Scheduler([Cost(0.02, 0.001, 0.02)], self.policy)
         self.workers = random.randint(1, 5)
         self.callers = {f"c{number}": self._caller(f"c{number}") for number in range(random.randint(2, 6))}
         self.running, self.batches = [], []
@@ -118,7 +118,7 @@ class World:
             "endpoint_ms": random.choice([300, 500]),
             "max_segment_s": random.choice([2, 4, 15]),
         }
-        session = Session(name, Options(**options), TONES.info, LoudnessVad)
+        session = Session(name, Options(**options), [TONES.info], LoudnessVad)
         self.scheduler.open(f"{name}/0")
         return Caller(script, options, pcm(say(script, options["sample_rate"])), session)
 

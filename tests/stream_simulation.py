@@ -161,7 +161,7 @@ class Gateway:
     async def _run(self):
         async def start(settings):
             workers = [SlowWorker(self.random) for _ in range(self.random.randint(1, 3))]
-            return Engine(TONES.info, workers, Cost(0.02, 0.001, 0.02))
+            return Engine([TONES.info], workers, [Cost(0.02, 0.001, 0.02)])
 
         self.service = Service(Settings(vad="loudness", max_sessions=9, limits=LIMITS), start)
         await self.service.start()

@@ -82,7 +82,7 @@ def test_batches_and_waiting_partials_are_bounded_and_nothing_is_left_behind():
         run = world(seed, 0.3)
         assert run.most_partials_waiting <= 1
         assert not any(run.scheduler.queues.values())
-        budget_s = run.policy.budget_s or run.scheduler.cost.budget_s
+        budget_s = run.policy.budget_s or run.scheduler.costs[0].budget_s
         for batch in run.batches:
             assert len(batch.entries) <= run.policy.max_rows
             assert len(batch.entries) == 1 or batch.cost_s <= 3 * budget_s

@@ -19,7 +19,7 @@ async def test_live_work_stops_a_costly_speculation_and_a_file_does_not(bulk, sp
     monkeypatch.setattr(module, "_UTILIZATION_HORIZON_S", 0.001)
     model, row = ToneModel(), Row(np.zeros(1600, np.float32))
     model.gate.clear()
-    batcher = module.Batcher(Scheduler(Cost(0, 0, 0.1), Policy()), [ThreadWorker(model)], print, hang_s=60)
+    batcher = module.Batcher(Scheduler([Cost(0, 0, 0.1)], Policy()), [ThreadWorker(model)], print, hang_s=60)
     for source in "ab":
         batcher.open(source, print)
     batcher.submit(Request("a", 0, Kind.FINAL, row, bulk=bulk))
@@ -33,7 +33,7 @@ async def test_live_work_stops_a_costly_speculation_and_a_file_does_not(bulk, sp
 
 def batcher_over(*models):
     workers = [ThreadWorker(model) for model in models]
-    batcher, results = module.Batcher(Scheduler(Cost(0, 0, 0.1), Policy(max_rows=1)), workers, id, 60), []
+    batcher, results = module.Batcher(Scheduler([Cost(0, 0, 0.1)], Policy(max_rows=1)), workers, id, 60), []
     batcher.open("a", lambda result: results.append(result.outcome))
     return batcher, results
 

@@ -11,7 +11,7 @@ COST = Cost(per_batch_s=0.0, per_row_s=0.0, per_audio_s=0.1)
 
 
 def scheduler_of(sources, **policy):
-    scheduler = Scheduler(COST, Policy(**{"budget_s": 1.0} | policy))
+    scheduler = Scheduler([COST], Policy(**{"budget_s": 1.0} | policy))
     for source in sources:
         scheduler.open(source)
     return scheduler
@@ -176,7 +176,7 @@ def test_a_further_row_for_an_earlier_segment_goes_first_and_leaves_the_open_seg
 
 def test_a_session_that_finalizes_eight_channels_ten_times_a_second_delays_only_itself():
     greedy = [f"greedy/{channel}" for channel in range(8)]
-    scheduler = Scheduler(Cost(0.01, 0, 0.04), Policy())
+    scheduler = Scheduler([Cost(0.01, 0, 0.04)], Policy())
     for source in [*greedy, "caller", "viewer"]:
         scheduler.open(source)
     free_at, waits = 0.0, {"caller": [], "viewer": []}
@@ -195,7 +195,7 @@ def test_a_session_that_finalizes_eight_channels_ten_times_a_second_delays_only_
             finish(scheduler, batch)
     assert len(waits["caller"]) == 15 and max(waits["caller"]) < 0.8
     # By then the greedy session has spent what it had saved.
-    assert max(waits["caller"][3:]) < 2 * scheduler.cost.budget_s
+    assert max(waits["caller"][3:]) < 2 * scheduler.costs[0].budget_s
     assert max(waits["viewer"][2:]) < 1.0
 
 
@@ -226,7 +226,7 @@ def test_a_late_partial_passes_a_final_that_has_time_to_spare_but_not_in_overloa
 
 def test_on_a_machine_that_runs_slower_than_foreseen_batches_shrink_and_no_partial_passes():
     scheduler = scheduler_of("abcd")
-    scheduler.slowdown = 2
+    scheduler.slowdowns[0] = 2
     submit(scheduler, *(request(name, kind=Kind.PARTIAL) for name in "bcd"))
     submit(scheduler, request("a", seconds=3), now=0.2)
     assert [names(scheduler.next_batch(0.2)) for _ in range(2)] == [["a0", "b0", "c0"], ["d0"]]

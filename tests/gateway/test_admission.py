@@ -175,7 +175,7 @@ async def test_a_file_that_states_no_length_is_live_only_at_first(tmp_path):
 async def test_short_files_are_bulk_past_a_few_at_once_or_past_what_callers_leave_free(tmp_path):
     (tmp_path / "turn").write_bytes(WAV)
     async with local_server(limits=Limits(live_file_s=3)) as server:
-        server.service.batcher.scheduler.cost = Cost(0, 0, FINALS_SHARE)
+        server.service.batcher.scheduler.costs = [Cost(0, 0, FINALS_SHARE)]
         async with AsyncExitStack() as stack:
             for owner in "xy":
                 events = transcribe_file(server.service, tmp_path / "turn", Options(), owner)

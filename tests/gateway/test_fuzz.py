@@ -44,7 +44,7 @@ def test_any_query_gives_options_that_a_session_can_run_or_a_short_error():
             assert len(str(error).encode()) < 600
         else:
             accepted += 1
-            session = Session("s", options, ToneModel.info, VADS["loudness"])
+            session = Session("s", options, [ToneModel.info], VADS["loudness"])
             silence = {"mulaw": b"\xff", "alaw": b"\xd5"}.get(options.encoding, b"\0")
             assert (session.feed(silence * 999, 0) + session.end())[-1].type == "done"
     assert 200 < accepted < 4000

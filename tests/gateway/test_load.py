@@ -164,11 +164,11 @@ async def test_the_backlog_of_a_caller_who_has_caught_up_is_no_longer_bulk():
 async def test_admission_follows_the_models_measured_speed():
     async with local_server(max_sessions=None, workers=2) as server:
         batcher = server.service.batcher
-        batcher.scheduler.cost = Cost(0, 0, FINALS_SHARE / 10.01)
+        batcher.scheduler.costs = [Cost(0, 0, FINALS_SHARE / 10.01)]
         assert (await server.status())["sessions"]["limit"] == 20
-        batcher.slowdown = 1.4
+        batcher.slowdowns[0] = 1.4
         assert (await server.status())["sessions"]["limit"] == 20
-        batcher.slowdown = 3
+        batcher.slowdowns[0] = 3
         assert (await server.status())["sessions"]["limit"] == 10
 
 
@@ -176,7 +176,7 @@ async def test_a_model_that_runs_slower_than_at_warm_up_is_noticed():
     async with local_server(ToneModel(audio_s=0.002), max_sessions=None) as server:
         server.model.audio_s = 0.2
         await exchange(server, [SPEECH])
-        assert server.service.batcher.slowdown > 1
+        assert server.service.batcher.slowdowns[0] > 1
 
 
 async def test_audio_that_piles_up_is_joined_but_never_across_a_control():

@@ -34,7 +34,7 @@ async def two_sessions(model, clips, options=({}, {})):
     settings = {"batch_rows": 2, "batch_ms": 600_000, "batch_window_ms": 3000}
     async with AsyncExitStack() as stack:
         # Warming up would take longer than the test, for timings that these settings override.
-        stack.enter_context(patch.object(service, "time_engine", return_value=Cost(0.1, 0.1, 0.1)))
+        stack.enter_context(patch.object(service, "time_engine", return_value=[Cost(0.1, 0.1, 0.1)]))
         server = await stack.enter_async_context(local_server(model, vad="silero", **settings))
         sessions = [
             exchange(server, [clip.pcm], partial_ms=0, endpoint_ms=2000, **own)

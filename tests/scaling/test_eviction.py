@@ -30,7 +30,7 @@ def no_wait(monkeypatch):
 @asynccontextmanager
 async def two_gateways():
     shared = roster.Roster(SETTINGS, 0)
-    shared.replicas = [ReplicaInfo("tones", ToneModel.info, Cost(0, 0, 0.01), workers=1)]
+    shared.replicas = [ReplicaInfo("tones", [ToneModel.info], [Cost(0, 0, 0.01)], workers=1)]
 
     async def tell(report):
         return shared.take(report, 0)

@@ -19,7 +19,7 @@ COST = Cost(0, 0, FINALS_SHARE / 8.8)
 def roster_of(replicas, **settings):
     roster = Roster(Settings(**settings), now=0)
     roster.replicas = [
-        ReplicaInfo(str(index), ModelInfo("tones"), COST, workers=1) for index in range(replicas)
+        ReplicaInfo(str(index), [ModelInfo("tones")], [COST], workers=1) for index in range(replicas)
     ]
     return roster
 

@@ -39,7 +39,7 @@ def request(source, segment, kind=Kind.FINAL, samples=None):
 
 
 def batcher_over(workers, sources, report=lambda _: None, hang_s=60):
-    batcher = Batcher(Scheduler(Cost(0.001, 0.001, 0), Policy(max_rows=3)), workers, report, hang_s)
+    batcher = Batcher(Scheduler([Cost(0.001, 0.001, 0)], Policy(max_rows=3)), workers, report, hang_s)
     results = {source: [] for source in sources}
     for source in sources:
         batcher.open(source, results[source].append)
@@ -91,7 +91,7 @@ async def test_a_wait_behind_other_gateways_is_not_taken_for_a_slow_model():
 
 @pytest.mark.parametrize(("kind", "rows"), [(Kind.FINAL, 8), (Kind.PARTIAL, 2)])
 def test_gateways_that_share_workers_split_one_budget_for_all_but_finals(kind, rows):
-    scheduler = Scheduler(Cost(0.125, 0, 0.125), Policy(budget_s=1.125))
+    scheduler = Scheduler([Cost(0.125, 0, 0.125)], Policy(budget_s=1.125))
     scheduler.sharers = 4
     for source in "abcdefghij":
         scheduler.open(source)
@@ -101,7 +101,7 @@ def test_gateways_that_share_workers_split_one_budget_for_all_but_finals(kind, r
 
 @pytest.mark.parametrize(("sharers", "rows"), [(1, 26), (2, 4)])
 def test_files_get_longer_batches_only_where_no_other_gateway_has_work(sharers, rows):
-    scheduler = Scheduler(Cost(0.125, 0, 0.125), Policy(budget_s=1.125))
+    scheduler = Scheduler([Cost(0.125, 0, 0.125)], Policy(budget_s=1.125))
     scheduler.sharers = sharers
     scheduler.open("file")
     for segment in range(30):

@@ -52,7 +52,7 @@ def test_each_finalize_is_answered_once_and_in_order_with_or_without_text():
 
 
 def test_finalized_and_done_wait_for_finals_that_are_still_with_the_model():
-    session = Session("s", Options(partial_ms=0), TONES.info, LoudnessVad)
+    session = Session("s", Options(partial_ms=0), [TONES.info], LoudnessVad)
     outputs = session.feed(pcm(say([1, 1.0])), 0) + session.finalize() + session.end()
     assert not any(isinstance(output, Finalized | Done) for output in outputs)
     [request] = [output for output in outputs if isinstance(output, Request)]
@@ -141,7 +141,7 @@ def test_the_final_is_asked_for_while_the_endpoint_timer_runs():
 
 @pytest.mark.parametrize("answered", [(0, 1), (1, 0), (1,)], ids=["late", "twice", "passed over"])
 def test_a_speculation_with_no_result_at_the_endpoint_is_asked_for_again_and_gives_one_final(answered):
-    session, data = Session("s", Options(partial_ms=0), TONES.info, LoudnessVad), pcm(say([1, 2, 1.0]))
+    session, data = Session("s", Options(partial_ms=0), [TONES.info], LoudnessVad), pcm(say([1, 2, 1.0]))
     outputs = [out for at in range(0, len(data), 640) for out in session.feed(data[at : at + 640], 0)]
     guess, final = requests = [output for output in outputs if isinstance(output, Request)]
     assert (guess.kind, final.kind, final.row) == (Kind.SPECULATIVE, Kind.FINAL, guess.row)
@@ -210,7 +210,7 @@ def test_a_voice_survives_channels_in_opposite_phase_and_being_on_one_of_six(gai
 
 
 def test_a_partials_row_stays_short_when_earlier_partials_were_skipped():
-    session = Session("s", Options(max_segment_s=30), TONES.info, LoudnessVad)
+    session = Session("s", Options(max_segment_s=30), [TONES.info], LoudnessVad)
     data = pcm(say(list(range(60))))
     outputs = [
         out for at in range(0, len(data), 3200) for out in session.feed(data[at : at + 3200], at / 32_000)

@@ -82,7 +82,7 @@ def test_turns_depend_on_the_audio_alone_and_follow_their_finals(seed):
     script = [each for _ in range(5) for each in (*random_script(random, 2, 3), random.choice([0.5, 2.0]))]
     data = pcm(say(script))
     live = Alone(turns=True).feed(data, random.choice([320, 999, 6400])).end()
-    session = Session("s", Options(turns=True), TONES.info, LoudnessVad, bulk=True)
+    session = Session("s", Options(turns=True), [TONES.info], LoudnessVad, bulk=True)
     late = [
         event
         for request in session.feed(data, 0) + session.end()
@@ -103,7 +103,7 @@ def test_turns_depend_on_the_audio_alone_and_follow_their_finals(seed):
 
 
 def test_a_failed_segment_does_not_hold_a_turn_open():
-    session = Session("s", Options(turns=True, partial_ms=0), TONES.info, LoudnessVad, bulk=True)
+    session = Session("s", Options(turns=True, partial_ms=0), [TONES.info], LoudnessVad, bulk=True)
     outputs = session.feed(pcm(say([1, 0.6, 2, 3.0])), 0)
     first, second = (each for each in outputs if isinstance(each, Request))
     session.take(Result(first, TONES.transcribe([first.row])[0]))

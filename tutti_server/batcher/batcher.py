@@ -46,8 +46,8 @@ class Batcher:
         self.hung: set[Worker] = set()
         #: Those that fail even on sound audio, with their last failure. They take no batches.
         self.failed: dict[Worker, Failure] = {}
-        #: Measured time over foreseen time, lately.
-        self.slowdown = 1.0
+        #: Each model's measured time over its foreseen time, lately.
+        self.slowdowns = [1.0] * len(scheduler.costs)
         self._free = deque(workers)
         #: For each worker at work, the share of its batch that is live.
         self._running: dict[Worker, float] = {}
@@ -215,9 +215,9 @@ class Batcher:
         # Weighted by foreseen time, so that one stalled batch cannot swing it.
         cost_s = max(report.batch.cost_s, 1e-3)
         ratio, span_s = report.compute_s / cost_s, cost_s / len(self.workers)
-        self.slowdown = _moving_average(self.slowdown, ratio, span_s, _SLOWDOWN_HORIZON_S)
-        scheduler = self.scheduler
-        scheduler.slowdown = _moving_average(scheduler.slowdown, ratio, span_s, _SCHEDULER_HORIZON_S)
+        model, recent = report.batch.model, self.scheduler.slowdowns
+        self.slowdowns[model] = _moving_average(self.slowdowns[model], ratio, span_s, _SLOWDOWN_HORIZON_S)
+        recent[model] = _moving_average(recent[model], ratio, span_s, _SCHEDULER_HORIZON_S)
         self._report(report)
 
     def _deliver(self, results: list[Result]) -> None:

@@ -9,6 +9,8 @@ from tutti_server.batcher.records import Request, Row
 
 #: Speaker embeddings come from the first sixth of the encoder.
 _EMBEDDING_SHARE = 1 / 6
+#: Naming a language takes the encoder alone, over the start of the audio.
+_IDENTIFYING_SHARE, _IDENTIFYING_S = 1 / 3, 8.0
 
 
 class Rank(StrEnum):
@@ -35,7 +37,13 @@ class Entry:
     def seconds(self) -> float:
         """Its work, as the seconds of audio that take as long to transcribe."""
         row = self.request.row
+        if row.task == "identify":
+            return min(row.seconds, _IDENTIFYING_S) * _IDENTIFYING_SHARE
         return row.seconds * (_EMBEDDING_SHARE if row.task == "embed" else 1 / self.tempo)
+
+    @property
+    def model(self) -> int:
+        return self.request.row.model
 
     @property
     def row(self) -> Row:

@@ -38,6 +38,8 @@ class Row:
     task: Literal["transcribe", "translate", "identify", "embed"] = "transcribe"
     #: The words to embed.
     words: tuple["TimedWord", ...] = ()
+    #: Which of the server's models is to run it, counted in their order of preference.
+    model: int = 0
 
     @property
     def seconds(self) -> float:

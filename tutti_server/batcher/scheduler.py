@@ -1,9 +1,9 @@
 """The batching policy: which waiting requests run next. No I/O and no clock."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import chain, islice
 
 from tutti_server.batcher.cost import Cost
 from tutti_server.batcher.queue import Entry, Queue, Rank
@@ -38,12 +38,20 @@ class Policy:
     #: Dictated rows keep their own.
     tempo: float = 1.0
     busy_partial_tempo: float = 1.0
+    #: The models that take no tempo.
+    fixed_tempo: frozenset[int] = frozenset()
 
 
 @dataclass(frozen=True, eq=False)
 class Batch:
+    """Rows for one model."""
+
     entries: list[Entry]
     cost_s: float
+
+    @property
+    def model(self) -> int:
+        return self.entries[0].model
 
     @property
     def live_share(self) -> float:
@@ -62,15 +70,16 @@ class _Source:
 
 
 class Scheduler:
-    def __init__(self, cost: Cost, policy: Policy) -> None:
-        self.cost = cost
+    def __init__(self, costs: Sequence[Cost], policy: Policy) -> None:
+        """`costs` has one for each model."""
+        self.costs = costs
         self.policy = policy
         self.queues = {rank: Queue() for rank in Rank}
         self.skipped_partials = 0
         #: How many schedulers feed the same workers. A final may wait behind a batch of each.
         self.sharers = 1
-        #: Measured time over foreseen time, in the last few seconds.
-        self.slowdown = 1.0
+        #: Each model's measured time over its foreseen time, in the last few seconds.
+        self.slowdowns = [1.0] * len(costs)
         self._sources: dict[str, _Source] = {}
         self._shares: dict[str, Share] = {}
         self._bulk_due_at = self._live_at = float("-inf")
@@ -95,7 +104,7 @@ class Scheduler:
         source, self._now = self._sources[request.source], now
         # A row that is sure to fail must not take its neighbours' partials with it.
         entry = Entry(request, now, max_rows=None if request.row.is_finite else 1)
-        if not request.row.expect:
+        if not request.row.expect and entry.model not in self.policy.fixed_tempo:
             hurried = busy and request.kind is Kind.PARTIAL
             entry.tempo = max(self.policy.tempo, self.policy.busy_partial_tempo if hurried else 1.0)
         if not request.bulk:
@@ -103,7 +112,7 @@ class Scheduler:
         optional = self.queues[Rank.PARTIAL]
         if request.kind is not Kind.FINAL:
             charged = busy and request.kind is Kind.SPECULATIVE
-            if not charged or source.share.charge(self.cost.in_rows(entry.seconds), now, speculative=True):
+            if not charged or source.share.charge(self._in_rows(entry), now, speculative=True):
                 self.skipped_partials += optional.replace(entry)
             return
         if any(each.request.segment <= request.segment for each in optional.of(request.source)):
@@ -135,7 +144,7 @@ class Scheduler:
             if entry.rank is Rank.PARTIAL:
                 source.running.append(entry)
         if bulk := [entry for entry in batch.entries if entry.rank is Rank.BULK]:
-            bulk_s = self.cost.per_batch_s + sum(self.cost.of_row(entry.seconds) for entry in bulk)
+            bulk_s = self.costs[batch.model].per_batch_s + sum(map(self._row_s, bulk))
             self._bulk_due_at = now + bulk_s / BULK_SHARE
         return batch
 
@@ -171,19 +180,26 @@ class Scheduler:
         return results
 
     def _fill(self, now: float) -> tuple[Batch, bool]:
-        """Take work by rank until the next request does not fit. Also says whether one was left."""
-        budget_s = (self.policy.budget_s or self.cost.times(self.slowdown).budget_s) / self.slowdown
+        """Take work by rank until the next request does not fit. Also says whether one was left.
+
+        The first request decides the model.
+        """
+        waiting = self._in_order(now)
+        if not (first := next(waiting, None)):
+            return Batch([], 0.0), False
+        cost, slowdown = self.costs[first.model], self.slowdowns[first.model]
+        budget_s = (self.policy.budget_s or cost.times(slowdown).budget_s) / slowdown
         if now - self._live_at > _QUIET_S and self.sharers == 1:
             budget_s *= _QUIET_BUDGETS
         entries: list[Entry] = []
-        cost_s, max_rows = self.cost.per_batch_s, self.policy.max_rows
+        cost_s, max_rows = cost.per_batch_s, self.policy.max_rows
         share_s = budget_s - (budget_s - cost_s) * (1 - 1 / self.sharers)
         long_s, passed_over = self.policy.long_row_s, False
-        for entry in self._in_order(now):
-            if entries and (entry.seconds > long_s) != (entries[0].seconds > long_s):
+        for entry in chain([first], waiting):
+            if entry.model != first.model or (entry.seconds > long_s) != (first.seconds > long_s):
                 passed_over = True
                 continue
-            row_s = self.cost.of_row(entry.seconds)
+            row_s = cost.of_row(entry.seconds)
             max_rows = min(max_rows, entry.max_rows or max_rows)
             most_s = budget_s if entry.rank is Rank.FINAL else share_s
             if entries and (cost_s + row_s > most_s or len(entries) >= max_rows):
@@ -206,12 +222,15 @@ class Scheduler:
         """How many partials the finals would make late, and can let pass without being late themselves."""
         if any(now - entry.queued_at > _OVERLOAD_S for entry in partials):
             return 0
-        cost, done_at, slack_s = self.cost.times(self.slowdown), now, _FINAL_DUE_S
+        costs = [cost.times(slowdown) for cost, slowdown in zip(self.costs, self.slowdowns, strict=True)]
+        done_at, slack_s = now, _FINAL_DUE_S
         for entry in finals:
+            cost = costs[entry.model]
             done_at += cost.per_batch_s + cost.of_row(entry.seconds)
             due_at = entry.queued_at + _FINAL_DUE_S + _RELAXED_S * (not entry.request.urgent)
             slack_s = min(slack_s, due_at - done_at)
         for count, entry in enumerate(partials):
+            cost = costs[entry.model]
             slack_s -= cost.of_row(entry.seconds)
             if slack_s < cost.per_batch_s or done_at < entry.queued_at + _PARTIAL_DUE_S:
                 return count
@@ -240,15 +259,19 @@ class Scheduler:
     def _queue_final(self, entry: Entry, now: float, *, live: bool) -> None:
         request = entry.request
         share = self._sources[request.source].share
-        entry.rank = Rank.FINAL if live and share.charge(self.cost.in_rows(entry.seconds), now) else Rank.BULK
+        entry.rank = Rank.FINAL if live and share.charge(self._in_rows(entry), now) else Rank.BULK
         if entry.rank is Rank.FINAL:
-            entry.deadline = share.deadline(self.cost.of_row(entry.seconds), now) + _RELAXED_S * (
-                not request.urgent
-            )
+            entry.deadline = share.deadline(self._row_s(entry), now) + _RELAXED_S * (not request.urgent)
             # It cannot go out before them.
             for earlier in self.queues[Rank.FINAL].of(request.source):
                 earlier.deadline = min(earlier.deadline, entry.deadline)
         self.queues[entry.rank].push(entry)
+
+    def _row_s(self, entry: Entry) -> float:
+        return self.costs[entry.model].of_row(entry.seconds)
+
+    def _in_rows(self, entry: Entry) -> float:
+        return self.costs[entry.model].in_rows(entry.seconds)
 
     def _leave_batch(self, entry: Entry) -> bool:
         """Whether the entry's source is still open."""

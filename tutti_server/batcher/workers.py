@@ -19,7 +19,7 @@ PROBE = Row(np.random.RandomState(0).normal(0, 0.003, SAMPLE_RATE // 2).astype(n
 
 class Worker(Protocol):
     async def run(self, rows: Sequence[Row]) -> list[Transcript]:
-        """One transcript per row. Any exception fails the whole batch."""
+        """One transcript per row, all from one model. Any exception fails the whole batch."""
         ...
 
     def close(self) -> None: ...
@@ -37,14 +37,14 @@ class WorkerLost(Exception):
 
 
 class ThreadWorker:
-    """A thread over a model, whose weights any number of workers share."""
+    """A thread over the server's models, whose weights any number of workers share."""
 
-    def __init__(self, model: Model) -> None:
-        self._model = model
+    def __init__(self, *models: Model) -> None:
+        self._models = models
         self._thread = DaemonThread("tutti-worker")
 
     async def run(self, rows: Sequence[Row]) -> list[Transcript]:
-        return await self._thread.call(lambda: run_model(self._model, rows))
+        return await self._thread.call(lambda: run_model(self._models[rows[0].model], rows))
 
     def close(self) -> None:
         self._thread.close()
@@ -61,14 +61,14 @@ def run_model(model: Model, rows: Sequence[Row]) -> list[Transcript]:
     return transcripts
 
 
-async def warm_up(workers: Sequence[Worker], speech: Audio, rows: int) -> Cost:
+async def warm_up(workers: Sequence[Worker], speech: Audio, rows: int, model: int = 0) -> Cost:
     """Run every worker on real speech, all at once as they will under load, and time them.
 
     `rows` rows of 5 s should be enough to keep the device busy.
     """
     speech = np.resize(speech, 5 * SAMPLE_RATE)
-    seconds = [Row(speech[:SAMPLE_RATE]) for _ in range(5 * rows)]
-    shapes = [seconds[:1], [Row(speech) for _ in range(rows)], seconds]
+    seconds = [Row(speech[:SAMPLE_RATE], model=model) for _ in range(5 * rows)]
+    shapes = [seconds[:1], [Row(speech, model=model) for _ in range(rows)], seconds]
     best = [float("inf")] * len(shapes)
     # The first round pays for paging in the weights; the best of three also rides out a noisy moment.
     for _ in range(3):

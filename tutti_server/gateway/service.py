@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Literal, Protocol
 
@@ -59,7 +59,7 @@ class Service(StreamRegistry):
         self._loop = asyncio.get_running_loop()
         self.settings = settings
         self.stats = Stats(self._loop.time())
-        self.model = ModelInfo(settings.model, settings.device)
+        self.models: Sequence[ModelInfo] = [ModelInfo(name, settings.device) for name in settings.model_names]
         self.batcher: Batcher | None = None
         self.admission = Admission(settings)
         self.jobs: Jobs | None = None
@@ -69,22 +69,27 @@ class Service(StreamRegistry):
         self._ticker: asyncio.TimerHandle | None = None
 
     async def start(self) -> None:
-        """Load the model and time it. Raises StartError."""
+        """Load the models and time them. Raises StartError."""
         settings = self.settings
         engine = await self._start_engine(settings)
-        cost = engine.cost or await time_engine(engine)
+        costs = engine.costs or await time_engine(engine)
         try:
             self._make_vad()
         except ModelError as error:
             raise StartError(str(error)) from None
-        scheduler = Scheduler(cost, policy_for(settings, engine.model))
-        self.model = engine.model
+        scheduler = Scheduler(costs, policy_for(settings, engine.models))
+        self.models = engine.models
         self.batcher = Batcher(scheduler, engine.workers, self.stats.count_batch, settings.limits.hang_s)
         self._tick()
         log.info(
             "ready",
             extra={"model": self.model.name, "device": self.model.device, "limit": self.session_limit},
         )
+
+    @property
+    def model(self) -> ModelInfo:
+        """The first in the order of preference, by which the server is known."""
+        return self.models[0]
 
     @property
     def state(self) -> State:
@@ -100,7 +105,8 @@ class Service(StreamRegistry):
         if not (batcher := self.batcher):
             return 0
         workers = len(batcher.workers) - len(batcher.failed)
-        carried = streams_carried(batcher.scheduler.cost, workers * self.settings.tempo, batcher.slowdown)
+        tempo = self.settings.tempo if self.model.takes_tempo else 1.0
+        carried = streams_carried(batcher.scheduler.costs[0], workers * tempo, batcher.slowdowns[0])
         return max(1, min(SESSIONS_PER_PROCESS, int(carried)))
 
     @property
@@ -120,7 +126,7 @@ class Service(StreamRegistry):
         return self.admission.uploads.total
 
     def check_ready(self) -> None:
-        """Raises Refusal unless `model` is known and at work."""
+        """Raises Refusal unless `models` are known and at work."""
         if self.state != "ready":
             raise Refusal(503, self.state, _NOT_READY[self.state])
 
@@ -145,7 +151,7 @@ class Service(StreamRegistry):
         self.check_ready()
 
         def make_session(name: str, options: Options) -> Session:
-            session = Session(name, options, self.model, self._make_vad, bulk=True)
+            session = Session(name, options, self.models, self._make_vad, bulk=True)
             session.skip(known)
             return session
 
@@ -176,7 +182,7 @@ class Service(StreamRegistry):
 
     def _open_stream(self, options: Options, owner: str) -> Stream:
         input: Input = ContainerInput(options) if options.encoding == "container" else PcmInput(options)
-        make_session = partial(Session, model=self.model, make_vad=self._make_vad)
+        make_session = partial(Session, models=self.models, make_vad=self._make_vad)
         stream = Stream(options, owner, input, self._resources(make_session))
         self._streams[stream.name] = stream
         log.info("session opened", extra={"session": stream.name, "encoding": options.encoding})

@@ -1,5 +1,6 @@
 """What an operator can set, and the limits that every server keeps."""
 
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -79,6 +80,7 @@ class Settings:
     host: str = "127.0.0.1"
     port: int = 8000
     wyoming_port: int | None = None
+    #: One model, or several in order of preference, joined by commas.
     model: str = DEFAULT_MODEL
     #: One device, or several joined by commas.
     device: str = "auto"
@@ -102,6 +104,12 @@ class Settings:
     #: The hosts that a job's webhook may name.
     webhook_host: tuple[str, ...] = ()
     limits: Limits = Limits()
+
+    @property
+    def model_names(self) -> list[str]:
+        # A folder's name may hold a comma.
+        names = [self.model] if os.path.isdir(os.path.expanduser(self.model)) else self.model.split(",")
+        return list(dict.fromkeys(name.strip() for name in names if name.strip())) or [self.model]
 
     @property
     def several_keys(self) -> bool:

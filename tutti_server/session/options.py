@@ -95,8 +95,11 @@ def _option(default: Any, help: str, scope: Scope = Scope.SPEECH, **more: Any) -
 
 
 def _language(code: str) -> str:
-    """Models know languages, not regions: en-US is en."""
-    return code.replace("_", "-").split("-")[0].strip().lower()
+    """Models know languages, not regions: en-US is en. Only Chinese keeps its script, if Traditional."""
+    language, *rest = code.strip().lower().replace("_", "-").split("-")
+    if language == "zh" and "hans" not in rest and {"hant", "tw", "hk", "mo"} & set(rest):
+        return "zh-Hant"
+    return language.strip()
 
 
 def _phrase(text: str) -> str:
@@ -115,6 +118,13 @@ class Options:
     language: str | None = _option(
         None, "A code such as en; by default it is detected.", configure=True, tidy=_language
     )
+    languages: tuple[str, ...] = _option(
+        (), "The only languages that may be spoken, with commas.", configure=True, tidy=_language, commas=True
+    )
+    model: str | None = _option(
+        None, "Use only this one of the server's models.", tidy=str.strip, most_chars=1000
+    )
+    translate: Literal["en"] | None = _option(None, "Also give a translation into this language.")
     hint: tuple[str, ...] = _option((), "A word or phrase to favour.", configure=True, tidy=_phrase)
     expect: Literal["digits", "letters"] | None = _option(
         None, "What is being dictated; needs a language.", configure=True

@@ -1,6 +1,7 @@
-"""Reads options from a query or a `configure` message, and checks them against the model."""
+"""Reads options from a query or a `configure` message, and checks them against the server's models."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
@@ -8,6 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 from tutti.errors import OptionError
 from tutti_server.batcher.records import ModelInfo
 from tutti_server.models.alphabet import lost_letters, respell
+from tutti_server.recognition.candidates import candidates, has_language, languages_of, plain_code
 from tutti_server.session.options import (
     CONFIGURABLE,
     FILE_DEFAULTS,
@@ -29,7 +31,9 @@ _JSON_TYPES = {
 }
 
 
-def parse_options(query: Iterable[tuple[str, str]], model: ModelInfo, scope: Scope = FOR_STREAMS) -> Options:
+def parse_options(
+    query: Iterable[tuple[str, str]], models: Sequence[ModelInfo] | ModelInfo, scope: Scope = FOR_STREAMS
+) -> Options:
     """The options in a query's name-value pairs, with a file's defaults unless live. Raises OptionError."""
     known = table(scope)
     given: dict[str, list[str]] = {}
@@ -47,12 +51,11 @@ def parse_options(query: Iterable[tuple[str, str]], model: ModelInfo, scope: Sco
         raise _bad(name, f"{name} {_shown(first['input'])} is not valid: {cause}") from None
     for name in values:
         _check_limits(known[name], getattr(options, name))
-    _check_model(options, model)
-    check_formatting(options, model)
+    _check_models(options, [models] if isinstance(models, ModelInfo) else models)
     return options
 
 
-def reconfigured(options: Options, changes: Mapping[str, object], model: ModelInfo) -> Options:
+def reconfigured(options: Options, changes: Mapping[str, object], models: Sequence[ModelInfo]) -> Options:
     """`options` with a `configure` message's JSON values, of which null means the default.
 
     Raises OptionError.
@@ -66,7 +69,7 @@ def reconfigured(options: Options, changes: Mapping[str, object], model: ModelIn
         wanted, named = _JSON_TYPES[TABLE[name].kind]
         if any(type(each) not in wanted for each in values):
             raise _bad(name, f"{name} {_shown(value)} is not valid: it should be {named}")
-    return parse_options(pairs_of({**options.values(FOR_STREAMS), **changes}), model)
+    return parse_options(pairs_of({**options.values(FOR_STREAMS), **changes}), models)
 
 
 def pairs_of(values: Mapping[str, object]) -> list[tuple[str, str]]:
@@ -104,12 +107,51 @@ def _check_limits(option: Option, value: Any) -> None:
             )
 
 
-def _check_model(options: Options, model: ModelInfo) -> None:
-    if options.language and options.language not in model.languages:
-        way_out = f"use one of {', '.join(sorted(model.languages))}" if model.languages else "leave it out"
-        raise _bad(
-            "language", f"{model.name} cannot be held to language {_shown(options.language)}; {way_out}"
-        )
+def _check_models(options: Options, models: Sequence[ModelInfo]) -> None:
+    allowed = [model for model in models if options.model in (None, model.name)]
+    if not allowed:
+        way_out = f"use {_names(models)}, or leave it out"
+        raise _bad("model", f"this server has no model {_shown(options.model)}; {way_out}")
+    _check_languages(options, allowed)
+    writers = [models[index] for index in candidates(models, options)]
+    _check_writer(options, writers[0])
+    translators = [_translator(options, allowed)] if options.translate else []
+    if options.speakers and not any(model.embeds_speakers for model in models):
+        cause = f"{_names(models)} cannot tell speakers apart on this server"
+        raise _bad("speakers", f"{cause}; leave speakers out")
+    for model in (*writers, *translators):
+        if options.max_segment_s > model.max_audio_s:
+            cause = f"max_segment_s is more than the {model.max_audio_s:g} s that {model.name} takes"
+            raise _bad("max_segment_s", cause)
+    check_formatting(options, replace(writers[0], languages=frozenset(languages_of(writers))))
+
+
+def _check_languages(options: Options, models: Sequence[ModelInfo]) -> None:
+    for name in ("language", "languages"):
+        for code in map(str, _listed(getattr(options, name))):
+            if not any(has_language(model, code) for model in models):
+                known = ", ".join(languages_of(models))
+                way_out = f"use one of {known}" if known else "leave it out"
+                raise _bad(name, f"{_names(models)} cannot be held to {name} {_shown(code)}; {way_out}")
+    listed = list(map(plain_code, options.languages))
+    if options.language and listed and plain_code(options.language) not in listed:
+        cause = f"language {_shown(options.language)} is not among languages {', '.join(listed)}"
+        raise _bad("language", f"{cause}; leave one of the two out")
+
+
+def _translator(options: Options, models: Sequence[ModelInfo]) -> ModelInfo:
+    spoken = (options.language,) if options.language else options.languages
+    able = [model for model in models if model.translates]
+    if not able:
+        way_out = "leave translate out, or use a Whisper model that can"
+        raise _bad("translate", f"{_names(models)} cannot translate; {way_out}")
+    if lacking := [code for code in spoken if not has_language(able[0], code)]:
+        raise _bad("translate", f"{able[0].name} cannot translate {_shown(lacking[0])}; leave translate out")
+    return able[0]
+
+
+def _check_writer(options: Options, model: ModelInfo) -> None:
+    """Against the first model that may write the words. A later one is given the hints that fit it."""
     for index, hint in enumerate(options.hint):
         if fault := hint_fault(hint, options.hint[:index], model):
             raise _bad("hint", f"{model.name} cannot use hint {_shown(hint)}: {fault}")
@@ -117,12 +159,14 @@ def _check_model(options: Options, model: ModelInfo) -> None:
         languages = " or ".join(f"language={code}" for code in sorted(model.expect_languages))
         way_out = f"it needs {languages}" if languages else "leave it out"
         raise _bad("expect", f"{model.name} cannot honour expect={options.expect} here; {way_out}")
-    if options.speakers and not model.embeds_speakers:
-        raise _bad("speakers", f"{model.name} cannot tell speakers apart on this server; leave speakers out")
-    if options.max_segment_s > model.max_audio_s:
-        raise _bad(
-            "max_segment_s", f"max_segment_s is more than the {model.max_audio_s:g} s that {model.name} takes"
-        )
+
+
+def usable_hints(hints: Iterable[str], model: ModelInfo) -> list[str]:
+    kept: list[str] = []
+    for hint in hints:
+        if not hint_fault(hint, kept, model):
+            kept.append(hint)
+    return kept
 
 
 def hint_fault(hint: str, earlier: Sequence[str], model: ModelInfo) -> str | None:
@@ -137,6 +181,10 @@ def hint_fault(hint: str, earlier: Sequence[str], model: ModelInfo) -> str | Non
     if (room := model.hint_room_bytes) and len(", ".join((*earlier, hint)).encode(errors="replace")) > room:
         return f"with commas between them, the hints pass its limit of {room} bytes; send fewer or shorter"
     return None
+
+
+def _names(models: Sequence[ModelInfo]) -> str:
+    return " or ".join(model.name for model in models)
 
 
 def _bad(option: str, message: str) -> OptionError:

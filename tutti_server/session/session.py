@@ -1,7 +1,7 @@
 """One client's stream: bytes, controls and results in, requests and events out, in order."""
 
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from tutti.audio.mixer import Mixer
 from tutti.errors import OptionError
@@ -31,19 +31,19 @@ class Session:
         self,
         name: str,
         options: Options,
-        model: ModelInfo,
+        models: Sequence[ModelInfo],
         make_vad: Callable[[], Vad],
         *,
         bulk: bool = False,
     ) -> None:
         channels = range(options.channels) if options.split_channels else [None]
         sources = [
-            Source(f"{name}/{each or 0}", each, options, model, make_vad(), self._due_answers)
+            Source(f"{name}/{each or 0}", each, options, models[0], make_vad(), self._due_answers)
             for each in channels
         ]
         self.sources = {source.name: source for source in sources}
         self.taken_bytes = 0
-        self.name, self.options, self._model = name, options, model
+        self.name, self.options, self._models = name, options, models
         #: Set while the session runs ahead of real time.
         self.bulk = self._always_bulk = bulk
         self._bytes_per_second = options.bytes_per_second
@@ -96,7 +96,7 @@ class Session:
         try:
             changes = dict(changes)
             turn = changes.pop("open_turn", None)
-            options = reconfigured(self.options, changes, self._model)
+            options = reconfigured(self.options, changes, self._models)
             if turn is not None:
                 self._restore(OpenTurn.parse(turn), options)
         except OptionError as error:

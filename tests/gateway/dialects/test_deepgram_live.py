@@ -246,4 +246,4 @@ def test_text_is_bare_unless_punctuation_is_asked_for():
 
 def test_key_terms_that_the_model_cannot_use_are_dropped():
     model = ModelInfo("latin", takes_hints=True, hint_alphabet=frozenset(ascii_letters), hint_room_bytes=12)
-    assert options_for(model, hints=["Tutti", "東京", "Wellington", "oboe"]).hint == ("Tutti", "oboe")
+    assert options_for([model], hints=["Tutti", "東京", "Wellington", "oboe"]).hint == ("Tutti", "oboe")

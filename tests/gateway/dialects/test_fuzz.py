@@ -62,7 +62,7 @@ def test_deepgram_queries_are_read_or_refused():
     for _ in range(2000):
         pairs = [*RAW.items(), *((rng.choice(names), rng.choice(TEXTS)) for _ in range(3))]
         try:
-            assert 300 <= read_query(QueryParams(pairs), ToneModel.info).options.endpoint_ms <= 10_000
+            assert 300 <= read_query(QueryParams(pairs), [ToneModel.info]).options.endpoint_ms <= 10_000
             read += 1
         except Refusal as refusal:
             response = refusal_response("/v1/listen", refusal)
@@ -77,7 +77,7 @@ def test_a_flux_configure_is_read_or_refused():
     for _ in range(1000):
         try:
             options = read_flux_query(
-                configured_params(QueryParams(RAW), mutated(rng, whole)), ToneModel.info
+                configured_params(QueryParams(RAW), mutated(rng, whole)), [ToneModel.info]
             ).options
             assert 300 <= options.endpoint_ms <= options.turn_max_ms <= 10_000
             outcomes.add("read")

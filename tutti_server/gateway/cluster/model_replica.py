@@ -46,7 +46,7 @@ class ModelReplica:
         name = set_up_replica()
         try:
             engine = await start_engine(settings)
-            self._info = ReplicaInfo(name, engine.model, await time_engine(engine), len(engine.workers))
+            self._info = ReplicaInfo(name, engine.models, await time_engine(engine), len(engine.workers))
         except StartError as error:
             log.error("a model replica cannot start", extra={"cause": str(error)})
             raise

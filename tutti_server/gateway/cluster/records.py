@@ -1,6 +1,7 @@
 """What the replicas tell each other. No record holds a key, text or audio."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -21,8 +22,8 @@ class ReplicaInfo:
     """A model replica, as it describes itself."""
 
     name: str
-    model: ModelInfo
-    cost: Cost
+    models: Sequence[ModelInfo]
+    costs: Sequence[Cost]
     workers: int
     busy: int = 0
     hung: int = 0

@@ -85,7 +85,7 @@ class Roster:
         replica = self.replicas[0]
         queues = [each.status["queue"][rank] for each in self._figures() for rank in ("final", "bulk")]
         queued_s = self._slowdown() * sum(
-            replica.cost.per_row_s * queue["length"] + replica.cost.per_audio_s * queue["audio_s"]
+            replica.costs[0].per_row_s * queue["length"] + replica.costs[0].per_audio_s * queue["audio_s"]
             for queue in queues
         )
         return (
@@ -134,4 +134,4 @@ class Roster:
         return fmean([each.slowdown for each in self._figures()] or [1.0])
 
     def _streams_of(self, replica: ReplicaInfo) -> float:
-        return streams_carried(replica.cost, replica.workers, self._slowdown())
+        return streams_carried(replica.costs[0], replica.workers, self._slowdown())

@@ -165,7 +165,7 @@ class ClusterService(Service):
         self._reporting = asyncio.create_task(self._keep_reporting())
         while not self.view.replicas:
             await self._round.over.wait()
-        return Engine(self.view.replicas[0].model, list(self._workers.values()), self.view.replicas[0].cost)
+        return Engine(self.view.replicas[0].models, list(self._workers.values()), self.view.replicas[0].costs)
 
     async def _next_round(self) -> _Round:
         coming = self._round
@@ -205,7 +205,7 @@ class ClusterService(Service):
         self._keep_unreported(status["batches"])
         delays_s, self.stats.unreported_delays_s = self.stats.unreported_delays_s, []
         counts = counts_of(status, self.stats.registry.collect())
-        slowdown = self.batcher.slowdown if self.batcher else 1.0
+        slowdown = self.batcher.slowdowns[0] if self.batcher else 1.0
         figures = Figures(status, counts, delays_s, slowdown, self._measure_cpu())
         asks = [each.owner for each in this.asks]
         return Report(
@@ -231,5 +231,5 @@ class ClusterService(Service):
             self._workers = {each: self._workers.get(each) or self._worker_at(each[0]) for each in places}
             log.info("workers changed", extra={"replicas": len(replicas)})
             if self.batcher:
-                self.model, self.batcher.scheduler.cost = replicas[0].model, replicas[0].cost
+                self.models, self.batcher.scheduler.costs = replicas[0].models, replicas[0].costs
                 self.batcher.set_workers(list(self._workers.values()))

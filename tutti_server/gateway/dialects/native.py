@@ -15,6 +15,7 @@ from tutti_server.gateway.streams.inbox import Control
 from tutti_server.gateway.streams.outbox import Outgoing
 from tutti_server.gateway.streams.stream import Stream
 from tutti_server.gateway.streams.websocket import Dialect, Message, converse, turn_away
+from tutti_server.recognition.candidates import candidates
 from tutti_server.session.options import FOR_STREAMS
 from tutti_server.session.parsing import parse_options
 
@@ -35,7 +36,8 @@ async def stream_route(socket: WebSocket) -> None:
             raise
         await _turn_away(socket, refusal)
     else:
-        await converse(socket, service, Native(stream, service.model.name))
+        first = service.models[candidates(service.models, stream.options)[0]]
+        await converse(socket, service, Native(stream, first.name))
 
 
 async def _turn_away(socket: WebSocket, refusal: Refusal) -> None:
@@ -45,7 +47,7 @@ async def _turn_away(socket: WebSocket, refusal: Refusal) -> None:
 
 def _open(socket: WebSocket, service: Service) -> Stream:
     service.check_ready()
-    options = parse_options(socket.query_params.multi_items(), service.model)
+    options = parse_options(socket.query_params.multi_items(), service.models)
     return service.open(options, socket.state.caller.owner)
 
 

@@ -16,8 +16,9 @@ from tutti_server.batcher.records import ModelInfo
 from tutti_server.gateway.access.refusal import Refusal
 from tutti_server.gateway.settings import MOST_VALUES
 from tutti_server.gateway.streams.stream import Stream
+from tutti_server.recognition.candidates import candidates, languages_of
 from tutti_server.session.options import MAX_HINT_CHARS, MAX_HINTS, Options
-from tutti_server.session.parsing import hint_fault, pairs_of, parse_options
+from tutti_server.session.parsing import pairs_of, parse_options, usable_hints
 
 #: Frameworks ask for 10 or 25 ms. Cutting at every gap that short would cost words.
 SHORTEST_PAUSE_MS = 300
@@ -73,7 +74,7 @@ def past_wav_header(data: bytes, options: Options) -> bytes:
 
 
 def options_for(
-    model: ModelInfo,
+    models: Sequence[ModelInfo],
     *,
     languages: Sequence[str] = (),
     hints: Iterable[str] = (),
@@ -91,17 +92,18 @@ def options_for(
     for name, pause_ms in (("endpoint_ms", endpoint_ms), ("turn_max_ms", turn_max_ms)):
         if pause_ms is not None:
             query.append((name, str(round(min(max(pause_ms, SHORTEST_PAUSE_MS), LONGEST_PAUSE_MS)))))
-    query += [("hint", hint) for hint in _usable(hints, model)]
     # With several languages to choose from, the model detects which.
-    if model.languages and len(languages) == 1 and languages[0].lower() not in _ANY_LANGUAGE:
+    if languages_of(models) and len(languages) == 1 and languages[0].lower() not in _ANY_LANGUAGE:
         query.append(("language", languages[0]))
     try:
-        options = parse_options(query, model)
+        writer = models[candidates(models, parse_options(query, models))[0]]
+        query += [("hint", hint) for hint in _usable(hints, writer)]
+        options = parse_options(query, models)
     except OptionError as error:
         raise bad_option(str(error), error.option) from None
     for name, value in (preferred or {}).items():
         with suppress(OptionError):
-            options = parse_options([*query, (name, str(value))], model)
+            options = parse_options([*query, (name, str(value))], models)
             query.append((name, str(value)))
     return options
 
@@ -117,13 +119,9 @@ def ended_at(turn: TurnEnd, time_s: float) -> bool:
 
 
 def _usable(hints: Iterable[str], model: ModelInfo) -> list[str]:
-    kept: list[str] = []
     tidy = dict.fromkeys(" ".join(hint.split()) for hint in hints)
     fitting = (hint for hint in tidy if 0 < len(hint) <= MAX_HINT_CHARS and hint.isprintable())
-    for hint in islice(fitting, MAX_HINTS):
-        if not hint_fault(hint, kept, model):
-            kept.append(hint)
-    return kept
+    return usable_hints(islice(fitting, MAX_HINTS), model)
 
 
 def bad_option(message: str, option: str | None = None) -> Refusal:

@@ -14,6 +14,7 @@ from tutti_server.gateway.access.admission import Admission
 from tutti_server.gateway.metrics.limits import limits_of
 from tutti_server.gateway.metrics.stats import Stats
 from tutti_server.gateway.settings import Settings
+from tutti_server.recognition.candidates import languages_of
 
 
 class _Stream(Protocol):
@@ -30,7 +31,7 @@ class Observed(Protocol):
     """What the status reads of a service."""
 
     settings: Settings
-    model: ModelInfo
+    models: Sequence[ModelInfo]
     batcher: Batcher | None
     admission: Admission
 
@@ -63,9 +64,10 @@ def status_of(service: Observed) -> dict[str, Any]:
     queues = batcher.scheduler.queues if batcher else dict.fromkeys(Rank, Queue())
     return {
         "state": service.state,
-        "model": service.model.name,
-        "device": service.model.device,
-        "languages": sorted(service.model.languages),
+        "model": service.models[0].name,
+        "device": service.models[0].device,
+        "languages": languages_of(service.models),
+        "translates": any(model.translates for model in service.models),
         "uptime_s": round(now - stats.started_at, 3),
         "load": round(slots / limit, 3) if limit else 0.0,
         "sessions": {

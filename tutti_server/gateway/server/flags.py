@@ -54,7 +54,14 @@ def read_flags(
     wyoming_port: Annotated[
         int | None, _port_flag("wyoming-port", "Also serve Home Assistant here, with no key.", None)
     ] = None,
-    model: Annotated[str, _flag("model", "A Hugging Face id, a folder, or module:Class.")] = _DEFAULT.model,
+    model: Annotated[
+        list[str] | None,
+        _flag(
+            "model",
+            "A Hugging Face id, a folder, or module:Class. Repeat it, in order of preference.",
+            show_default=_DEFAULT.model,
+        ),
+    ] = None,
     device: Annotated[str, _flag("device", "auto, cpu, cuda, or several: cuda:0,cuda:1.")] = _DEFAULT.device,
     workers: Annotated[
         int | None,
@@ -125,6 +132,7 @@ def read_flags(
     given = locals()
     settings = replace(
         Settings(**{each.name: given[each.name] for each in fields(Settings) if each.name in given}),
+        model=_models(context, model) if model else _DEFAULT.model,
         api_key=_keys(api_key or []),
         allow_origin=_origins(allow_origin or []),
         data_dir=None if no_jobs else (data_dir or user_data_path("tutti", appauthor=False)).expanduser(),
@@ -148,6 +156,12 @@ def read_flags(
 
 def _split(values: list[str]) -> tuple[str, ...]:
     return tuple(part for value in values for part in re.split(r"[,\s]+", value) if part)
+
+
+def _models(context: typer.Context, values: list[str]) -> str:
+    # Typer cuts a variable at its spaces, which a folder's name may hold. Only commas part its models.
+    source = context.get_parameter_source("model")
+    return os.environ[_variable("model")] if source and source.name == "ENVIRONMENT" else ",".join(values)
 
 
 def _keys(values: list[str]) -> tuple[str, ...]:

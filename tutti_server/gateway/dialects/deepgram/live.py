@@ -37,7 +37,7 @@ class Live(Streaming):
         super().__init__(socket, read_query, "Finalize")
         count = self.query.options.channels if self.query.options.split_channels else 1
         self._channels = [_Channel(index) for index in range(count)]
-        model_id, description = shapes.model_of(self.model.name)
+        model_id, description = shapes.model_of(self.models[0].name)
         self._metadata = {"request_id": self.request_id, "model_info": description, "model_uuid": model_id}
         self._digest = hashlib.sha256()
         self._heard_s = 0.0
@@ -76,7 +76,7 @@ class Live(Streaming):
             case Done():
                 digest, duration_s = self._digest.hexdigest(), self.stream.taken_s
                 summary = shapes.metadata(
-                    self.request_id, self.model.name, digest, duration_s, len(self._channels)
+                    self.request_id, self.models[0].name, digest, duration_s, len(self._channels)
                 )
                 return [{"type": "Metadata"} | summary]
         return []

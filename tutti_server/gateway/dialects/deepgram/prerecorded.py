@@ -37,7 +37,7 @@ async def listen_prerecorded(request: Request) -> Response:
     """Deepgram's prerecorded transcription, of audio in the request's body."""
     service: Service = request.app.state.service
     service.check_ready()
-    query = read_query(request.query_params, service.model, posted=True)
+    query = read_query(request.query_params, service.models, posted=True)
     if request.headers.get("content-type", "").lower().startswith("application/json"):
         raise bad_option("this server does not fetch a `url`; send the audio itself as the body")
     try:

@@ -1,6 +1,7 @@
 """Deepgram's query parameters: honoured, ignored or refused."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
@@ -60,7 +61,7 @@ class Query:
     thresholds: dict[str, float] = field(default_factory=dict)
 
 
-def read_query(params: QueryParams, model: ModelInfo, *, posted: bool = False) -> Query:
+def read_query(params: QueryParams, models: Sequence[ModelInfo], *, posted: bool = False) -> Query:
     """The query of /v1/listen, for a WebSocket or a `posted` file. Raises Refusal."""
     endpointing = params.get("endpointing", "true").lower()
     endpoint_ms = None if endpointing in ("true", "false") else _number(params, "endpointing")
@@ -74,7 +75,7 @@ def read_query(params: QueryParams, model: ModelInfo, *, posted: bool = False) -
     if params.get("filler_words") and not is_on(params, "filler_words"):
         preferred["fillers"] = False
     options = options_for(
-        model,
+        models,
         languages=languages,
         endpoint_ms=FILE_ENDPOINT_MS if posted and endpoint_ms is None else endpoint_ms,
         preferred=preferred,
@@ -99,7 +100,7 @@ def read_query(params: QueryParams, model: ModelInfo, *, posted: bool = False) -
     )
 
 
-def read_flux_query(params: QueryParams, model: ModelInfo) -> Query:
+def read_flux_query(params: QueryParams, models: Sequence[ModelInfo]) -> Query:
     """The query of /v2/listen. Raises Refusal."""
     if is_on(params, "diarize", "diarize_model", "multichannel"):
         raise bad_option("Flux has no place for `diarize` or `multichannel`; use /v1/listen for them")
@@ -115,7 +116,7 @@ def read_flux_query(params: QueryParams, model: ModelInfo) -> Query:
         pause_ms = min(np.interp(threshold, _EOT_THRESHOLDS, _EOT_PAUSES_MS), timeout_ms)
     english = params.get("model", "").endswith("-en")
     options = options_for(
-        model,
+        models,
         languages=["en"] if english else params.getlist("language_hint"),
         endpoint_ms=pause_ms,
         turn_max_ms=timeout_ms,

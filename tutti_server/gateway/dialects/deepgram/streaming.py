@@ -1,7 +1,7 @@
 """What Deepgram's two WebSocket protocols share: audio, control messages and `Configure`."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from starlette.datastructures import QueryParams
 from starlette.websockets import WebSocket
@@ -27,15 +27,18 @@ from tutti_server.session.parsing import reconfigured
 
 class Streaming(Dialect):
     def __init__(
-        self, socket: WebSocket, read_query: Callable[[QueryParams, ModelInfo], Query], finalize: str
+        self,
+        socket: WebSocket,
+        read_query: Callable[[QueryParams, Sequence[ModelInfo]], Query],
+        finalize: str,
     ) -> None:
         """Opens the stream. `finalize` is the protocol's name for that control. Raises Refusal."""
         self.read_query, self.controls = read_query, {finalize: Control.FINALIZE, "CloseStream": Control.END}
         service: Service = socket.app.state.service
         service.check_ready()
-        self._socket, self._params, self.model = socket, socket.query_params, service.model
+        self._socket, self._params, self.models = socket, socket.query_params, service.models
         #: The query in force for the events being rendered, and the one for the audio now arriving.
-        self.query = self._latest = self.read_query(self._params, self.model)
+        self.query = self._latest = self.read_query(self._params, self.models)
         super().__init__(service.open(self.query.options, socket.state.caller.owner))
         self.request_id = shapes.request_id_of(self.stream.name)
         #: For each `Configure` that waits for its answer, the new query or what was wrong.
@@ -95,10 +98,10 @@ class Streaming(Dialect):
     def _apply(self, message: Message) -> dict[str, object]:
         """The changes to the session's options. Raises Refusal, and then nothing has changed."""
         params = configured_params(self._params, message)
-        query = self.read_query(params, self.model)
+        query = self.read_query(params, self.models)
         changes = changes_between(self._latest.options, query.options)
         try:
-            reconfigured(self._latest.options, changes, self.model)
+            reconfigured(self._latest.options, changes, self.models)
         except OptionError as error:
             raise bad_option(str(error), error.option) from None
         self._params, self._latest = params, query

@@ -1,6 +1,7 @@
 """A Realtime session's settings, as a client sends them and as the server describes them."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
@@ -106,11 +107,11 @@ class Config:
         )
         return Config(new.format or self.format, transcription, turn_detection, logprobs)
 
-    def options(self, model: ModelInfo) -> Options:
+    def options(self, models: Sequence[ModelInfo]) -> Options:
         """Raises Refusal."""
         asked, pcm = self.transcription, self.format.type == "audio/pcm"
         return options_for(
-            model,
+            models,
             languages=[asked.language] if asked.language else asked.languages or [],
             hints=hints_of(asked.keywords or [], asked.prompt or ""),
             endpoint_ms=self.turn_detection.silence_duration_ms if self.turn_detection else None,

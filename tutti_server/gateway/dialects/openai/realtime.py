@@ -3,7 +3,7 @@
 import binascii
 import itertools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from fastapi import APIRouter, WebSocket
@@ -31,16 +31,16 @@ _WANTED = "this server takes session.update and input_audio_buffer.append, .comm
 @router.websocket("/v1/realtime")
 async def realtime(socket: WebSocket) -> None:
     service: Service = socket.app.state.service
-    stream = service.open(Config().options(service.model), socket.state.caller.owner)
-    await converse(socket, service, Realtime(stream, service.model, partial(note_refusal, socket)))
+    stream = service.open(Config().options(service.models), socket.state.caller.owner)
+    await converse(socket, service, Realtime(stream, service.models, partial(note_refusal, socket)))
 
 
 class Realtime(Dialect):
     """Starts with the protocol's defaults, and learns its options from `session.update`."""
 
-    def __init__(self, stream: Stream, model: ModelInfo, note: Callable[[Refusal], None]) -> None:
+    def __init__(self, stream: Stream, models: Sequence[ModelInfo], note: Callable[[Refusal], None]) -> None:
         super().__init__(stream)
-        self._model, self._note = model, note
+        self._models, self._note = models, note
         self._name = stream.name
         self._config, self._options = Config(), stream.options
         self._turns = Turns(self._config)
@@ -128,7 +128,7 @@ class Realtime(Dialect):
             self._turns.cuts.append(Cut(commits, self._cut_s))
 
     def _update(self, config: Config) -> list[Message]:
-        options = config.options(self._model)
+        options = config.options(self._models)
         changes = changes_between(self._options, options)
         same_turns = bool(config.turn_detection) == bool(self._config.turn_detection)
         self._config, self._options = config, options

@@ -3,7 +3,7 @@
 import asyncio
 import json
 import zlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, aclosing
 from statistics import fmean
 from string import ascii_uppercase
@@ -65,7 +65,7 @@ async def transcriptions(request: Request) -> Response:
             pair for pair in request.query_params.multi_items() if pair[0] in (*_TUTTI_OPTIONS, "language")
         ]
         form = Form([(name.removesuffix("[]"), value) for name, value in (*query, *upload.fields) if value])
-        streams, options = form.get("stream", "").lower() in ("true", "1"), _options(form, service.model)
+        streams, options = form.get("stream", "").lower() in ("true", "1"), _options(form, service.models)
         _check_format(form, streams=streams)
         recording = Recording(request, upload.path, options, (_silence_ms(form) or _SEGMENT_PAUSE_MS) / 1000)
         finals = await stack.enter_async_context(aclosing(recording.finals()))
@@ -87,13 +87,13 @@ def _silence_ms(form: Form) -> float | None:
     return float(value) if value.isdecimal() else None
 
 
-def _options(form: Form, model: ModelInfo) -> Options:
+def _options(form: Form, models: Sequence[ModelInfo]) -> Options:
     refuse_redact((pair for pair in form.multi_items() if pair[0] != "redact"), "name the field `redact`")
     ours: dict[str, Any] = {name: form.getlist(name) for name in form if name in _TUTTI_OPTIONS}
     if form.get("response_format") == "diarized_json":
         ours["speakers"] = True
     return options_for(
-        model,
+        models,
         languages=form.getlist("language") or form.getlist("languages"),
         hints=shapes.hints_of(form.getlist("keywords"), form.get("prompt", "")),
         endpoint_ms=None if "endpoint_ms" in ours else _silence_ms(form) or FILE_ENDPOINT_MS,

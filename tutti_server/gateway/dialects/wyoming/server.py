@@ -62,7 +62,7 @@ class _Utterance:
                 "audio needs a rate, a number of channels, and a width of 2 (16-bit PCM)", "width"
             )
         options = options_for(
-            service.model,
+            service.models,
             languages=_strings([request.get("language")]),
             hints=_strings(request.get("transcript_names")) + _strings(request.get("transcript_terms")),
             partial_ms=0,
