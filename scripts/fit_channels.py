@@ -48,7 +48,9 @@ def in_noise(audio: Audio, rng: np.random.Generator) -> Audio:
 
 def shifts(network: Network, clip: Audio, rng: np.random.Generator) -> Floats:
     """How each kind of channel changes the clip's description."""
-    frames = min(len(clip) // voices.FRAME_SAMPLES, round(voices.LONGEST_S * SAMPLE_RATE / voices.FRAME_SAMPLES))
+    frames = min(
+        len(clip) // voices.FRAME_SAMPLES, round(voices.LONGEST_S * SAMPLE_RATE / voices.FRAME_SAMPLES)
+    )
     clip = clip[: frames * voices.FRAME_SAMPLES]
     versions = [clip, *(each(clip, rng) for each in (in_room, in_noise, through_telephone, through_codec))]
     lines = voices.describe(network, [(each.astype(np.float32), [(0, frames)]) for each in versions])

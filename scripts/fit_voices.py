@@ -31,7 +31,7 @@ CLIPS_PER_SPEAKER, LONGEST_CLIP_S = 4, 7
 SPEEDS = (1.0, 0.9, 1.1)
 WORD_FRAMES = 4
 DIMENSIONS, SHRINKAGE, LANGUAGE_WEIGHT = 64, 0.3, 5
-#: Puts embeddings in the units of the thresholds in text/speakers.py.
+#: Puts embeddings in the units of the thresholds in text/speakers/.
 SCALE = 0.1
 
 

@@ -1,9 +1,13 @@
 """The events a server sends, and their JSON form. Times are seconds of the source's audio."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from functools import cache
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -13,6 +17,11 @@ class Word:
     end: float
     confidence: float
     speaker: int | None = None
+
+
+def main_speaker(words: Sequence[Word]) -> int | None:
+    """The speaker of most of the words; of equals, the first to speak."""
+    return Counter(word.speaker for word in words).most_common(1)[0][0] if words else None
 
 
 @dataclass(frozen=True, init=False)
@@ -109,6 +118,28 @@ class TurnEnd:
     channel: int | None = None
 
 
+@dataclass(frozen=True, kw_only=True)
+class Relabel:
+    """Who spoke when, judged over all of the audio. `changes` has each time and the speaker from then on."""
+
+    type: ClassVar[str] = "relabel"
+    changes: tuple[tuple[float, int], ...]
+    channel: int | None = None
+
+    def apply(self, event: T) -> T:
+        """A final or a turn of this channel with its words labelled again. Other events stay as they are."""
+        if not isinstance(event, Final | TurnEnd) or event.channel != self.channel or not event.words:
+            return event
+        words = tuple(replace(word, speaker=self._speaker_of(word)) for word in event.words)
+        if isinstance(event, Final):
+            return replace(event, words=words, speaker=main_speaker(words))
+        return replace(event, words=words)
+
+    def _speaker_of(self, word: Word) -> int | None:
+        count = bisect_right(self.changes, (word.start + word.end) / 2, key=lambda change: change[0])
+        return self.changes[count - 1][1] if count else word.speaker
+
+
 @dataclass(frozen=True, init=False)
 class Configured(_WithOptions):
     """Answers one `configure`, with the options in force for the audio after it."""
@@ -167,6 +198,7 @@ Event = (
     | Partial
     | Final
     | TurnEnd
+    | Relabel
     | Finalized
     | Configured
     | Ack
@@ -207,6 +239,8 @@ def from_wire(wire: dict[str, Any]) -> Event | None:
     values = _known(kind, wire)
     if "words" in values:
         values["words"] = tuple(Word(**_known(Word, word)) for word in values["words"])
+    if "changes" in values:
+        values["changes"] = tuple(map(tuple, values["changes"]))
     return kind(**values)
 
 

@@ -14,6 +14,7 @@ from tutti.events import (
     Finalized,
     Partial,
     Ready,
+    Relabel,
     SpeechEnd,
     SpeechStart,
     TurnEnd,
@@ -131,6 +132,11 @@ class Ledger:
                 return self._answered(event)
             case TurnEnd():
                 return self._turn_end(event)
+            case Relabel():
+                first = self._source(event.channel).first_speaker
+                return replace(
+                    event, changes=tuple((self._time(at), first + who) for at, who in event.changes)
+                )
             case SpeechStart() | SpeechEnd():
                 return self._mark(event)
             case Partial():

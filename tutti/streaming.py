@@ -12,7 +12,7 @@ from typing import IO, Any
 from tutti.client import Chunk, Session, chunk_bytes, connect
 from tutti.connection import DEFAULT_URL
 from tutti.errors import AudioError, OptionError, SessionError, TuttiError
-from tutti.events import Done, Error, Event, Final
+from tutti.events import Done, Error, Event, Final, Relabel
 from tutti.threads import DaemonThread
 
 Audio = str | os.PathLike[str] | IO[bytes] | bytes | Iterable[Chunk] | AsyncIterable[Chunk]
@@ -55,16 +55,35 @@ async def stream(
 
 
 async def transcribe(audio: Audio, url: str = DEFAULT_URL, **options: Any) -> AsyncGenerator[Final]:
-    """The finals of `stream` that have text. A failed segment raises SessionError, after the other finals."""
-    failed = []
-    async with aclosing(stream(audio, url, **{"partial_ms": 0, **options})) as events:
-        async for event in events:
-            if isinstance(event, Final) and event.text:
-                yield event
-            elif isinstance(event, Error) and event.code == "other_tracks":
-                warnings.warn(event.message, stacklevel=1)
-            elif isinstance(event, Error):
-                failed.append(event)
+    """The finals of `stream` that have text. A failed segment raises SessionError, after the other finals.
+
+    With `relabel` they come at the end, with the labels of the whole recording. That is the default for a
+    path with `speakers`, unless `speed` paces it.
+    """
+    if options.get("speakers") and isinstance(audio, str | os.PathLike) and not options.get("speed"):
+        options.setdefault("relabel", True)
+    failed: list[Error] = []
+    held: list[Final] = []
+    try:
+        async with aclosing(stream(audio, url, **{"partial_ms": 0, **options})) as events:
+            async for event in events:
+                match event:
+                    case Final() if event.text and options.get("relabel"):
+                        held.append(event)
+                    case Final() if event.text:
+                        yield event
+                    case Relabel():
+                        held = list(map(event.apply, held))
+                    case Error(code="other_tracks"):
+                        warnings.warn(event.message, stacklevel=1)
+                    case Error():
+                        failed.append(event)
+    except TuttiError:
+        for final in held:
+            yield final
+        raise
+    for final in held:
+        yield final
     if failed:
         more = f" (and {len(failed) - 1} more)" if failed[1:] else ""
         raise SessionError(failed[0].message + more, failed[0].code)

@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tutti.events import Word
+from tutti.events import Word, main_speaker
 from tutti_server.batcher.records import TimedWord
-from tutti_server.text.speakers import Speakers, main_speaker
+from tutti_server.text.speakers.labels import Speakers
 
 VOICES = dict(zip("abcdefghijklmnop", np.eye(16, 64, dtype=np.float32), strict=True))
 #: The first voice, raised.

@@ -90,6 +90,8 @@ class Player:
     async def _play_all(self, url: str, options: dict[str, Any]) -> None:
         waiting = self.waiting
         playing: dict[asyncio.Task[None], Recording] = {}
+        if options.get("speakers") and not options.get("speed"):
+            options = options | {"relabel": True}
         most = PACED_FILES if options.get("speed") else FULL_SPEED_FILES
         try:
             while waiting or playing:
@@ -142,6 +144,7 @@ class Player:
                 duration_s=audio.duration_s,
                 channel_names=self._names,
                 turns=options.get("turns", False),
+                relabel=options.get("relabel", False),
             ) as transcript:
                 transcript.warn(audio.notice)
                 async for event in events:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
-from tutti.events import Ack, Error, Event, Final, Partial, TurnEnd, to_wire
+from tutti.events import Ack, Error, Event, Final, Partial, Relabel, TurnEnd, to_wire
 from tutti.formats import Formatter, json_line, plain
 from tutti.jobs import NO_SPEECH
 from tutti_server.cli.flags import OutputFormat
@@ -28,7 +28,9 @@ class Transcript:
         duration_s: float | None = None,
         channel_names: Sequence[str] = (),
         turns: bool = False,
+        relabel: bool = False,
     ) -> None:
+        """With `relabel`, nothing is written before the end, when the speakers are known."""
         self.whole, self.has_text, self.taken_s = True, False, 0.0
         self._target, self._screen, self._turns = target, screen, turns
         self._file: ResultFile | None = None
@@ -43,6 +45,7 @@ class Transcript:
         #: For the JSON document, which is written last.
         self._events: list[Final | Error | TurnEnd] = []
         self._warnings: list[str] = []
+        self._held: list[Event] | None = [] if relabel else None
 
     def __enter__(self) -> Self:
         self._update(at_once=True)
@@ -56,6 +59,7 @@ class Transcript:
             self._warnings.append(NO_SPEECH)
             self._screen.note(f"{self._target.name}: {NO_SPEECH}")
         if self.whole or self.has_text:
+            self._write("".join(map(self._text_of, self._held or ())))
             self._write(self._rest(), last=True)
         if self._file and self.whole:
             self._file.finish()
@@ -87,7 +91,15 @@ class Transcript:
             case TurnEnd():
                 self._open_turns.pop(event.channel, None)
         self._update(at_once=not isinstance(event, Ack))
-        self._write(self._formatted(self._formatter, event) if self._formatter else self._as_json(event))
+        if self._held is None:
+            self._write(self._text_of(event))
+        elif isinstance(event, Relabel):
+            self._held = list(map(event.apply, self._held))
+        elif isinstance(event, Final | Error | TurnEnd):
+            self._held.append(event)
+
+    def _text_of(self, event: Event) -> str:
+        return self._formatted(self._formatter, event) if self._formatter else self._as_json(event)
 
     def _formatted(self, formatter: Formatter, event: Event) -> str:
         match event:

@@ -114,6 +114,7 @@ class Options:
     sample_rate: int = _option(16_000, "Samples a second.", Scope.CONNECTION, range=(8000, 192_000))
     channels: int = _option(1, "How many are interleaved.", Scope.CONNECTION, range=(1, MAX_CHANNELS))
     resumable: bool = _option(False, "Outlive a dropped connection.", Scope.CONNECTION)
+    relabel: bool = _option(False, "Label the speakers again at the end.", Scope.CONNECTION)
 
     language: str | None = _option(
         None, "A code such as en; by default it is detected.", configure=True, tidy=_language

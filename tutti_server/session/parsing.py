@@ -51,6 +51,8 @@ def parse_options(
         raise _bad(name, f"{name} {_shown(first['input'])} is not valid: {cause}") from None
     for name in values:
         _check_limits(known[name], getattr(options, name))
+    if options.relabel and not options.speakers:
+        raise _bad("relabel", "relabel needs speakers=true; add that, or leave relabel out")
     _check_models(options, [models] if isinstance(models, ModelInfo) else models)
     return options
 

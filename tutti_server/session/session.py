@@ -109,6 +109,10 @@ class Session:
         """No more audio. `last`, by default `done`, follows the remaining finals."""
         return self._cut("end", last or Done())
 
+    def relabel(self) -> list[Event]:
+        """Who spoke when in each source that had speech. It needs the option `relabel`, and every final."""
+        return [event for source in self.sources.values() for event in source.transcript.relabel()]
+
     def hand_over(self, last: Event) -> list[Output]:
         """End before any unfinished sentence, for a client that will send the rest elsewhere."""
         return self._answer(

@@ -6,13 +6,13 @@ A final's words get their speakers, and then `format_words` shapes them.
 from collections import deque
 from dataclasses import dataclass
 
-from tutti.events import Error, Event, Final, Partial, Word
+from tutti.events import Error, Event, Final, Partial, Relabel, Word, main_speaker
 from tutti_server.recognition.records import Draft, Recognized, join, seconds
 from tutti_server.recognition.segments import Closed, Opened
 from tutti_server.session.options import Options
 from tutti_server.session.turns import OpenTurn, Turns
 from tutti_server.text.formatting import format_partial, format_words
-from tutti_server.text.speakers import Speakers, main_speaker
+from tutti_server.text.speakers.labels import Speakers
 
 
 @dataclass
@@ -30,7 +30,7 @@ class SourceTranscript:
         self.segments_closed = self.segments_answered = self.awaited_samples = 0
         self._channel = channel
         self._segments: deque[_Segment] = deque()
-        self._speakers = Speakers(options.max_speakers) if options.speakers else None
+        self._speakers = Speakers(options.max_speakers, options.relabel) if options.speakers else None
         self._turns = Turns(channel, options) if options.turns else None
         #: For each cut that waits for finals: how many segments lie before it, and its sample.
         self._cuts: deque[tuple[int, int]] = deque()
@@ -52,6 +52,10 @@ class SourceTranscript:
         self._segments.pop()
         self.segments_closed += 1
         self.segments_answered += 1
+
+    def relabel(self) -> list[Event]:
+        changes = self._speakers.relabel() if self._speakers else ()
+        return [Relabel(changes=tuple(changes), channel=self._channel)] if changes else []
 
     def restore(self, turn: OpenTurn, options: Options) -> None:
         assert self._turns

@@ -1,5 +1,6 @@
 """An uploaded file's transcript, for the protocols that answer in the same request."""
 
+import asyncio
 import math
 from collections.abc import AsyncGenerator, AsyncIterable, Iterable
 from contextlib import AsyncExitStack, aclosing
@@ -11,7 +12,7 @@ from starlette.requests import Request
 from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from tutti.events import Error, Final
+from tutti.events import Error, Final, Relabel
 from tutti_server.gateway.access.refusal import Refusal
 from tutti_server.gateway.dialects.errors import header_text
 from tutti_server.gateway.streams.files import Progress, transcribe_file
@@ -52,8 +53,28 @@ class Recording:
     def headers(self) -> dict[str, str]:
         return {"Tutti-Warning": header_text(self.warning)} if self.warnings else {}
 
-    async def finals(self) -> AsyncGenerator[Final, None]:
-        """Those that hold words. Raises Refusal, also for a lost segment, which no answer could mark."""
+    async def finals(self) -> list[Final]:
+        """Those that hold words, with the labels of the whole file. Raises Refusal."""
+        async with aclosing(self._events()) as events:
+            whole = [event async for event in events]
+
+        def parts() -> list[Final]:
+            finals = [event for event in whole if isinstance(event, Final)]
+            for relabel in (event for event in whole if isinstance(event, Relabel)):
+                finals = list(map(relabel.apply, finals))
+            return [part for final in finals for part in parts_of(final, self._pause_s)]
+
+        return await asyncio.to_thread(parts)
+
+    async def provisional_finals(self) -> AsyncGenerator[Final, None]:
+        """The same as they come, with the labels that a live session gives."""
+        async with aclosing(self._events()) as events:
+            async for event in events:
+                for part in parts_of(event, self._pause_s) if isinstance(event, Final) else ():
+                    yield part
+
+    async def _events(self) -> AsyncGenerator[Final | Relabel, None]:
+        """Raises Refusal, also for a lost segment, which no answer could mark."""
         request = self._request
         run = transcribe_file(
             request.app.state.service, self._path, self._options, request.state.caller.owner
@@ -64,8 +85,9 @@ class Recording:
                 match item:
                     case Final() if item.text:
                         has_words = True
-                        for part in parts_of(item, self._pause_s):
-                            yield part
+                        yield item
+                    case Relabel():
+                        yield item
                     case Error() if item.segment is not None:
                         raise Refusal(503 if item.code in _WORKER_FAULTS else 500, item.code, item.message)
                     case Error():

@@ -5,7 +5,7 @@ import logging
 from contextlib import AsyncExitStack, aclosing
 from dataclasses import replace
 
-from tutti.events import Error, Final
+from tutti.events import Error, Final, Relabel
 from tutti_server.gateway.access.refusal import Refusal
 from tutti_server.gateway.jobs.options import from_stored
 from tutti_server.gateway.jobs.store import Store, Work
@@ -54,6 +54,8 @@ async def _transcribe(service: Service, thread: StoreThread, store: Store, work:
                 done_s = event.done_s
                 if now() - noted_at >= _PROGRESS_EVERY_S:
                     wanted, noted_at = await thread.retry(store.note_progress, work.id, done_s), now()
+            elif isinstance(event, Relabel):
+                wanted = await thread.retry(store.relabel, work.id, event)
             elif isinstance(event, Error) and event.code in ("worker_hung", "worker_failed"):
                 await thread.retry(store.note_crash, work.id)
                 raise Refusal(503, event.code, event.message)

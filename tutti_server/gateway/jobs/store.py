@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tutti.events import Error, Final, from_wire, to_wire
+from tutti.events import Error, Final, Relabel, from_wire, to_wire
 from tutti.jobs import NO_SPEECH, Job, JobState
 from tutti_server.gateway.access.refusal import Refusal
 from tutti_server.gateway.access.shares import is_fair
@@ -49,6 +49,10 @@ class Segment(NamedTuple):
         event = from_wire(json.loads(self.event))
         assert isinstance(event, Final | Error)
         return event
+
+
+def _stored(event: Final | Error) -> str:
+    return json.dumps(to_wire(event), separators=(",", ":"))
 
 
 class Store:
@@ -219,7 +223,7 @@ class Store:
     def add_segment(self, id: str, event: Final | Error) -> bool:
         """This and `note_progress` say whether the job is still this server's to run."""
         with self._transaction():
-            wire = json.dumps(to_wire(event), separators=(",", ":"))
+            wire = _stored(event)
             if not self._run(
                 "UPDATE jobs SET state = 'running', is_indexed = 0, crashes = 0, done_s = max(done_s, ?), "
                 f"failed_segments = failed_segments + ?, text_bytes = text_bytes + ? WHERE {_MINE}",
@@ -231,6 +235,24 @@ class Store:
                 "VALUES (?, ?, ?, ?, ?, ?)",
                 (id, self._count_segments(id) + 1, event.channel, event.start, event.end, wire),
             )
+            return True
+
+    def relabel(self, id: str, relabel: Relabel) -> bool:
+        """Give a channel's finals their last labels, all or none. It may be repeated."""
+        with self._transaction():
+            if not self._one(f"SELECT count(*) FROM jobs WHERE {_MINE}", id, self._me):
+                return False
+            after = grown = 0
+            while page := self._segments(
+                "number > ? AND channel IS ? ORDER BY number", id, after, relabel.channel
+            ):
+                for segment in page:
+                    if (wire := _stored(relabel.apply(segment.parse()))) != segment.event:
+                        change = "UPDATE segments SET event = ? WHERE job = ? AND number = ?"
+                        self._run(change, (wire, id, segment.number))
+                        grown += len(wire) - len(segment.event)
+                after = page[-1].number
+            self._run("UPDATE jobs SET text_bytes = text_bytes + ? WHERE id = ?", (grown, id))
             return True
 
     def note_progress(self, id: str, done_s: float) -> bool:

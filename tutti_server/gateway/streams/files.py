@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
-from tutti.events import Ack, Done, Error, Final
+from tutti.events import Ack, Done, Error, Final, Relabel
 from tutti_server.gateway.access.admission import Admission
 from tutti_server.gateway.access.refusal import Refusal
 from tutti_server.gateway.inputs.decoder import FileInput
@@ -40,16 +40,17 @@ class Progress:
 
 async def transcribe_file(
     host: FileHost, path: Path, options: Options, owner: str, *, known: Known | None = None
-) -> AsyncGenerator[Final | Error | Progress, None]:
+) -> AsyncGenerator[Final | Error | Relabel | Progress, None]:
     """The file's finals in each channel's order, with a Progress now and then, and always last.
 
+    With `speakers`, their labels are provisional, and a Relabel for each channel follows them.
     An Error stands in for the final of its `segment`; one without is a warning about the file. Raises
     Refusal, for what is not audio too. Wrap it in `aclosing`, so that leaving early drops the work.
 
     A job passes `known`, and has a place of its own. Other callers share `files_at_once`.
     """
     admission, limits = host.admission, host.admission.limits
-    options = replace(options, encoding="container", partial_ms=0, resumable=False)
+    options = replace(options, encoding="container", partial_ms=0, resumable=False, relabel=options.speakers)
     file = FileInput(path, options)
     with ExitStack() as stack:
         if known is None:
@@ -70,7 +71,7 @@ async def transcribe_file(
                 raise Refusal(400 if event.code == "bad_audio" else 500, event.code, event.message)
             if isinstance(event, Ack):
                 yield Progress(event.settled, file.duration_s)
-            elif isinstance(event, Final | Error):
+            elif isinstance(event, Final | Error | Relabel):
                 yield event
             event = (await stream.read()).event
         yield Progress(round(stream.taken_s, 3), round(stream.taken_s, 3))

@@ -79,6 +79,7 @@ class Pump:
         self._loop = asyncio.get_running_loop()
         self._piece: Piece | None = None
         self._next_run: asyncio.Handle | None = None
+        self._relabelling: asyncio.Future[list[Event]] | None = None
         self.session = self._open_session()
         input.start(self._on_piece)
 
@@ -235,6 +236,10 @@ class Pump:
     def _route(self, output: Output) -> None:
         if isinstance(output, Request):
             self.work.submit(output)
+        elif isinstance(output, Done) and self.options.relabel and not self._relabelling:
+            # For hours of speech it takes too long for the event loop. Nothing changes the session any more.
+            self._relabelling = self._loop.run_in_executor(None, self.session.relabel)
+            self._relabelling.add_done_callback(lambda done: self.step(lambda: [*done.result(), output]))
         else:
             self.work.measure(output, self.session)
             self._emit(self.input.acknowledge(output) if isinstance(output, Ack) else output)

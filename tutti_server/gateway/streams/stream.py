@@ -163,6 +163,9 @@ class Stream:
         if not self.attached:
             return
         self.pump.acknowledge()
+        if self.options.relabel and self.taken_s > self.limits.file_s:
+            hours = self.limits.file_s / 3600
+            self.pump.fail("limit", f"relabel takes at most {hours:g} hours of audio; open a new session")
         if not self.outbox:
             self._read_at = now
         elif now - self._read_at > self.limits.unread_s:

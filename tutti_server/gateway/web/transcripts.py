@@ -10,7 +10,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request
 from starlette.responses import Response
 
-from tutti.events import Done, Error, Final, to_wire
+from tutti.events import Done, Error, Final, Relabel, to_wire
 from tutti.formats import LINE_CHARS, Format
 from tutti_server.gateway.access.admission import Admission
 from tutti_server.gateway.access.refusal import Refusal
@@ -44,7 +44,9 @@ async def transcribe(request: Request) -> Response:
         return StreamedAnswer(lines, "application/x-ndjson", stack.pop_all())
 
 
-async def _wires(events: AsyncIterator[Final | Error | Progress]) -> AsyncIterator[dict[str, object]]:
+async def _wires(
+    events: AsyncIterator[Final | Error | Relabel | Progress],
+) -> AsyncIterator[dict[str, object]]:
     try:
         async for event in events:
             yield {"type": "progress"} | asdict(event) if isinstance(event, Progress) else to_wire(event)

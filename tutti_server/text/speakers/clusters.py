@@ -42,7 +42,9 @@ class Clusters:
     @classmethod
     def of_words(cls, embeddings: Array, seconds: Array, times: Array, labels: int) -> Self:
         weights = seconds[:, None]
-        return cls(embeddings * weights, times[:, None] ** (0, 1, 2) * weights, np.zeros((len(times), labels)))
+        return cls(
+            embeddings * weights, times[:, None] ** (0, 1, 2) * weights, np.zeros((len(times), labels))
+        )
 
     @property
     def seconds(self) -> Array:

@@ -31,7 +31,7 @@ class Speakers:
     With `keep_words`, every word's embedding is kept for `relabel`.
     """
 
-    def __init__(self, max_speakers: int, *, keep_words: bool = False) -> None:
+    def __init__(self, max_speakers: int, keep_words: bool = False) -> None:
         self._max_speakers = max_speakers
         self._recording = Recording() if keep_words else None
         self._memory: Clusters | None = None

@@ -69,7 +69,7 @@ async def _transcribe(request: Request, query: Query) -> Response:
         refuse_redact(upload.fields, "put it in the query")
         sha256, channels = await asyncio.to_thread(_prepare, upload.path, query.options)
         recording = Recording(request, upload.path, query.options)
-        finals = [final async for final in recording.finals()]
+        finals = await recording.finals()
     model = request.app.state.service.model.name
     metadata = shapes.metadata(str(uuid.uuid4()), model, sha256, recording.duration_s, channels)
 

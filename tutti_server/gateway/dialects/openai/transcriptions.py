@@ -68,13 +68,13 @@ async def transcriptions(request: Request) -> Response:
         streams, options = form.get("stream", "").lower() in ("true", "1"), _options(form, service.models)
         _check_format(form, streams=streams)
         recording = Recording(request, upload.path, options, (_silence_ms(form) or _SEGMENT_PAUSE_MS) / 1000)
-        finals = await stack.enter_async_context(aclosing(recording.finals()))
         if streams:
+            finals = await stack.enter_async_context(aclosing(recording.provisional_finals()))
             # The first final is awaited here, so that a file that is not audio still gets its status.
             events = _deltas(await anext(finals, None), finals, recording, form)
             lines = (f"data: {json.dumps(event)}\n\n" async for event in events)
             return StreamedAnswer(lines, "text/event-stream", stack.pop_all())
-        whole = [final async for final in finals]
+        whole = await recording.finals()
     return await asyncio.to_thread(_answer, whole, recording, form, options)
 
 
