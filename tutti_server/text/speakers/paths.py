@@ -17,7 +17,7 @@ CHANGE_COSTS = (0.25, 0.05, 0.02)
 ANSWER_COST = -0.03
 #: A run's mean is fitted to its own words, so a cut must gain this, and twice the cost of a change.
 RUN_COST = 0.25
-#: Until much more than this has been said, words are taken to scatter evenly, with this variance on each axis.
+#: Until much more than this has been said, words are taken to scatter evenly, with this variance an axis.
 PRIOR_S, WORD_VARIANCE = 10.0, 0.012
 #: The share of their scatter that is always taken as even.
 SHRINKAGE = 0.25
