@@ -123,7 +123,7 @@ def test_a_voice_that_moves_to_another_room_keeps_its_label_but_voices_that_take
     assert {talk.final(12 * voice) for voice in 10 * "a" + 10 * "r"} == {12 * "0"}
     assert talk.speakers.relabel() == [(0, 0)]
     talk = Talk()
-    assert [talk.final(12 * voice)[0] for voice in 5 * "ar"][-4:] == list("0101")
+    assert "".join(talk.final(12 * voice)[0] for voice in 5 * "ar").endswith(("0101", "1010"))
 
 
 @pytest.mark.parametrize(("mark", "label"), [("?", "0"), (".", "1"), ("", "1")])

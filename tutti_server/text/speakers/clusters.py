@@ -22,8 +22,8 @@ IN_SEQUENCE = 0.36
 #: grow as the clusters' sizes differ, by this power, but no further than the limit.
 IMBALANCE_POWER, IMBALANCE_LIMIT = 0.7, 0.52
 #: A short cluster's mean is unsure, and among more speech some lie further out by chance. As in the Bayesian
-#: information criterion, the allowance for that is this, times the logarithm of the amount of speech.
-CHANCE = 0.21
+#: information criterion, the allowance for that is this, times the logarithm of their seconds and these.
+CHANCE, CHANCE_S = 0.2, 10.0
 #: How much longer a distance is over all axes than over the voice's.
 _ALL_AXES = 1.23
 
@@ -100,7 +100,7 @@ def _compare(clusters: Clusters) -> tuple[Array, Array]:
     whole = voice + _distances(means[:, VOICE_AXES:])
     together, unsure = np.add.outer(seconds, seconds), np.add.outer(1 / seconds, 1 / seconds)
     imbalance = (together * unsure / 4) ** IMBALANCE_POWER
-    chance = CHANCE * np.log(together + np.e) * unsure
+    chance = CHANCE * np.log(together + CHANCE_S) * unsure
     in_sequence = voice / (np.minimum(IN_SEQUENCE * imbalance, IMBALANCE_LIMIT) + chance)
     in_turn = whole / (np.minimum(IN_TURN * imbalance, _ALL_AXES * IMBALANCE_LIMIT) + _ALL_AXES * chance)
 

@@ -69,24 +69,21 @@ class Speakers:
 
     def _labels(self, embeddings: Array, seconds: Array, costs: Array, times: Array) -> list[int]:
         runs = runs_of(embeddings, seconds, costs)
-        words = Clusters.of_words(embeddings, seconds, times, self._max_speakers)
         remembered = np.bincount(runs, seconds)[runs] >= SHORTEST_RUN_S
-
-        def speech() -> Clusters:
-            new = words[remembered].joined(runs[remembered])
-            return self._memory + new if self._memory else new
-
-        if not self._memory and not remembered.any():
+        words = Clusters.of_words(embeddings, seconds, times, self._max_speakers)
+        new = words[remembered].joined(runs[remembered])
+        if not (speech := self._memory + new if self._memory else new):
             return [0] * len(times)
-        voices = self._voices(speech())
+        voices = self._voices(speech)
         names, means = _kept_labels(voices), voices.means
         scatter = np.zeros((means.shape[1],) * 2) if self._scatter is None else self._scatter
         before = next((voice for voice, label in names.items() if label == self._last_label), None)
         path = best_path(Discriminant(means, scatter).errors(embeddings, seconds), costs, before)
         labels = self._named(path, names)
 
-        words.labels[np.arange(len(labels)), labels] = seconds
-        self._memory = at_most(MEMORY, speech())
+        rows = len(speech) - len(new) + np.unique(runs[remembered], return_inverse=True)[1]
+        np.add.at(speech.labels, (rows, np.array(labels)[remembered]), seconds[remembered])
+        self._memory = at_most(MEMORY, speech)
         self._scatter = scatter + scatter_of(embeddings - means[path], seconds)
         return labels
 
