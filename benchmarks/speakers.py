@@ -1,6 +1,6 @@
 """How well speakers are told apart in each recording, live and as a file, and what that costs.
 
-python benchmarks/speakers.py FOLDER [SET ...] [--threads 2]
+python benchmarks/speakers.py FOLDER [SET ...]
 
 FOLDER holds interviews, calls-mixed and meetings, whose manifests give `turns`; LibriSpeech's read-clean;
 and `prompts`, with a `language` each. The number of people is never given.
@@ -246,14 +246,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("sets", nargs="*", help=f"some of {', '.join([*RECORDED, *SPLICED])} and cost")
-    parser.add_argument("--threads", type=int)
     flags = parser.parse_args()
     print(
         "| Recording | Words | People | File, right % | Labels | Live, right % | Labels |\n"
         + "|---" * 7
         + "|"
     )
-    with embedded(Settings(device="cpu", threads=flags.threads)) as url:
+    with embedded(Settings(device="cpu")) as url:
         for name in flags.sets or (*RECORDED, *SPLICED, "cost"):
             if name == "cost":
                 report_cost(url, flags.folder)
