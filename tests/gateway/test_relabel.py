@@ -124,6 +124,12 @@ async def test_the_commands_write_the_last_labels_in_segments_turns_and_subtitle
     assert out.startswith("WEBVTT") and "<v speaker 1>w41\n" in out
 
 
+async def test_a_piped_file_gets_the_last_labels_and_a_live_pipe_does_not_wait(voices):
+    for flags, label in (((), 1), (("--endpoint-ms", "500"), 0)):
+        _, out, _ = await replay(voices, "-", "--speakers", *flags, stdin=WAV)
+        assert f"[speaker {label}] w41\n" in out
+
+
 async def test_relabel_needs_speakers_and_takes_no_more_audio_than_a_file():
     async def endless():
         while True:

@@ -17,6 +17,7 @@ from tutti_server.cli.flags import Chosen, OutputFlags, check_channel_names
 from tutti_server.cli.screen import Screen, clock
 from tutti_server.cli.targets import STDIN, Target, find, plan
 from tutti_server.cli.transcript import Transcript
+from tutti_server.session.options import FILE_ENDPOINT_MS
 
 #: Files at once. At full speed a few keep the batches full; at real pace each stands for a caller.
 FULL_SPEED_FILES = 8
@@ -90,8 +91,6 @@ class Player:
     async def _play_all(self, url: str, options: dict[str, Any]) -> None:
         waiting = self.waiting
         playing: dict[asyncio.Task[None], Recording] = {}
-        if options.get("speakers") and not options.get("speed"):
-            options = options | {"relabel": True}
         most = PACED_FILES if options.get("speed") else FULL_SPEED_FILES
         try:
             while waiting or playing:
@@ -131,6 +130,10 @@ class Player:
         with DaemonThread("tutti-audio") as thread:
             audio = await thread.call(lambda: recording.open(self._channels))
         shape: dict[str, Any] = {"sample_rate": audio.sample_rate, "channels": audio.channels}
+        # A pipe with a shorter pause than a file's is live, and its text must not wait for the end.
+        is_file = os.path.isfile(recording.target.source) or options.get("endpoint_ms", 0) >= FILE_ENDPOINT_MS
+        if options.get("speakers") and not options.get("speed") and is_file:
+            options = options | {"relabel": True}
         stream = tutti.stream(
             audio, url, split_channels="split_channels" in self._channels, **shape, **options
         )
