@@ -52,6 +52,11 @@ def test_an_absolute_path_a_speaker_and_a_language_are_taken(folder):
     assert (clip.speaker, clip.language) == ("0", "fr")
 
 
+@pytest.mark.parametrize("code", ["en", "EN", "en_US", "eng"])
+def test_each_code_for_english_is_scored_as_english(folder, code):
+    assert load(write_manifest(folder, ROW | {"language": code}))[0].language == "en"
+
+
 @pytest.mark.parametrize(
     ("fields", "seconds"),
     [
@@ -83,6 +88,7 @@ def test_rows_may_share_a_file_in_any_order_and_overlap(folder):
         ("[" * 50_000, "not JSON"),
         ("x" * 200_000, "over 100000 characters"),
         ("[]", "not an object"),
+        (ROW | {"language": "English"}, "\"language\" is 'English'; give a code"),
         ({"text": "hello"}, '"audio_filepath" is missing'),
         ({"audio_filepath": "anna-1.wav"}, '"text" is missing'),
         (ROW | {"audio_filepath": "gone\0.wav"}, "no file"),

@@ -79,12 +79,15 @@ def _row(fields: dict[str, Any], place: str, folder: Path) -> Row:
         raise OptionError(f"{place}: no file {str(path)!r}; a relative path starts at the manifest's folder")
     speaker = fields.get("speaker")
     language = str(fields.get("language") or fields.get("lang") or "en")
+    code = _prefix(language.strip().lower())
+    if not re.fullmatch("[a-z]{2,3}", code):
+        raise OptionError(f'{place}: "language" is {language!r:.40}; give a code, such as en or fr-CA')
     return Row(
         place,
         path,
         " ".join(fields["text"].split()),
         _prefix(path.stem) if speaker in (None, "") else str(speaker),
-        _prefix(language.strip().lower()),
+        "en" if code == "eng" else code,
         _seconds(fields, "offset", place),
         _seconds(fields, "duration", place) or None,
     )
