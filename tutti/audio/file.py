@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from tutti.audio.mixer import Mixer
 from tutti.audio.pages import Pages
 from tutti.audio.parts import Part
-from tutti.audio.recording import Frame, Recording, open_container
+from tutti.audio.recording import Recording, open_container
 from tutti.audio.source import Source
 from tutti.audio.timeline import Timeline, describe
 from tutti.audio.unread import Unread, judge
@@ -26,8 +26,8 @@ _MODEL_RATE = 16_000
 _LOWEST_RATE = 8_000
 _MOST_CHANNELS = 8
 _CHUNK_S = 0.1
-#: Each attempt to open a recording can read megabytes.
-_MOST_UNREADABLE = 16
+#: An unreadable recording can cost megabytes of reading, and one of a rare format the whole rest of the file.
+_MOST_COSTLY = 16
 
 
 class AudioFile:
@@ -53,7 +53,7 @@ class AudioFile:
         self._track = track
         self._timeline = Timeline()
         self._cut_short = False
-        self._unreadable = 0
+        self._costly = 0
         with ExitStack() as stack, self._reading():
             file = (
                 stack.enter_context(self._open(source)) if isinstance(source, str | os.PathLike) else source
@@ -65,17 +65,14 @@ class AudioFile:
             self.notice = self._recording.notice
             #: The length that the file states, if it states one.
             self.duration_s = _paged_duration_s(self._recording.part) or self._recording.duration_s
-            frames = self._recording.frames()
-            if not (first := next(frames, None)):
-                raise self._recording.why_empty()
-            self._frames = chain([first], frames)
-            self.channels = first.audio.layout.nb_channels if split_channels else 1
+            first = self._recording.first.audio
+            self.channels = first.layout.nb_channels if split_channels else 1
             if self.channels > _MOST_CHANNELS:
                 raise AudioError(
                     f"{self.name}: more than {_MOST_CHANNELS} channels cannot be split; mix them"
                 )
             self._resources = stack.pop_all()
-        self.sample_rate = sample_rate or min(max(first.audio.sample_rate, _LOWEST_RATE), _MODEL_RATE)
+        self.sample_rate = sample_rate or min(max(first.sample_rate, _LOWEST_RATE), _MODEL_RATE)
 
     def __enter__(self) -> Self:
         return self
@@ -132,14 +129,11 @@ class AudioFile:
 
     def _placed(self) -> Iterator[tuple[float, av.AudioFrame]]:
         """Each frame of each recording in the file, after the seconds of silence that go before it."""
-        timeline = self._timeline
-        frames: Iterator[Frame] | None = self._frames
-        while frames:
+        while True:
             recording = self._recording
-            for number, frame in enumerate(frames):
-                if not number:
-                    timeline.start_clock(min(recording.start_s, frame.time_s or 0))
-                gap_s = timeline.place(
+            self._timeline.start_clock(recording.start_s)
+            for frame in recording.frames:
+                gap_s = self._timeline.place(
                     frame.time_s,
                     frame.length_s,
                     damaged=frame.after_damage or self._cut_short,
@@ -149,7 +143,8 @@ class AudioFile:
                 yield gap_s, frame.audio
             unread = recording.rest()
             self._judge_end(recording, unread)
-            frames = self._next_recording(unread)
+            if not self._open_next(unread):
+                return
 
     def _judge_end(self, recording: Recording, unread: Unread) -> None:
         timeline, reached = self._timeline, recording.reached_stated_end()
@@ -161,23 +156,21 @@ class AudioFile:
         elif not reached:
             self._cut_short |= reached is False or lacks_bytes or unread.breaks_off
 
-    def _next_recording(self, unread: Unread) -> Iterator[Frame] | None:
+    def _open_next(self, unread: Unread) -> bool:
         source = self._source
         self._recording.close()
-        while (start := unread.next_at) and self._unreadable < _MOST_UNREADABLE:
+        self._costly += type(self._recording.part) is Part
+        while (start := unread.next_at) and self._costly < _MOST_COSTLY:
             self._cut_short |= unread.holds_audio
             with suppress(AudioError):
                 self._recording = Recording(source, start, self._track, self.name)
-                frames = self._recording.frames()
-                if first := next(frames, None):
-                    return chain([first], frames)
-                self._recording.close()
-            self._cut_short, self._unreadable = True, self._unreadable + 1
+                return True
+            self._cut_short, self._costly = True, self._costly + 1
             unread = judge(source, max(start + 1, source.first))
         if source.refusal:
             raise AudioError(f"{self.name}: {source.refusal}")
-        self._cut_short |= unread.holds_audio
-        return None
+        self._cut_short |= unread.holds_audio or bool(unread.next_at)
+        return False
 
     def _converted(self, run: Iterator[tuple[float, av.AudioFrame]]) -> Iterator[bytes]:
         first = next(run)

@@ -120,7 +120,7 @@ class Transport(Pages):
         data = self.source.read(self._page_at, 64 * size, size)
         if payloads := self._PAYLOADS.match(data):
             return payloads[0]
-        if not data.startswith(b"G"):
+        if len(data) < size or not data.startswith(b"G"):
             return b""
         # The next recording needs the table of programmes that comes just before its table of streams.
         for packet in data[:size], self.source.peek(self._page_at + size, size):

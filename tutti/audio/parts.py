@@ -90,7 +90,9 @@ class Part:
 
     def rest(self, failed: bool) -> Unread:
         """Once FFmpeg has finished. `failed` says that it met an error after the last audio."""
-        return Unread(breaks_off=failed)
+        # Some headers hold a WAV's, so only what follows a packet is searched.
+        at = self._last_at and self.source.find(unread.CONTAINER, self.start + self._last_at + 1)
+        return Unread(at if at and self.source.peek(at, 1) else None, breaks_off=failed)
 
     def _source_bytes(self) -> int:
         return (self.source.size or self.start) - self.start

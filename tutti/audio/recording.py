@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 import av
 
@@ -35,6 +36,7 @@ _INDEX_LAST = (
     "this MP4 is cut short, or its index comes last; "
     "stream a fragmented MP4, or give the whole file, by its path or to /v1/jobs"
 )
+_UNKNOWN_FORMAT = "it is not audio or video in a known format, such as WAV, FLAC, MP3, Ogg, MP4 or WebM"
 _BROADCASTS = ("mpegts", "mpeg")
 #: Bare frames, with no clock but their count.
 _UNTIMED = ("mp3", "aac")
@@ -55,7 +57,7 @@ _UNSIZED = re.compile(rb"ID3|\xff[\xe0-\xff]|\x0b\x77|fLaC|#!AMR|caff|\.snd|riff
 @dataclass
 class Frame:
     audio: av.AudioFrame
-    time_s: float | None
+    time_s: float
     after_damage: bool
     #: Where its packet is in the file.
     position: int
@@ -66,7 +68,7 @@ class Frame:
 
 
 class Recording:
-    """The container that starts at `start`. Raises AudioError, which calls it `name`."""
+    """The container that starts at `start`, and has audio. Raises AudioError, which calls it `name`."""
 
     def __init__(self, source: Source, start: int, track: int | None, name: str) -> None:
         self._name = name
@@ -74,56 +76,38 @@ class Recording:
         try:
             self._container = open_container(self.part)
         except (av.FFmpegError, OSError):
-            raise self._error(source.refusal or self._why_unreadable()) from None
+            raise self._no_audio(opened=False) from None
+        self._format = self._container.format.name
+        #: The time of the first picture or sound, or of a damaged start.
+        self.start_s = math.inf
+        self._end_s = self._others_end_s = self._held_s = 0.0
+        self._damaged = False
+        self._tag_end = 0
         try:
             tracks = self._container.streams.audio
             used = choose_track(tracks, track, name)
             self._stream = tracks[used]
             self._decoder = self._choose_decoder()
+            self.notice = other_tracks(tracks, used, name) if track is None else None
+            self.duration_s = self._stated_s()
+            frames = self._timed_frames()
+            self.first = next(frames)
         except AudioError:
             self.close()
             raise
-        self.notice = other_tracks(tracks, used, name) if track is None else None
-        self._format = self._container.format.name
-        self.duration_s = self._stated_s()
-        #: The time of the first picture, or of a damaged start, if that comes before the sound.
-        self.start_s = math.inf
-        self._end_s = self._others_end_s = self._held_s = 0.0
-        self._damaged = self._begun = False
-        self._tag_end = self._position = 0
+        self.frames = chain([self.first], frames)
+        self.start_s = min(self.start_s, self.first.time_s)
+        is_own_clock = self.first.time_s < (self.duration_s or _LONGEST_LOST_START_S)
+        if self.first.after_damage and is_own_clock and self._format not in _BROADCASTS:
+            self.start_s = min(self.start_s, 0)
 
     def close(self) -> None:
         self._container.close()
 
-    def frames(self) -> Iterator[Frame]:
-        frames = self._decode()
-        if self._format in _UNTIMED:
-            frames = _timed_by_bytes(frames, self.part)
-        elif self._format == "flac" or isinstance(self.part, parts.Matroska):
-            frames = _gaps_as_damage(frames, self.part)
-        elif isinstance(self.part, pages.Ogg):
-            frames = _backdated(frames)
-        for frame in frames:
-            if frame.after_damage and not self._held_s:
-                self.start_s = min(self.start_s, self._damaged_start_s(frame))
-            self._held_s += frame.length_s
-            self._end_s = frame.length_s + (self._end_s if frame.time_s is None else frame.time_s)
-            yield frame
-        if self.part.source.refusal:
-            raise self._error(self.part.source.refusal)
-
     def longest_gap_s(self, before: Frame) -> float:
-        past_end = self._format != "ogg" and (before.time_s or 0) > (self.duration_s or math.inf) + _SLACK_S
-        broadcast = self._format in _BROADCASTS
-        first = self._held_s == before.length_s
-        return _LONGEST_DOUBTFUL_GAP_S if (past_end or broadcast) and not first else math.inf
-
-    def why_empty(self) -> AudioError:
-        return self._error(
-            _INDEX_LAST
-            if self._is_piped_mp4()
-            else "it holds no audio that can be decoded; it may be cut short"
-        )
+        past_end = self._format != "ogg" and before.time_s > (self.duration_s or math.inf) + _SLACK_S
+        is_doubtful = (past_end or self._format in _BROADCASTS) and before is not self.first
+        return _LONGEST_DOUBTFUL_GAP_S if is_doubtful else math.inf
 
     def reached_stated_end(self) -> bool | None:
         """After the last frame. None if the file states no length that can be trusted."""
@@ -137,11 +121,7 @@ class Recording:
             return None
         # Where a track states no length, FFmpeg gives it the whole file's.
         shared = abs(self.duration_s - (self._container.duration or 0) / av.time_base) < 0.001
-        lost_start_s = -min(self.start_s, 0) if self._format in _UNTIMED else 0
-        if (
-            max(self._end_s + lost_start_s, self._held_s, shared * self._others_end_s)
-            < self.duration_s - _SLACK_S
-        ):
+        if max(self._end_s, self._held_s, shared * self._others_end_s) < self.duration_s - _SLACK_S:
             return False
         return None if self.part.is_live else True
 
@@ -152,17 +132,17 @@ class Recording:
     def _error(self, cause: str) -> AudioError:
         return AudioError(f"{self._name}: {cause}")
 
-    def _is_piped_mp4(self) -> bool:
-        return self.part.head[4:8] == b"ftyp" and not self.part.seekable()
-
-    def _why_unreadable(self) -> str:
-        if not self.part.head:
-            return "it is empty"
-        if self._is_piped_mp4():
-            return _INDEX_LAST
-        if self.part.head[4:8] == b"ftyp":
-            return "this MP4 has no index, so it is cut short; copy or export it again"
-        return "it is not audio or video in a known format, such as WAV, FLAC, MP3, Ogg, MP4 or WebM"
+    def _no_audio(self, *, opened: bool) -> AudioError:
+        is_mp4 = self.part.head[4:8] == b"ftyp"
+        if self.part.source.refusal or not self.part.head:
+            return self._error(self.part.source.refusal or "it is empty")
+        if is_mp4 and not self.part.seekable():
+            return self._error(_INDEX_LAST)
+        if opened:
+            return self._error("it holds no audio that can be decoded; it may be cut short")
+        if is_mp4:
+            return self._error("this MP4 has no index, so it is cut short; copy or export it again")
+        return self._error(_UNKNOWN_FORMAT)
 
     def _choose_decoder(self) -> av.AudioCodecContext:
         """FFmpeg's own choice, but for two kinds of WAV that it would turn into noise, and checking FLAC."""
@@ -190,10 +170,22 @@ class Recording:
             return self._container.duration / av.time_base
         return None
 
+    def _timed_frames(self) -> Iterator[Frame]:
+        frames = self._decode()
+        if self._format in _UNTIMED:
+            frames = self._timed_by_bytes(frames)
+        elif isinstance(self.part, pages.Ogg):
+            frames = _backdated(frames)
+        for frame in frames:
+            self._held_s, self._end_s = self._held_s + frame.length_s, frame.time_s + frame.length_s
+            yield frame
+        if self.part.source.refusal or not self._held_s:
+            raise self._no_audio(opened=True)
+
     def _decode(self) -> Iterator[Frame]:
-        breaks = self.part.breaks
+        breaks, position, due_s, begun = self.part.breaks, 0, 0.0, False
         for packet in self._packets():
-            position = self._position = packet.pos or self._position
+            position = packet.pos or position
             while breaks and breaks[0] <= position:
                 breaks.popleft()
                 self._damaged = True
@@ -208,11 +200,32 @@ class Recording:
                     raise self._error(f"{audio.sample_rate} Hz is too low for speech; check its header")
                 if audio.sample_rate > _HIGHEST_RATE:
                     raise self._error(f"{audio.sample_rate} Hz is too high for audio; check its header")
-                if not self._begun:
-                    self._damaged |= self._skipped_bytes(position) > 0 or self._is_mistimed(packet)
-                    self._begun = True
-                damaged, self._damaged = self._damaged, False
-                yield Frame(audio, audio.time, damaged, position)
+                frame = Frame(audio, due_s if audio.time is None else audio.time, self._damaged, position)
+                if not begun:
+                    frame.after_damage |= self._skipped_bytes(position) > 0 or self._is_mistimed(packet)
+                # A gap in time is damage after skipped bytes, and always in FLAC, which numbers its samples.
+                if self.part.skipped or (begun and self._format == "flac"):
+                    frame.after_damage |= frame.time_s > due_s + frame.length_s / 2
+                self._damaged = self.part.skipped = False
+                due_s, begun = frame.time_s + frame.length_s, True
+                yield frame
+
+    def _timed_by_bytes(self, frames: Iterator[Frame]) -> Iterator[Frame]:
+        """Reckons the length of a damaged stretch from its bytes, and from those that the file lacks."""
+        time_s = sound_s = 0.0
+        sound_bytes, missing_bytes = 0, self.part.missing_bytes() if self.part.seekable() else 0
+        last = None
+        for frame in frames:
+            if not last:
+                time_s = 8 * self._skipped_bytes(frame.position) / (self._decoder.bit_rate or math.inf)
+            elif not frame.after_damage:
+                sound_s, sound_bytes = sound_s + last.length_s, sound_bytes + frame.position - last.position
+            elif sound_bytes:
+                span_bytes, missing_bytes = frame.position - last.position + missing_bytes, 0
+                time_s += max(0, span_bytes * sound_s / sound_bytes - last.length_s)
+            frame.time_s, last = time_s, frame
+            time_s += frame.length_s
+            yield frame
 
     def _skipped_bytes(self, position: int) -> int:
         """How much FFmpeg passed over to find the first of a file's bare frames, if that was audio."""
@@ -226,12 +239,6 @@ class Recording:
     def _is_mistimed(self, first: Packet) -> bool:
         """FFmpeg gives FLAC's frame 0 the time of a later frame if those between are broken."""
         return self._format == "flac" and bytes(first)[4:5] == b"\0" and bool(first.pts)
-
-    def _damaged_start_s(self, first: Frame) -> float:
-        if self._format in _UNTIMED:
-            return -8 * self._skipped_bytes(first.position) / (self._decoder.bit_rate or math.inf)
-        is_own_clock = (first.time_s or 0) < (self.duration_s or _LONGEST_LOST_START_S)
-        return 0 if is_own_clock and self._format not in _BROADCASTS else math.inf
 
     def _packets(self) -> Iterator[Packet]:
         """The track's packets. The other streams tell when the file starts and ends."""
@@ -289,44 +296,15 @@ def _open_part(source: Source, start: int) -> Part:
     return {b"OggS": pages.Ogg, b"\x1a\x45\xdf\xa3": parts.Matroska}.get(head[:4], Part)(source, start)
 
 
-def _timed_by_bytes(frames: Iterator[Frame], part: Part) -> Iterator[Frame]:
-    """Reckons the length of a damaged stretch from its bytes, and from those that the file lacks."""
-    time_s = sound_s = 0.0
-    sound_bytes, missing_bytes = 0, part.missing_bytes() if part.seekable() else 0
-    last = None
-    for frame in frames:
-        if last and not frame.after_damage:
-            sound_s, sound_bytes = sound_s + last.length_s, sound_bytes + frame.position - last.position
-        elif last and sound_bytes:
-            span_bytes, missing_bytes = frame.position - last.position + missing_bytes, 0
-            time_s += max(0, span_bytes * sound_s / sound_bytes - last.length_s)
-        frame.time_s, last = time_s, frame
-        time_s += frame.length_s
-        yield frame
-
-
-def _gaps_as_damage(frames: Iterator[Frame], part: Part) -> Iterator[Frame]:
-    """A gap in time is damage after skipped bytes, and always in FLAC, which numbers its samples."""
-    is_flac = isinstance(part, parts.Frames)
-    due_s = None if is_flac else 0.0
-    for frame in frames:
-        if frame.time_s is not None:
-            if due_s is not None and (is_flac or part.skipped):
-                frame.after_damage |= frame.time_s > due_s + frame.length_s / 2
-            due_s, part.skipped = frame.time_s, False
-        due_s = (due_s or 0) + frame.length_s
-        yield frame
-
-
 def _backdated(frames: Iterator[Frame]) -> Iterator[Frame]:
     """An Ogg page states when it ends, so FFmpeg gives the first one after a hole the time of the hole."""
     page: list[Frame] = []
     for frame in frames:
-        if page and (frame.position != page[0].position or _jumps(page[-1], frame)):
-            if frame.time_s is not None:
-                time_s = frame.time_s
-                for held in reversed(page):
-                    held.time_s = time_s = time_s - held.length_s
+        jumps = page and frame.time_s - page[-1].time_s > page[-1].length_s + 0.05
+        if page and (jumps or frame.position != page[0].position):
+            time_s = frame.time_s
+            for held in reversed(page):
+                held.time_s = time_s = time_s - held.length_s
             yield from page
             page = []
         if page or frame.after_damage:
@@ -334,7 +312,3 @@ def _backdated(frames: Iterator[Frame]) -> Iterator[Frame]:
         else:
             yield frame
     yield from page
-
-
-def _jumps(earlier: Frame, later: Frame) -> bool:
-    return (later.time_s or 0) - (earlier.time_s or 0) > earlier.length_s + 0.05

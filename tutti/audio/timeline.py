@@ -1,7 +1,5 @@
 """Keeps decoded audio on its file's clock, and tells where some is missing."""
 
-import math
-
 #: Less than this is a recorder's jitter, and silence for it would only split words.
 _JITTER_S = 0.1
 #: A step back by more than this is a new clock.
@@ -29,11 +27,8 @@ class Timeline:
         self._origin_s = self._former_origin_s = time_s - self.end_s
         self._due_s = time_s
 
-    def place(
-        self, time_s: float | None, length_s: float, *, damaged: bool, longest_gap_s: float = math.inf
-    ) -> float:
+    def place(self, time_s: float, length_s: float, *, damaged: bool, longest_gap_s: float) -> float:
         """Add a frame, and return how much silence goes before it. `damaged` is about what precedes it."""
-        time_s = self._due_s if time_s is None else time_s
         gap_s = time_s - self._origin_s - self.end_s
         if abs(time_s - self._due_s) > _RESTART_S and abs(time_s - self._former_origin_s - self.end_s) < 0.5:
             # The timestamps were wrong for a while, and are right again.

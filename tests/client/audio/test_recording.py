@@ -290,6 +290,31 @@ def test_a_recording_that_follows_one_that_was_cut_short_is_decoded(opened, shor
 
 
 @both_ways
+@pytest.mark.parametrize(("format", "codec"), [("avi", "libmp3lame"), ("flv", "aac"), ("asf", "mp2")])
+def test_a_recording_that_follows_a_rarer_container_is_decoded(opened, voice, format, codec):
+    later = voice[::-1][: 2 * RATE]
+    samples = decoded(opened(plain(second(voice, 1), format, codec) + KINDS["flac"](later)))
+    assert len(samples) / RATE == pytest.approx(3, abs=0.3)
+    assert np.allclose(samples[-2 * RATE :], later, atol=1e-4)
+
+
+def test_no_more_than_sixteen_rarer_containers_are_decoded_and_the_rest_is_warned_of(voice):
+    data = plain(second(voice, 1), "flv", "aac")
+    audio = from_file(20 * data)
+    assert len(decoded(audio)) == 16 * len(decoded(from_file(data)))
+    assert "cut short" in audio.warning
+
+
+@both_ways
+def test_a_broadcast_that_is_cut_within_any_packet_says_so(opened, short_files):
+    data = short_files["ts"]
+    for stop in range(len(data) // 376 * 188 + 100, len(data), 188):
+        audio = opened(data[:stop])
+        decoded(audio)
+        assert "cut short" in (audio.warning or ""), stop
+
+
+@both_ways
 def test_a_recording_may_follow_one_that_chrome_ended_with_the_first_byte_of_a_block(opened, short_files):
     audio = opened(2 * (short_files["live webm"] + b"\xa3"))
     assert (len(decoded(audio)) / RATE, audio.warning) == (pytest.approx(2, abs=0.05), None)

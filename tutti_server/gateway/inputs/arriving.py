@@ -3,7 +3,6 @@
 import re
 import struct
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import IO, cast
 
 import numpy as np
@@ -12,7 +11,7 @@ from tutti.audio import AudioFile
 from tutti.audio.file import on_first_channel
 from tutti.audio.mixer import Mixer
 from tutti.audio.source import MOST_PIPED_PACKET_BYTES
-from tutti.audio.wav import read_header
+from tutti.audio.wav import WavHeader, read_header
 from tutti.errors import AudioError
 from tutti_server.session.audio.pcm import g711_table
 from tutti_server.session.options import Encoding
@@ -22,6 +21,8 @@ _LONGEST_WAV_HEADER = 2**16
 _TRAILING_BYTES = 256
 #: An odd size may be followed by a byte of padding.
 _NEXT_WAV = re.compile(rb"\0?(?=RIF[FX]....WAVE)", re.DOTALL)
+#: The encoding, the sample rate and the channels.
+_Form = tuple[Encoding, int, int]
 #: By a WAV's format tag and bits a sample.
 _WAV_ENCODINGS: dict[tuple[int, int], Encoding] = {
     (1, 16): "pcm_s16le",
@@ -58,20 +59,11 @@ class Pipe:
             raise AudioError(f"{_NAME}: its container has ended or is broken, and more follows; {way_out}")
 
 
-@dataclass(frozen=True)
-class _WavHeader:
-    #: The encoding, the sample rate and the channels.
-    form: tuple[Encoding, int, int]
-    size: int
-    audio_bytes: int
-    tag_bytes: int
-
-
 class PlainWav:
     """Samples that need no decoder. FFmpeg would hold the first 64 KiB to look for S/PDIF."""
 
-    def __init__(self, pipe: Pipe, header: _WavHeader) -> None:
-        self._written, self.sample_rate, self.channels = header.form
+    def __init__(self, pipe: Pipe, header: WavHeader, form: _Form) -> None:
+        self._written, self.sample_rate, self.channels = self._form = form
         self.encoding: Encoding = "pcm_f32le" if self._written == "pcm_f32le" else "pcm_s16le"
         self.warning: str | None = None
         self.notice: str | None = None
@@ -81,9 +73,8 @@ class PlainWav:
 
     def pieces(self) -> Iterator[bytes]:
         """The audio of this WAV, and of any that are joined to it."""
-        header: _WavHeader | None = self._first
-        while header and header.form == self._first.form:
-            self._pipe.read(header.size)
+        header: WavHeader | None = self._first
+        while header and _plain_form(header) == self._form:
             yield from map(self._linear, self._samples(header))
             if not (joined := _NEXT_WAV.match(self._pipe.peek(13))):
                 return
@@ -96,8 +87,8 @@ class PlainWav:
             return data
         return (g711_table(self._written)[np.frombuffer(data, np.uint8)] * 32768).astype("<i2").tobytes()
 
-    def _samples(self, header: _WavHeader) -> Iterator[bytes]:
-        left, tag_bytes = header.audio_bytes, header.tag_bytes
+    def _samples(self, header: WavHeader) -> Iterator[bytes]:
+        left, head = header.sample_bytes, self._pipe.read(header.header_bytes)
         if not left:
             yield from iter(lambda: self._pipe.read(2**16), b"")
             return
@@ -107,7 +98,8 @@ class PlainWav:
         if left:
             self.warning = f"{_NAME} is cut short by {left} bytes; using the audio that it holds"
         # Past the limit they are left in the pipe, where `expect_end` finds them.
-        tag_bytes = min(tag_bytes, MOST_PIPED_PACKET_BYTES)
+        file_bytes = 8 + int.from_bytes(head[4:8], "little")
+        tag_bytes = min(file_bytes - len(head) - header.sample_bytes, MOST_PIPED_PACKET_BYTES)
         while tag_bytes > 0 and (data := self._pipe.read(tag_bytes)):
             tag_bytes -= len(data)
 
@@ -128,22 +120,20 @@ class PlainWav:
 
 def open_arriving(pipe: Pipe, split_channels: bool, track: int | None = None) -> PlainWav | AudioFile:
     """Waits for the container's header. Raises AudioError."""
-    if not track and (header := _wav_header(pipe)):
-        return PlainWav(pipe, header)
+    if not track and (header := _wav_header(pipe)) and (form := _plain_form(header)):
+        return PlainWav(pipe, header, form)
     return AudioFile(cast(IO[bytes], pipe), split_channels=split_channels, track=track, name=_NAME)
 
 
-def _wav_header(pipe: Pipe) -> _WavHeader | None:
-    """Of a WAV that needs no decoder. It stays in the pipe."""
-    head = pipe.peek(12)
-    if head[:4] + head[8:] != b"RIFFWAVE":
+def _wav_header(pipe: Pipe) -> WavHeader | None:
+    """It stays in the pipe."""
+    if pipe.peek(4) != b"RIFF":
         return None
-    header = read_header(lambda at, size: pipe.peek(at + size)[at:] if at < _LONGEST_WAV_HEADER else b"")
-    if not header or len(header.format) < 16:
-        return None
-    tag, channels, rate, bits = struct.unpack("<HHI6xH", header.format)
-    if (tag, bits) not in _WAV_ENCODINGS or not (8000 <= rate <= 192_000 and 1 <= channels <= 8):
-        return None
-    tag_bytes = 8 + int.from_bytes(head[4:8], "little") - header.header_bytes - header.sample_bytes
-    form = _WAV_ENCODINGS[tag, bits], rate, channels
-    return _WavHeader(form, header.header_bytes, header.sample_bytes, tag_bytes)
+    return read_header(lambda at, size: pipe.peek(at + size)[at:] if at < _LONGEST_WAV_HEADER else b"")
+
+
+def _plain_form(header: WavHeader) -> _Form | None:
+    """None if the samples need a decoder."""
+    tag, channels, rate, bits = struct.unpack("<HHI6xH", header.format.ljust(16, b"\0"))
+    encoding = _WAV_ENCODINGS.get((tag, bits))
+    return (encoding, rate, channels) if encoding and 8000 <= rate <= 192_000 and 1 <= channels <= 8 else None
