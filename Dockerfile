@@ -1,7 +1,7 @@
 # CPU:   docker build -t tutti .
 # CUDA:  docker build -t tutti --build-arg DEVICE=cuda .     and run it with --gpus all
 # Ray:   add --build-arg EXTRAS=ray
-# The CPU image has no torch, so it serves only Parakeet. For other models add --build-arg EXTRAS=server
+# The CPU image has no torch, so it serves Parakeet and Whisper. For others add --build-arg EXTRAS=server
 # For `tutti bench` in the image, add --build-arg EXTRAS=cpu,bench
 # This file has been linted, and never built.
 ARG DEVICE=cpu
@@ -39,7 +39,7 @@ USER 10001
 ENV HF_HOME=/cache/huggingface TUTTI_CACHE=/cache/tutti TUTTI_DATA_DIR=/data TUTTI_HOST=0.0.0.0
 VOLUME ["/cache", "/data"]
 EXPOSE 8000
-# The first start downloads the model.
+# The first start downloads the models.
 HEALTHCHECK --start-period=10m \
     CMD ["python", "-c", "import urllib.request as web; web.urlopen('http://127.0.0.1:8000/healthz')"]
 CMD ["tutti", "serve"]

@@ -22,6 +22,7 @@ SLOW_FIXTURES = {
     "wav2vec2",
     "real",
     "server",
+    "multilingual",
     "browser",
     "cluster",
     "environment",
@@ -88,4 +89,11 @@ def model():
 def server():
     """One real `tutti serve` for the whole run, with batches so long that finals share them on any CPU."""
     with ServerProcess("--max-sessions", "64", "--batch-ms", "2000") as process:
+        yield process
+
+
+@pytest.fixture(scope="session")
+def multilingual():
+    """A real `tutti serve` with both default models."""
+    with ServerProcess("--max-sessions", "64", all_models=True) as process:
         yield process

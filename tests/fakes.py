@@ -87,6 +87,29 @@ class ToneModel:
         return Transcript(" ".join(word.word for word in words), tuple(words))
 
 
+class LaterModel(ToneModel):
+    """A second model, which has Chinese too, and translates into capitals."""
+
+    info = ModelInfo(
+        "later",
+        languages=frozenset({"en", "fr", "zh", "zh-Hant"}),
+        takes_hints=True,
+        hint_room_bytes=12,
+        identifies_language=True,
+        translates=True,
+    )
+
+    def transcribe(self, rows):
+        return list(map(self._answer, rows, super().transcribe(rows)))
+
+    def _answer(self, row, transcript):
+        language = row.language or (*row.languages, "zh")[0]
+        if row.task == "translate":
+            transcript = Transcript.of([replace(each, word=each.word.upper()) for each in transcript.words])
+        transcript = Transcript("") if row.task == "identify" else transcript
+        return replace(transcript, language=language, languages=((language, 0.99),))
+
+
 class ScriptModel(ToneModel):
     """Writes the words that `spoken` has given its tones."""
 

@@ -15,6 +15,7 @@ from tests.fakes import ToneModel, engine_over
 from tutti_server.gateway.server.runner import running
 from tutti_server.gateway.service import Service
 from tutti_server.gateway.settings import Settings
+from tutti_server.models.loading import DEFAULT_MODEL
 
 ROOT = Path(__file__).parent.parent
 TUTTI = [str(Path(sys.executable).with_name("tutti"))]
@@ -67,10 +68,13 @@ async def local_server(model=None, *later_models, **settings):
 class ServerProcess(Address):
     """`tutti serve FLAGS`; ready once made. A context manager.
 
-    With `fake` it serves the tone model, or runs the module of that name.
+    With `fake` it serves the tone model, or runs the module of that name. Otherwise it loads only the first
+    of the default models, which starts sooner, unless `all_models`.
     """
 
-    def __init__(self, *flags, port=0, fake=False, env=None):
+    def __init__(self, *flags, port=0, fake=False, env=None, all_models=False):
+        if not all_models and "--model" not in flags:
+            flags = (*flags, "--model", DEFAULT_MODEL)
         module = "tests.fakes" if fake is True else fake
         command = [sys.executable, "-m", module] if fake else [*TUTTI, "serve", *flags, "--port"]
         self._log = tempfile.NamedTemporaryFile("a")  # noqa: SIM115

@@ -20,7 +20,7 @@ def tutti(*arguments, status=0):
 
 @pytest.fixture(scope="module")
 def server():
-    with ServerProcess("--max-sessions", "8") as process:
+    with ServerProcess("--max-sessions", "8", all_models=True) as process:
         yield process
         assert "Traceback" not in process.log()
 
@@ -37,12 +37,19 @@ def test_the_commands_explain_themselves_and_their_misuse():
 
 
 def test_a_model_that_needs_torch_names_the_extra(tmp_path):
-    (tmp_path / "config.json").write_text('{"model_type": "whisper"}')
-    assert '".[server]"' in tutti("serve", "--port", "0", "--model", tmp_path, status=1)
+    (tmp_path / "config.json").write_text('{"model_type": "wav2vec2"}')
+    assert 'pip install ".[' in tutti("serve", "--port", "0", "--model", tmp_path, status=1)
 
 
 def test_a_file_is_streamed(server, clip):
     text = tutti("replay", clip.path, "--url", server.url, "--speed", "max", "--language", "en", "--numerals")
+    assert wer(clip.text, text) <= 10
+
+
+def test_whisper_runs_too(server, clip):
+    text = tutti(
+        "replay", clip.path, "--url", server.url, "--speed", "max", "--model", "openai/whisper-small"
+    )
     assert wer(clip.text, text) <= 10
 
 

@@ -25,7 +25,7 @@ def roster_of(replicas, **settings):
 
 
 def report(gateway, sessions=0, asks=0, queued_s=0, slowdown=1.0, cpu=0.0):
-    queue = {"final": {"length": 0, "audio_s": 0}, "bulk": {"length": int(queued_s > 0), "audio_s": queued_s}}
+    queue = {"final": {"length": 0, "cost_s": 0}, "bulk": {"length": int(queued_s > 0), "cost_s": queued_s}}
     status = {"state": "ready", "uptime_s": 0, "queue": queue, "batches": {"recent": []}}
     return Report(
         gateway,
@@ -83,7 +83,7 @@ def test_a_new_roster_names_no_replica_until_the_gateways_have_had_time_to_repor
 
 @pytest.mark.parametrize(
     ("load", "wanted"),
-    [({}, 0), ({"queued_s": 2 / COST.per_audio_s}, 4), ({"sessions": 7}, 2.27), ({"cpu": 1}, 0)],
+    [({}, 0), ({"queued_s": 2}, 4), ({"sessions": 7}, 2.27), ({"cpu": 1}, 0)],
 )
 def test_replicas_are_wanted_for_the_queued_audio_and_the_sessions_of_every_gateway(load, wanted):
     roster = roster_of(1)

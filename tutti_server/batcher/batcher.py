@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import logging
 import math
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
@@ -31,8 +31,19 @@ class BatchReport:
     compute_s: float
 
 
+@dataclass(eq=False)
+class _Run:
+    batch: Batch
+    live_share: float
+    #: It has shared its worker's cores with another batch, so its time says little of the machine's speed.
+    overlapped: bool = False
+
+
 class Batcher:
-    """Lives on one event loop. Times are that loop's."""
+    """Lives on one event loop. Times are that loop's.
+
+    A later model's batch can take seconds, so the first model's live work runs beside it on the same worker.
+    """
 
     def __init__(
         self,
@@ -49,8 +60,8 @@ class Batcher:
         #: Each model's measured time over its foreseen time, lately.
         self.slowdowns = [1.0] * len(scheduler.costs)
         self._free = deque(workers)
-        #: For each worker at work, the share of its batch that is live.
-        self._running: dict[Worker, float] = {}
+        self._running: dict[Worker, list[_Run]] = {}
+        self._hung_calls: Counter[Worker] = Counter()
         self._report = report
         self._hang_s = hang_s
         self._hang = Failure(f"a worker has not answered for {hang_s:g} s; restart the server", "worker_hung")
@@ -74,11 +85,19 @@ class Batcher:
         """The share of the workers' time in use over the last few seconds."""
         now = self._loop.time()
         span_s = now - self._utilization_at
-        busy, live = self.busy / len(self.workers), sum(self._running.values()) / len(self.workers)
+        live_workers = sum(max(run.live_share for run in runs) for runs in self._running.values())
+        busy, live = self.busy / len(self.workers), live_workers / len(self.workers)
         self._utilization = _moving_average(self._utilization, busy, span_s, _UTILIZATION_HORIZON_S)
         self._live_utilization = _moving_average(self._live_utilization, live, span_s, _UTILIZATION_HORIZON_S)
         self._utilization_at = now
         return self._utilization
+
+    def weight(self, model: int) -> float:
+        """What a stream of this model costs, in streams of the first."""
+        costs, policy = self.scheduler.costs, self.scheduler.policy
+        tempos = [1.0 if each in policy.fixed_tempo else policy.tempo for each in (0, model)]
+        slowdown = max(1.0, self.slowdowns[model] / self.slowdowns[0])
+        return slowdown * (costs[model].per_stream_s / tempos[1]) / (costs[0].per_stream_s / tempos[0])
 
     def set_workers(self, workers: Sequence[Worker]) -> None:
         """Grow or shrink, but not to none. A worker that is left out still finishes its batch."""
@@ -118,43 +137,60 @@ class Batcher:
         if self._wake:
             self._wake.cancel()
         self._wake = None
-        if len(self.hung) + len(self.failed) == len(self.workers):
+        if len(self.hung | set(self.failed)) == len(self.workers):
             failure = next(iter(self.failed.values()), self._hang)
             self._deliver(self.scheduler.fail(self.scheduler.take_all(), failure, retry=False))
         while self._free and (batch := self.scheduler.next_batch(self._loop.time())):
             self.utilization()
-            worker = self._free.popleft()
-            self._running[worker] = batch.live_share
-            task = self._loop.create_task(self._run(worker, self.workers.index(worker), batch))
-            self._tasks.add(task)
-            task.add_done_callback(self._tasks.discard)
+            self._start(self._free.popleft(), batch)
+        for worker in filter(self._can_overtake, list(self._running)):
+            if batch := self.scheduler.next_batch(self._loop.time(), overtaking=True):
+                self.utilization()
+                self._start(worker, batch)
         if self._free and (closes_at := self.scheduler.window_closes_at()) is not None:
             self._wake = self._loop.call_at(closes_at + 0.001, self._dispatch)
 
-    async def _run(self, worker: Worker, index: int, batch: Batch) -> None:
+    def _can_overtake(self, worker: Worker) -> bool:
+        if self._free or not all(run.batch.model for run in self._running[worker]):
+            return False
+        return worker in self.workers and worker not in self.hung and worker not in self.failed
+
+    def _start(self, worker: Worker, batch: Batch) -> None:
+        runs = self._running.setdefault(worker, [])
+        runs.append(_Run(batch, batch.live_share))
+        for run in runs:
+            run.overlapped |= len(runs) > 1
+        task = self._loop.create_task(self._run(worker, self.workers.index(worker), runs[-1]))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def _run(self, worker: Worker, index: int, run: _Run) -> None:
         try:
-            await self._run_batch(worker, index, batch)
+            await self._run_batch(worker, index, run)
         except Exception:
             log.exception("batcher failed", extra={"worker": index})
         self.utilization()
-        del self._running[worker]
-        if worker in self.workers:
-            self._free.append(worker)
+        self._running[worker].remove(run)
+        if not self._running[worker]:
+            del self._running[worker]
+            if worker in self.workers:
+                self._free.append(worker)
         self._dispatch()
 
-    async def _run_batch(self, worker: Worker, index: int, batch: Batch) -> None:
-        started_at = self._loop.time()
+    async def _run_batch(self, worker: Worker, index: int, run: _Run) -> None:
+        batch, started_at = run.batch, self._loop.time()
         outcome = await self._call(worker, index, [entry.row for entry in batch.entries], batch)
         if isinstance(outcome, list):
             started_at += worker.waited_s if isinstance(worker, RemoteWorker) else 0.0
             try:
-                self._measure(BatchReport(batch, index, started_at, self._loop.time() - started_at))
+                report = BatchReport(batch, index, started_at, self._loop.time() - started_at)
+                self._measure(report, overlapped=run.overlapped)
             finally:
                 self._deliver(self.scheduler.finish(batch, outcome))
         elif outcome:
             sources = [entry.request.source for entry in batch.entries]
             log.warning("batch failed", exc_info=outcome, extra={"sources": sources})
-            await self._recover(worker, index, batch, outcome)
+            await self._recover(worker, index, run, outcome)
 
     async def _call(
         self, worker: Worker, index: int, rows: list[Row], batch: Batch
@@ -174,9 +210,9 @@ class Batcher:
         finally:
             call.cancel()
 
-    async def _recover(self, worker: Worker, index: int, batch: Batch, error: BaseException) -> None:
+    async def _recover(self, worker: Worker, index: int, run: _Run, error: BaseException) -> None:
         """A probe tells a bad row from a bad worker, so no client can take a sound worker out of use."""
-        failure = Failure(f"{type(error).__name__}: {error}")
+        batch, failure = run.batch, Failure(f"{type(error).__name__}: {error}")
         lost = isinstance(error, WorkerLost)
         if lost or not all(entry.request.row.is_finite for entry in batch.entries):
             self._deliver(self.scheduler.fail(batch, failure, lost=lost))
@@ -184,7 +220,7 @@ class Batcher:
         if (probed := await self._call(worker, index, [PROBE], batch)) is None:
             return
         self._deliver(self.scheduler.fail(batch, failure, lost=not isinstance(probed, list)))
-        self._running[worker] = 0.0
+        run.live_share = 0.0
         for probes in itertools.count(1):
             if not isinstance(probed, BaseException) or worker not in self.workers:
                 break
@@ -207,16 +243,20 @@ class Batcher:
         retry = isinstance(worker, RemoteWorker) and len(self.hung) < len(self.workers)
         self._deliver(self.scheduler.fail(batch, self._hang, retry=retry, lost=True))
         self._dispatch()
+        self._hung_calls[worker] += 1
         await asyncio.gather(call, return_exceptions=True)
-        self.hung.discard(worker)
-        log.warning("worker came back", extra={"worker": index})
+        self._hung_calls -= Counter([worker])
+        if worker not in self._hung_calls:
+            self.hung.discard(worker)
+            log.warning("worker came back", extra={"worker": index})
 
-    def _measure(self, report: BatchReport) -> None:
+    def _measure(self, report: BatchReport, *, overlapped: bool) -> None:
         # Weighted by foreseen time, so that one stalled batch cannot swing it.
         cost_s = max(report.batch.cost_s, 1e-3)
         ratio, span_s = report.compute_s / cost_s, cost_s / len(self.workers)
         model, recent = report.batch.model, self.scheduler.slowdowns
-        self.slowdowns[model] = _moving_average(self.slowdowns[model], ratio, span_s, _SLOWDOWN_HORIZON_S)
+        if not overlapped:
+            self.slowdowns[model] = _moving_average(self.slowdowns[model], ratio, span_s, _SLOWDOWN_HORIZON_S)
         recent[model] = _moving_average(recent[model], ratio, span_s, _SCHEDULER_HORIZON_S)
         self._report(report)
 

@@ -13,6 +13,13 @@ _EMBEDDING_SHARE = 1 / 6
 _IDENTIFYING_SHARE, _IDENTIFYING_S = 1 / 3, 8.0
 
 
+def work_seconds(row: Row, tempo: float = 1.0) -> float:
+    """A row's work, as the seconds of audio that its model takes as long to transcribe."""
+    if row.task == "identify":
+        return min(row.seconds, _IDENTIFYING_S) * _IDENTIFYING_SHARE
+    return row.seconds * (_EMBEDDING_SHARE if row.task == "embed" else 1 / tempo)
+
+
 class Rank(StrEnum):
     FINAL = "final"
     PARTIAL = "partial"
@@ -35,11 +42,7 @@ class Entry:
 
     @property
     def seconds(self) -> float:
-        """Its work, as the seconds of audio that take as long to transcribe."""
-        row = self.request.row
-        if row.task == "identify":
-            return min(row.seconds, _IDENTIFYING_S) * _IDENTIFYING_SHARE
-        return row.seconds * (_EMBEDDING_SHARE if row.task == "embed" else 1 / self.tempo)
+        return work_seconds(self.request.row, self.tempo)
 
     @property
     def model(self) -> int:

@@ -20,6 +20,8 @@ _FINAL_DUE_S, _PARTIAL_DUE_S = 0.45, 0.3
 _OVERLOAD_S = 1.0
 #: How much later a final is due if it was cut from running speech.
 _RELAXED_S = 1.5
+#: A later model's batch holds up none of the first's, so it may be long enough for its finals to share it.
+_LATER_FINALS_BUDGET_S = 1.0
 _TRIES_ALONE = 2
 #: A machine that fails takes several workers with it; a row that kills workers must still be stopped.
 _TRIES_LOST = 4
@@ -129,24 +131,39 @@ class Scheduler:
         for entry in self.queues[Rank.BULK].drop(source):
             self._queue_final(entry, self._now, live=True)
 
-    def next_batch(self, now: float) -> Batch | None:
-        """The batch for a free worker; None if nothing waits, or the window is still open."""
+    def next_batch(self, now: float, *, overtaking: bool = False) -> Batch | None:
+        """The batch for a free worker; None if nothing waits, or the window is still open.
+
+        A batch that is `overtaking` runs beside a later model's, and holds the first model's live work only.
+        """
         self._now = now
-        batch, full = self._fill(now)
+        waiting = self._in_order(now)
+        if overtaking:
+            waiting = (entry for entry in waiting if not entry.model and entry.rank is not Rank.BULK)
+        batch, full = self._fill(waiting, now)
         if not batch.entries:
             return None
-        if not full and now < min(entry.queued_at for entry in batch.entries) + self.policy.window_s:
+        if (
+            not (full or overtaking)
+            and now < min(entry.queued_at for entry in batch.entries) + self.policy.window_s
+        ):
             return None
         for entry in batch.entries:
             self.queues[entry.rank].remove(entry)
             source = self._sources[entry.request.source]
-            source.served_at = source.share.served_at = now
+            # A later model's row costs many of the first's, so its session then lets the others have as much.
+            owed_s = self._row_s(entry) * (len(self._shares) - 1) if entry.model else 0.0
+            source.served_at = source.share.served_at = now + owed_s
             if entry.rank is Rank.PARTIAL:
                 source.running.append(entry)
         if bulk := [entry for entry in batch.entries if entry.rank is Rank.BULK]:
             bulk_s = self.costs[batch.model].per_batch_s + sum(map(self._row_s, bulk))
             self._bulk_due_at = now + bulk_s / BULK_SHARE
         return batch
+
+    def cost_s(self, rank: Rank) -> float:
+        """The foreseen time of the rows that wait."""
+        return sum(map(self._row_s, self.queues[rank]))
 
     def take_all(self) -> Batch:
         """Everything that waits, for when no worker is left to run it."""
@@ -179,12 +196,11 @@ class Scheduler:
                 results.append(Result(entry.request, failure))
         return results
 
-    def _fill(self, now: float) -> tuple[Batch, bool]:
+    def _fill(self, waiting: Iterator[Entry], now: float) -> tuple[Batch, bool]:
         """Take work by rank until the next request does not fit. Also says whether one was left.
 
         The first request decides the model.
         """
-        waiting = self._in_order(now)
         if not (first := next(waiting, None)):
             return Batch([], 0.0), False
         cost, slowdown = self.costs[first.model], self.slowdowns[first.model]
@@ -194,6 +210,8 @@ class Scheduler:
         entries: list[Entry] = []
         cost_s, max_rows = cost.per_batch_s, self.policy.max_rows
         share_s = budget_s - (budget_s - cost_s) * (1 - 1 / self.sharers)
+        if first.model and not self.policy.budget_s:
+            budget_s = max(budget_s, _LATER_FINALS_BUDGET_S / slowdown)
         long_s, passed_over = self.policy.long_row_s, False
         for entry in chain([first], waiting):
             if entry.model != first.model or (entry.seconds > long_s) != (first.seconds > long_s):

@@ -19,7 +19,10 @@ PROBE = Row(np.random.RandomState(0).normal(0, 0.003, SAMPLE_RATE // 2).astype(n
 
 class Worker(Protocol):
     async def run(self, rows: Sequence[Row]) -> list[Transcript]:
-        """One transcript per row, all from one model. Any exception fails the whole batch."""
+        """One transcript per row, all from one model. Any exception fails the whole batch.
+
+        A batch of the first model may come while one of a later model runs, and must not wait for it.
+        """
         ...
 
     def close(self) -> None: ...
@@ -37,17 +40,19 @@ class WorkerLost(Exception):
 
 
 class ThreadWorker:
-    """A thread over the server's models, whose weights any number of workers share."""
+    """A thread for each of the server's models, whose weights any number of workers share."""
 
     def __init__(self, *models: Model) -> None:
         self._models = models
-        self._thread = DaemonThread("tutti-worker")
+        self._threads = [DaemonThread("tutti-worker") for _ in models]
 
     async def run(self, rows: Sequence[Row]) -> list[Transcript]:
-        return await self._thread.call(lambda: run_model(self._models[rows[0].model], rows))
+        model = rows[0].model
+        return await self._threads[model].call(lambda: run_model(self._models[model], rows))
 
     def close(self) -> None:
-        self._thread.close()
+        for thread in self._threads:
+            thread.close()
 
 
 def run_model(model: Model, rows: Sequence[Row]) -> list[Transcript]:
@@ -71,10 +76,11 @@ async def warm_up(workers: Sequence[Worker], speech: Audio, rows: int, model: in
     shapes = [seconds[:1], [Row(speech, model=model) for _ in range(rows)], seconds]
     best = [float("inf")] * len(shapes)
     # The first round pays for paging in the weights; the best of three also rides out a noisy moment.
-    for _ in range(3):
-        for index, batch in enumerate(shapes):
+    # A later model is slow, so it gets one round after its smallest batch. Use then corrects its cost.
+    for indexes in [(0, 0, 1, 2)] if model else [(0, 1, 2)] * 3:
+        for index in indexes:
             started = time.perf_counter()
-            await asyncio.gather(*(worker.run(batch) for worker in workers))
+            await asyncio.gather(*(worker.run(shapes[index]) for worker in workers))
             best[index] = min(best[index], time.perf_counter() - started)
         if sum(best) > _SLOW_ROUND_S:
             break

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, Literal, Protocol
 
 from tutti.errors import OptionError
-from tutti_server.batcher.batcher import Batcher
+from tutti_server.batcher.batcher import Batcher, BatchReport
 from tutti_server.batcher.records import ModelError, ModelInfo
 from tutti_server.batcher.scheduler import Scheduler
 from tutti_server.gateway.access.admission import SESSIONS_PER_PROCESS, Admission, streams_carried
@@ -21,6 +21,7 @@ from tutti_server.gateway.streams.files import Known
 from tutti_server.gateway.streams.pump import Resources
 from tutti_server.gateway.streams.registry import StreamRegistry
 from tutti_server.gateway.streams.stream import Stream
+from tutti_server.gateway.streams.usage import foreseen_slots
 from tutti_server.session.options import Options
 from tutti_server.session.session import Session
 from tutti_server.session.vad.detectors import VADS
@@ -79,11 +80,15 @@ class Service(StreamRegistry):
             raise StartError(str(error)) from None
         scheduler = Scheduler(costs, policy_for(settings, engine.models))
         self.models = engine.models
-        self.batcher = Batcher(scheduler, engine.workers, self.stats.count_batch, settings.limits.hang_s)
+        self.batcher = Batcher(scheduler, engine.workers, self._count_batch, settings.limits.hang_s)
         self._tick()
         log.info(
             "ready",
-            extra={"model": self.model.name, "device": self.model.device, "limit": self.session_limit},
+            extra={
+                "model": ", ".join(model.name for model in self.models),
+                "device": self.model.device,
+                "limit": self.session_limit,
+            },
         )
 
     @property
@@ -136,7 +141,9 @@ class Service(StreamRegistry):
         if options.track is not None and options.encoding != "container":
             way_out = "leave it out, or use encoding=container"
             raise OptionError(f"track picks one of a container's tracks; {way_out}", option="track")
-        self._admit(owner, options.channels if options.split_channels else 1)
+        self._admit(
+            owner, self._foreseen_slots(options) * (options.channels if options.split_channels else 1)
+        )
         self.stats.sessions += 1
         return self._open_stream(options, owner)
 
@@ -180,10 +187,18 @@ class Service(StreamRegistry):
     def _admit(self, owner: str, slots: int) -> None:
         self.admission.admit(owner, slots, self.holding_slots(), self.session_limit)
 
+    def _foreseen_slots(self, options: Options) -> int:
+        assert self.batcher
+        return foreseen_slots(options, self.models, self.batcher.weight)
+
+    def _count_batch(self, report: BatchReport) -> None:
+        self.stats.count_batch(report, self.models[report.batch.model].name)
+
     def _open_stream(self, options: Options, owner: str) -> Stream:
         input: Input = ContainerInput(options) if options.encoding == "container" else PcmInput(options)
         make_session = partial(Session, models=self.models, make_vad=self._make_vad)
         stream = Stream(options, owner, input, self._resources(make_session))
+        stream.foreseen_slots = self._foreseen_slots(options)
         self._streams[stream.name] = stream
         log.info("session opened", extra={"session": stream.name, "encoding": options.encoding})
         return stream

@@ -7,6 +7,8 @@ from pathlib import Path
 from tutti.errors import TuttiError
 from tutti_server.models.loading import DEFAULT_MODEL
 
+#: For the languages that the first lacks, and to translate.
+DEFAULT_SECOND_MODEL = "openai/whisper-small"
 #: A long string is cheap to parse; a million small values would hold the loop for every session.
 MOST_VALUES = 10_000
 #: The most text that a dialect holds for one answer: about two hours of speech.
@@ -81,7 +83,7 @@ class Settings:
     port: int = 8000
     wyoming_port: int | None = None
     #: One model, or several in order of preference, joined by commas.
-    model: str = DEFAULT_MODEL
+    model: str = f"{DEFAULT_MODEL},{DEFAULT_SECOND_MODEL}"
     #: One device, or several joined by commas.
     device: str = "auto"
     #: For each device. None is one on a CPU, and two on a GPU.

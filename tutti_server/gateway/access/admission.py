@@ -29,7 +29,7 @@ class Holder(Protocol):
 
     @property
     def slots(self) -> int:
-        """One for each channel that is transcribed on its own."""
+        """One for each channel that is transcribed on its own, or more where it needs a slower model."""
 
     @property
     def idle(self) -> bool: ...
@@ -39,6 +39,11 @@ class Holder(Protocol):
 
 def streams_carried(cost: Cost, workers: float, slowdown: float) -> float:
     return FINALS_SHARE * workers / (cost.per_stream_s * max(1.0, slowdown / _SLOWDOWN_WHEN_FULL))
+
+
+def slots_of(weight: float) -> int:
+    """For a source that costs as much as this many of the first model's."""
+    return max(1, round(weight))
 
 
 def slots_by_owner(holders: Iterable[Holder]) -> Counter[str]:

@@ -51,10 +51,12 @@ class ModelReplica:
             log.error("a model replica cannot start", extra={"cause": str(error)})
             raise
         self._hang_s = settings.limits.hang_s
-        self._free: asyncio.Queue[Worker] = asyncio.Queue()
-        for worker in engine.workers:
-            self._free.put_nowait(worker)
-        self._busy_since: dict[Worker, float] = {}
+        #: For the first model and for the later ones, so that a long batch of theirs holds up none of its.
+        self._free: list[asyncio.Queue[Worker]] = [asyncio.Queue(), asyncio.Queue()]
+        for free in self._free:
+            for worker in engine.workers:
+                free.put_nowait(worker)
+        self._busy_since: dict[tuple[Worker, bool], float] = {}
         self._worked_s = 0.0
         self._last_batch_failed = self._probe_failed = False
         self._marks = deque([(time.monotonic(), 0.0)], maxlen=_UTILIZATION_BEATS)
@@ -62,17 +64,17 @@ class ModelReplica:
 
     async def run(self, name: str, rows: Sequence[Row]) -> Answer:
         """`name` is for the router."""
-        arrived_at = time.monotonic()
-        worker = await self._free.get()
-        started_at = self._busy_since[worker] = time.monotonic()
+        arrived_at, later = time.monotonic(), rows[0].model > 0
+        worker = await self._free[later].get()
+        started_at = self._busy_since[worker, later] = time.monotonic()
         try:
             outcome: list[Transcript] | str = await worker.run(rows)
         except Exception as error:
             log.warning("batch failed", exc_info=error, extra={"rows": len(rows)})
             outcome = f"{type(error).__name__}: {error}"
         finally:
-            self._worked_s += time.monotonic() - self._busy_since.pop(worker)
-            self._free.put_nowait(worker)
+            self._worked_s += time.monotonic() - self._busy_since.pop((worker, later))
+            self._free[later].put_nowait(worker)
         self._last_batch_failed = isinstance(outcome, str)
         return Answer(outcome, started_at - arrived_at, time.monotonic() - started_at)
 
@@ -86,10 +88,10 @@ class ModelReplica:
         utilization = (worked_s - worked_then_s) / (now - then) / self._info.workers
         return replace(
             self._info,
-            busy=len(self._busy_since),
+            busy=len({worker for worker, _ in self._busy_since}),
             hung=self._hung(),
             failed=self._info.workers * self._probe_failed,
-            utilization=utilization,
+            utilization=min(1.0, utilization),
         )
 
     async def record_autoscaling_stats(self) -> dict[str, float]:
@@ -106,7 +108,8 @@ class ModelReplica:
             raise RuntimeError("the model fails on any audio")
 
     def _hung(self) -> int:
-        return sum(time.monotonic() - since > self._hang_s for since in self._busy_since.values())
+        now = time.monotonic()
+        return len({worker for (worker, _), since in self._busy_since.items() if now - since > self._hang_s})
 
 
 class ReplicaWorker(RemoteWorker):

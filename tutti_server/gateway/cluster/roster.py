@@ -84,10 +84,7 @@ class Roster:
             return 0.0
         replica = self.replicas[0]
         queues = [each.status["queue"][rank] for each in self._figures() for rank in ("final", "bulk")]
-        queued_s = self._slowdown() * sum(
-            replica.costs[0].per_row_s * queue["length"] + replica.costs[0].per_audio_s * queue["audio_s"]
-            for queue in queues
-        )
+        queued_s = self._slowdown() * sum(queue["cost_s"] for queue in queues)
         return (
             self._slots().total() / self._streams_of(replica) / TARGET_LOAD
             + queued_s / replica.workers / CLEAR_S

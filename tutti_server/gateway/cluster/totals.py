@@ -121,7 +121,9 @@ def _sums(parts: list[dict[str, float]], names: Iterable[str]) -> dict[str, floa
 
 
 def _queue(parts: list[dict[str, float]]) -> dict[str, float]:
-    return _sums(parts, ("length", "audio_s")) | {"oldest_s": max(part["oldest_s"] for part in parts)}
+    return _sums(parts, ("length", "audio_s", "cost_s")) | {
+        "oldest_s": max(part["oldest_s"] for part in parts)
+    }
 
 
 def _numbers(tree: dict[Any, Any], path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], float]]:

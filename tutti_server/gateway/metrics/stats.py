@@ -27,6 +27,7 @@ class Stats:
             ("total", "multi_session", "rows", "audio_s", "compute_s", "queue_s"), 0.0
         )
         self._sizes: Counter[int] = Counter()
+        self._compute_by_model: dict[str, float] = {}
         self._recent: deque[dict[str, Any]] = deque(maxlen=100)
         self._delays_s: deque[float] = deque(maxlen=200)
         self._rows = self._histogram("batch_rows", "Requests in a batch", buckets=_ROWS)
@@ -35,7 +36,7 @@ class Stats:
         self._queued = self._histogram("queue_wait_seconds", "A request's wait for its batch", "rank")
         self._delay = self._histogram("final_delay_seconds", "From a segment's endpoint to its final", "rank")
 
-    def count_batch(self, report: BatchReport) -> None:
+    def count_batch(self, report: BatchReport, model: str) -> None:
         rows: list[dict[str, Any]] = []
         for entry in report.batch.entries:
             request, queue_s = entry.request, max(0.0, report.started_at - entry.queued_at)
@@ -56,6 +57,7 @@ class Stats:
         self._batches["multi_session"] += len({row["session"] for row in rows}) > 1
         self._batches["rows"] += len(rows)
         self._batches["compute_s"] += report.compute_s
+        self._compute_by_model[model] = self._compute_by_model.get(model, 0.0) + report.compute_s
         self._sizes[len(rows)] += 1
         self._rows.observe(len(rows))
         self._cost.observe(report.batch.cost_s)
@@ -64,6 +66,7 @@ class Stats:
             {
                 "id": int(self._batches["total"]),
                 "worker": report.worker,
+                "model": model,
                 "start": round(report.started_at - self.started_at, 4),
                 "compute_s": round(report.compute_s, 4),
                 "cost_s": round(report.batch.cost_s, 4),
@@ -92,7 +95,11 @@ class Stats:
         sums = {
             name: round(sum_, 4) if name.endswith("_s") else int(sum_) for name, sum_ in self._batches.items()
         }
-        return sums | {"sizes": dict(sorted(self._sizes.items())), "recent": list(self._recent)}
+        return sums | {
+            "model_compute_s": {name: round(sum_, 4) for name, sum_ in self._compute_by_model.items()},
+            "sizes": dict(sorted(self._sizes.items())),
+            "recent": list(self._recent),
+        }
 
     def delay_s(self, percentile: int) -> float | None:
         return round(float(np.percentile(self._delays_s, percentile)), 4) if self._delays_s else None

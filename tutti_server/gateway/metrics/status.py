@@ -10,7 +10,7 @@ from prometheus_client.registry import Collector
 from tutti_server.batcher.batcher import Batcher
 from tutti_server.batcher.queue import Queue, Rank
 from tutti_server.batcher.records import ModelInfo
-from tutti_server.gateway.access.admission import Admission
+from tutti_server.gateway.access.admission import Admission, slots_of
 from tutti_server.gateway.metrics.limits import limits_of
 from tutti_server.gateway.metrics.stats import Stats
 from tutti_server.gateway.settings import Settings
@@ -68,6 +68,15 @@ def status_of(service: Observed) -> dict[str, Any]:
         "device": service.models[0].device,
         "languages": languages_of(service.models),
         "translates": any(model.translates for model in service.models),
+        "models": [
+            {
+                "name": model.name,
+                "languages": languages_of([model]),
+                "translates": model.translates,
+                "slots": slots_of(batcher.weight(index)) if batcher else 1,
+            }
+            for index, model in enumerate(service.models)
+        ],
         "uptime_s": round(now - stats.started_at, 3),
         "load": round(slots / limit, 3) if limit else 0.0,
         "sessions": {
@@ -84,7 +93,11 @@ def status_of(service: Observed) -> dict[str, Any]:
             "failed": len(batcher.failed) if batcher else 0,
             "utilization": round(batcher.utilization(), 3) if batcher else 0.0,
         },
-        "queue": {rank: _queue(queue, now) for rank, queue in queues.items()},
+        "queue": {
+            rank: _queue(queue, now)
+            | {"cost_s": round(batcher.scheduler.cost_s(rank), 3) if batcher else 0.0}
+            for rank, queue in queues.items()
+        },
         "batches": stats.batches(),
         "finals": {
             "total": stats.finals,
@@ -120,7 +133,7 @@ def _queue(queue: Queue, now: float) -> dict[str, float]:
 
 
 class StatusCollector(Collector):
-    """Every label's values are fixed in the code, so their number is bounded."""
+    """Every label's values are fixed in the code or at the start, so their number is bounded."""
 
     def __init__(self, service: Observed) -> None:
         self._service = service
@@ -153,6 +166,7 @@ class StatusCollector(Collector):
         for name, field, meaning in (
             ("queue_length", "length", "Requests waiting"),
             ("queue_audio_seconds", "audio_s", "Audio waiting"),
+            ("queue_cost_seconds", "cost_s", "The foreseen time of the requests waiting"),
             ("queue_oldest_seconds", "oldest_s", "The age of the oldest waiting request"),
         ):
             yield _by(
@@ -166,6 +180,8 @@ class StatusCollector(Collector):
         if jobs := status["jobs"]:
             yield _by(gauge, "jobs", "Unfinished jobs", "state", {k: jobs[k] for k in ("queued", "running")})
             yield gauge("tutti_data_bytes", "What jobs hold in the data folder", jobs["bytes"])
+        compute_s = status["batches"]["model_compute_s"]
+        yield _by(counter, "model_compute_seconds", "The time of each model's batches", "model", compute_s)
         yield _by(counter, "partials", "Partials", "outcome", partials)
         yield _by(counter, "refusals", "Requests turned down", "code", status["refusals"])
         yield _by(counter, "errors", "Error events", "code", status["errors"])

@@ -36,6 +36,8 @@ class Stream:
         self.limits, self._stats = resources.admission.limits, resources.stats
         self.resume_token = f"{self.name}.{secrets.token_urlsafe(24)}" if options.resumable else None
         self.received_bytes = self.received_controls = 0
+        #: What each source is taken to need, until its finals show otherwise.
+        self.foreseen_slots = 1
         self.outbox = Outbox(self.limits.resume_events if options.resumable else 0)
         self._loop = asyncio.get_running_loop()
         #: The answer to the first message that follows `end`.
@@ -142,7 +144,7 @@ class Stream:
 
     @property
     def slots(self) -> int:
-        return 0 if self.pump.ending is _EVICTION else max(1, len(self.pump.work.sources))
+        return 0 if self.pump.ending is _EVICTION else self.pump.work.slots(self.foreseen_slots)
 
     @property
     def idle(self) -> bool:

@@ -1,18 +1,21 @@
 """One session's requests at the batcher."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 
 from tutti.events import Error, Event, Final, SpeechEnd
 from tutti_server.batcher.batcher import Batcher
 from tutti_server.batcher.records import Request, Result
 from tutti_server.gateway.metrics.stats import Stats
+from tutti_server.gateway.streams.usage import Usage
 from tutti_server.session.session import Session
 
 
 class Work:
     def __init__(self, batcher: Batcher, stats: Stats, deliver: Callable[[Result], None]) -> None:
         self.sources: list[str] = []
+        self._usage: defaultdict[str, Usage] = defaultdict(Usage)
         self._hurried = False
         self._batcher, self._stats, self._deliver = batcher, stats, deliver
         self._loop = asyncio.get_running_loop()
@@ -26,8 +29,16 @@ class Work:
 
     def submit(self, request: Request) -> None:
         self._batcher.submit(request)
+        self._usage[request.source].add(request)
         if self._hurried:
             self.hurry()
+
+    def slots(self, foreseen: int) -> int:
+        """`foreseen` holds for each source until its first final."""
+        return (
+            sum(self._usage[each].slots(self._batcher.weight) or foreseen for each in self.sources)
+            or foreseen
+        )
 
     def hurry(self) -> None:
         """Rank the bulk finals that wait now as live ones."""

@@ -6,6 +6,12 @@ from typing import Any
 
 from tutti_server.batcher.records import ModelError
 
+#: The commits of the default models that Tutti is measured with. Speaker labels are fitted to these weights.
+_PINNED = {
+    "nvidia/parakeet-tdt-0.6b-v3": "541d1f99c6b0c3cd0b11a95167540bb8edefd82b",
+    "openai/whisper-small": "973afd24965f72e36ca33b3055d56a652f456b4d",
+}
+
 
 class Checkpoint:
     """A model's files. Each is fetched when first asked for, so a wrong model costs no big download."""
@@ -16,7 +22,7 @@ class Checkpoint:
         self.folder = folder if name and folder.is_dir() else None
         if self.folder is None and (folder.is_absolute() or name.startswith(".") or folder.is_file()):
             raise ModelError(f"{name} is not a folder; give the folder that holds the model's config.json")
-        self._revision: str | None = None
+        self._revision = _PINNED.get(name)
         config = self.file("config.json")
         if self.folder is None:
             # The snapshot's commit, so that the other files belong to this config.
