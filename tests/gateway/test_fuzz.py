@@ -39,7 +39,7 @@ def test_any_query_gives_options_that_a_session_can_run_or_a_short_error():
             (mutate(random, n) if random.random() < 0.1 else n, mutate(random, str(v))) for n, v in pairs
         ]
         try:
-            options = parse_options(query, ToneModel.info)
+            options = parse_options(query, [ToneModel.info])
         except OptionError as error:
             assert len(str(error).encode()) < 600
         else:

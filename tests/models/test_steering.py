@@ -88,13 +88,13 @@ async def test_a_session_is_refused_a_language_that_the_model_lacks(server):
 @pytest.mark.parametrize("hint", ["東京", "東京 Tower", "שלום", "🙂", "?!"])
 def test_a_hint_that_the_model_cannot_write_is_refused_by_name(model, hint):
     with pytest.raises(OptionError) as refusal:
-        parse_options([("hint", "Tutti"), ("hint", hint)], pickle.loads(pickle.dumps(model.info)))
+        parse_options([("hint", "Tutti"), ("hint", hint)], [pickle.loads(pickle.dumps(model.info))])
     assert f"cannot use hint {hint!r}" in str(refusal.value)
 
 
 def test_hints_that_the_model_can_write_or_respell_are_taken(model):
     hints = ("Nguyễn", "AT&T", "Hawai\u02bbi", "Łódź", "Straße", "Київ", "Αθήνα", "1234567890", *IRRELEVANT)
-    assert parse_options([("hint", hint) for hint in hints], model.info).hint == hints
+    assert parse_options([("hint", hint) for hint in hints], [model.info]).hint == hints
 
 
 def test_a_checkpoint_with_one_script_takes_only_english(pieces):

@@ -332,11 +332,11 @@ def test_a_hint_stays_text_and_the_prompt_is_bounded(whisper):
 def test_hints_reach_the_prompt_whole_or_are_refused_by_name(whisper):
     # Control characters take a token a byte, which is the worst case.
     hints = ["\x01" * 100, "\x02" * 100, "\x03" * 17]
-    options = parse_options([("hint", hint) for hint in hints], whisper.info)
+    options = parse_options([("hint", hint) for hint in hints], [whisper.info])
     prompt = whisper.vocabulary.opening("en", options.hint)[1:-4]
     assert b"".join(map(whisper.vocabulary.bytes_of, prompt)).decode() == f" {', '.join(hints)}."
     with pytest.raises(OptionError, match=r"cannot use hint 'Zoë'.* 221 bytes"):
-        parse_options([("hint", hint) for hint in (*hints, "Zoë")], whisper.info)
+        parse_options([("hint", hint) for hint in (*hints, "Zoë")], [whisper.info])
 
 
 def test_an_english_only_checkpoint_takes_english_alone(whisper, samples):

@@ -10,12 +10,14 @@ TONES = ToneModel.info
 
 
 def test_no_options_are_the_defaults():
-    assert parse_options([], TONES) == Options()
+    assert parse_options([], [TONES]) == Options()
 
 
 def test_options_as_people_write_them_are_understood():
     query = [("language", "EN_us"), ("hint", " New \t York "), ("hint", ""), ("hint", "New York")]
-    options = parse_options([*query, ("split_channels", "True"), ("channels", "2"), ("channels", "2")], TONES)
+    options = parse_options(
+        [*query, ("split_channels", "True"), ("channels", "2"), ("channels", "2")], [TONES]
+    )
     assert options == Options(language="en", hint=("New York",), split_channels=True, channels=2)
 
 
@@ -36,10 +38,10 @@ def test_options_as_people_write_them_are_understood():
 )
 def test_a_bad_option_is_named_with_the_way_out(query, words):
     with pytest.raises(OptionError, match=words):
-        parse_options(query, TONES)
+        parse_options(query, [TONES])
 
 
 @pytest.mark.parametrize("option", [("language", "en"), ("hint", "Tutti"), ("max_segment_s", "25")])
 def test_b8_an_option_that_the_model_cannot_honour_is_refused(option):
     with pytest.raises(OptionError, match="plain"):
-        parse_options([option], ModelInfo("plain", max_audio_s=20))
+        parse_options([option], [ModelInfo("plain", max_audio_s=20)])

@@ -314,9 +314,9 @@ def test_what_cannot_be_honoured_is_refused_by_name():
         (replace(many, languages=frozenset({"fr"})), {"numerals": "true"}, "numerals.*no language.*fr"),
     ]:
         with pytest.raises(OptionError, match=message):
-            parse_options(query.items(), model)
-    assert parse_options([("numerals", "true"), ("fillers", "false")], many).numerals
-    assert parse_options([("redact", "numbers")], replace(many, languages=english)).redact
+            parse_options(query.items(), [model])
+    assert parse_options([("numerals", "true"), ("fillers", "false")], [many]).numerals
+    assert parse_options([("redact", "numbers")], [replace(many, languages=english)]).redact
 
 
 def test_the_turn_rule_is_told_of_an_unfinished_number():

@@ -266,6 +266,8 @@ def _each(screen: Screen, names: Sequence[str], act: Callable[[str], Awaitable[A
 async def _finished(jobs: tutti.Jobs, id: str, screen: Screen) -> tuple[Job, bool]:
     """The job at its end, and whether every segment was transcribed."""
     job, heard, whole = await jobs.get(id), "", True
+    if job.state == "queued" and job.warnings:
+        screen.note(f"{job.name or job.id}: {job.warnings[0]}")
     async with aclosing(jobs.events(job)) as events:
         async for event in events:
             match event:

@@ -20,7 +20,9 @@ def transcribe(
     options: Annotated[Chosen, Scope.SPEECH],
     channels: Annotated[Chosen, Scope.CHANNELS],
     channel_name: ChannelNames = None,
-    model: Annotated[str | None, typer.Option(help="A Hugging Face id, a folder, or module:Class.")] = None,
+    model: Annotated[
+        list[str] | None, typer.Option(help="A Hugging Face id, a folder, or module:Class. Repeatable.")
+    ] = None,
     device: Annotated[str, typer.Option(help="auto, cpu or cuda.")] = "auto",
 ) -> None:
     """Transcribe files here, with no server to start."""
@@ -28,11 +30,11 @@ def transcribe(
     player = Player(files, output, channels, channel_name, screen)
     # The model takes a while to load, so a wrong file is named first.
     player.drop_unreadable()
-    with _server(model, device) if player.waiting else nullcontext("") as url:
+    with _server(",".join(model or ()), device) if player.waiting else nullcontext("") as url:
         screen.run(player.play(url, FILE_DEFAULTS | options | {"partial_ms": 0, "api_key": ""}))
 
 
-def _server(model: str | None, device: str) -> AbstractContextManager[str]:
+def _server(model: str, device: str) -> AbstractContextManager[str]:
     try:
         from tutti_server.gateway.server.runner import embedded
         from tutti_server.gateway.settings import Settings

@@ -152,9 +152,15 @@ async def test_a_job_that_cannot_go_on_fails_by_name_and_leftovers_are_removed(s
     other = ToneModel()
     other.info = replace(other.info, name="english", languages=frozenset({"en"}))
     async with serving(other) as server:
-        for job, cause in ((french, "language 'fr'"), (lost, "audio is gone"), (fatal, "stopped 5 times")):
+        for job, cause in ((lost, "audio is gone"), (fatal, "stopped 5 times")):
             with pytest.raises(tutti.JobError, match=cause):
                 await client(server).wait(job)
+        waiting = await when(client(server), french, lambda job: job.warnings)
+        assert waiting.state == "queued" and "waits" in waiting.warnings[0] and "'fr'" in waiting.warnings[0]
+        assert (await client(server).wait(await client(server).submit(SHORT))).state == "done"
+    async with serving(other, ToneModel()) as server:
+        done = await client(server).wait(french)
+    assert (done.state, done.warnings) == ("done", [])
     assert not list((tmp_path / "data/audio").iterdir())
 
 

@@ -1,6 +1,6 @@
 """The options that a job takes: those of a session that mean something for a file, and its own."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,7 +33,7 @@ class JobOptions:
         return self.session.values(FOR_JOBS) | {"channel_name": self.channel_names}
 
 
-def parse_job_options(pairs: Iterable[tuple[str, str]], model: ModelInfo) -> JobOptions:
+def parse_job_options(pairs: Iterable[tuple[str, str]], models: Sequence[ModelInfo]) -> JobOptions:
     """Raises Refusal."""
     pairs, known = list(pairs), (*SESSION_OPTIONS, *OWN_OPTIONS)
     given = dict(pairs)
@@ -50,7 +50,7 @@ def parse_job_options(pairs: Iterable[tuple[str, str]], model: ModelInfo) -> Job
                 f"channel_name is given more than {MAX_CHANNELS} times; give one for each channel"
             )
         Formatter(Format.TEXT, channel_names)
-        session = parse_options([pair for pair in pairs if pair[0] not in OWN_OPTIONS], model, FOR_JOBS)
+        session = parse_options([pair for pair in pairs if pair[0] not in OWN_OPTIONS], models, FOR_JOBS)
         if session.keep_audio and session.redact:
             raise OptionError("keep_audio would keep what redact hides; leave one of them out")
     except (OptionError, ValueError) as error:
@@ -60,6 +60,6 @@ def parse_job_options(pairs: Iterable[tuple[str, str]], model: ModelInfo) -> Job
     )
 
 
-def from_stored(stored: dict[str, Any], model: ModelInfo) -> Options:
-    """Checked again, as the model may be another by now. Raises Refusal."""
-    return parse_job_options(pairs_of(stored), model).session
+def from_stored(stored: dict[str, Any], models: Sequence[ModelInfo]) -> Options:
+    """Checked again, as the models may be others by now. Raises Refusal."""
+    return parse_job_options(pairs_of(stored), models).session

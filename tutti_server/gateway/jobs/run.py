@@ -6,13 +6,13 @@ from contextlib import AsyncExitStack, aclosing
 from dataclasses import replace
 
 from tutti.events import Error, Final, Relabel
+from tutti.formats import spelled
 from tutti_server.gateway.access.refusal import Refusal
 from tutti_server.gateway.jobs.options import from_stored
 from tutti_server.gateway.jobs.store import Store, Work
 from tutti_server.gateway.jobs.store_thread import StoreThread
 from tutti_server.gateway.service import Service
 from tutti_server.gateway.streams.files import Progress, transcribe_file
-from tutti_server.recognition.records import join
 from tutti_server.recognition.splice import count_before
 
 log = logging.getLogger(__name__)
@@ -37,9 +37,14 @@ async def run_job(service: Service, thread: StoreThread, store: Store, work: Wor
 async def _transcribe(service: Service, thread: StoreThread, store: Store, work: Work) -> None:
     counts, known = await thread.call(store.so_far, work.id)
     log.info("job started", extra={"job": work.id, "from_s": min(known.values(), default=0)})
-    options, path = from_stored(work.options, service.model), store.audio_of(work.id)
-    if not path.exists():
+    if not (path := store.audio_of(work.id)).exists():
         raise Refusal(410, "audio_lost", "the job's audio is gone from the data folder; upload it again")
+    try:
+        options = from_stored(work.options, service.models)
+    except Refusal as refusal:
+        log.warning("job waits for another model", extra={"job": work.id})
+        await thread.retry(store.set_aside, work.id, refusal.message)
+        return
     now = asyncio.get_running_loop().time
     done_s, noted_at, wanted = 0.0, now(), True
     warnings: list[str] = []
@@ -77,5 +82,6 @@ def _past(known_s: float, event: Final | Error) -> Final | Error | None:
         return None
     if isinstance(event, Error) or event.start >= known_s or not event.words:
         return event
-    words = event.words[count_before(event.words, known_s) :]
-    return replace(event, start=known_s, words=words, text=join(list(words)))
+    count = count_before(event.words, known_s)
+    rest = spelled(event.text, [word.word for word in event.words])[count:]
+    return replace(event, start=known_s, words=event.words[count:], text="".join(map("".join, rest)).strip())

@@ -30,6 +30,8 @@ _WITH_POSITION = """
         WHERE other.state = 'queued' AND other.server = jobs.server AND other.number <= jobs.number
     ) END AS position FROM jobs WHERE owner = ? AND state != 'uploading'
 """
+#: Begins the warning of a job that this server's models cannot run. A server that adopts the job clears it.
+_WAITS = "the job waits for a restart with a --model that can run it"
 _PAGE = 100
 
 
@@ -205,8 +207,9 @@ class Store:
         retrying = self._one(f"SELECT count(*) FROM jobs WHERE {started} AND crashes", ids)
         oldest = self._run(
             "SELECT min(number), id, owner, options FROM jobs WHERE state = 'queued' AND server = ? "
-            f"AND NOT {started} AND NOT (crashes AND ?) GROUP BY owner ORDER BY 1",
-            (self._me, ids, retrying),
+            f"AND NOT {started} AND NOT (crashes AND ?) AND coalesce(warning, '') NOT LIKE ? "
+            "GROUP BY owner ORDER BY 1",
+            (self._me, ids, retrying, f"{_WAITS}%"),
         ).fetchall()
         row = min(oldest, key=lambda row: held[row["owner"]], default=None)
         if not row or not self._may_add(held[row["owner"]], free):
@@ -265,19 +268,28 @@ class Store:
         spoken = (
             "SELECT EXISTS (SELECT 1 FROM segments WHERE job = ? AND json_extract(event, '$.text') != '')"
         )
-        if not failed and not self._one(spoken, id):
+        has_words = self._one(spoken, id)
+        if not failed and not has_words:
             warnings = [*warnings, NO_SPEECH]
         self._run(
             f"UPDATE jobs SET done_s = ?, duration_s = ?, warning = ? WHERE {_MINE}",
             (duration_s, duration_s, "\n".join(warnings), id, self._me),
         )
-        if failed and failed == self._count_segments(id):
+        unsupported = "SELECT count(*) FROM segments WHERE job = ? AND json_extract(event, '$.code') = ?"
+        if failed and failed == self._one(unsupported, id, "unsupported_language") and not has_words:
+            message = "the speech is in a language that none of the server's models can write"
+            self.fail(id, "unsupported_language", message)
+        elif failed and failed == self._count_segments(id):
             self.fail(id, "model_error", "the model failed on every segment; the job's events say why")
         else:
             self._finish(_MINE, (id, self._me), "done")
 
     def fail(self, id: str, code: str, message: str) -> None:
         self._finish(_MINE, (id, self._me), "failed", json.dumps({"code": code, "message": message}))
+
+    def set_aside(self, id: str, cause: str) -> None:
+        warning = f"{_WAITS}, because {cause.partition('; ')[0]}"
+        self._run(f"UPDATE jobs SET warning = ? WHERE {_MINE}", (warning, id, self._me))
 
     def put_back(self, id: str) -> None:
         self._run(f"UPDATE jobs SET state = 'queued' WHERE {_MINE}", (id, self._me))
@@ -305,7 +317,7 @@ class Store:
                     self._run("DELETE FROM jobs WHERE state = 'uploading' AND server = ?", (server,))
                     self._run(
                         "UPDATE jobs SET server = ?, model = ?, crashes = crashes + (state = 'running'), "
-                        f"state = 'queued' WHERE {_OPEN} AND server = ?",
+                        f"state = 'queued', warning = NULL WHERE {_OPEN} AND server = ?",
                         (self._me, model, server),
                     )
                 self._fail_crashed(
@@ -393,7 +405,8 @@ class Store:
 
     def _job_of(self, row: sqlite3.Row) -> Job:
         progress = round(min(0.999, row["done_s"] / row["duration_s"]), 3) if row["duration_s"] else None
-        warnings = (row["warning"] or "").splitlines()
+        lines = (row["warning"] or "").splitlines()
+        warnings = [line for line in lines if not (row["finished_at"] and line.startswith(_WAITS))]
         if failed := row["failed_segments"]:
             warnings.append(f"segments that could not be transcribed: {failed}; the events say why")
         cancelled = row["id"] in self._cancelled and not row["finished_at"]

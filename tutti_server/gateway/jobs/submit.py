@@ -38,7 +38,7 @@ async def submit(request: Request) -> Job:
     service: Service = request.app.state.service
 
     def read(pairs: list[tuple[str, str]]) -> tuple[JobOptions, Webhook | None]:
-        options, hosts = parse_job_options(pairs, service.model), service.settings.webhook_host
+        options, hosts = parse_job_options(pairs, service.models), service.settings.webhook_host
         return options, None if options.webhook is None else allowed_webhook(options.webhook, hosts)
 
     service.check_ready()
