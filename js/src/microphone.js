@@ -22,7 +22,8 @@ export async function openMicrophone(audio) {
   // Made before any await, as Safari starts audio only during the click.
   const context = new AudioContext();
   try {
-    const script = new URL("./capture.js", import.meta.url);
+    // Without the query, Vite makes a small file into a data: URL, which a Content Security Policy may block.
+    const script = new URL("./capture.js?no-inline", import.meta.url);
     await context.audioWorklet.addModule(script).catch((cause) => {
       throw new TuttiError("unreachable", `${script.origin} cannot be reached, or does not serve ${script.pathname}`, { cause });
     });
@@ -50,6 +51,9 @@ class Microphone {
   #chunks = [];
   #changed = new Signal();
   #over = false;
+  #resume = () => {
+    if (!this.#over && !["running", "closed"].includes(this.#context.state)) this.#context.resume().catch(() => {});
+  };
 
   /**
    * @param {AudioContext} context
@@ -72,6 +76,9 @@ class Microphone {
       this.#changed.notify();
     };
     this.#track.onended = () => this.stop();
+    // iOS interrupts a context for a call or a locked screen, and does not always start it again.
+    context.addEventListener("statechange", this.#resume);
+    document.addEventListener("visibilitychange", this.#resume);
     // The node writes silence; some browsers run only nodes that lead to the destination.
     context.createMediaStreamSource(media).connect(this.#capture).connect(context.destination);
   }
@@ -98,6 +105,7 @@ class Microphone {
     if (this.#over) return;
     this.#over = true;
     this.#capture.port.onmessage = null;
+    document.removeEventListener("visibilitychange", this.#resume);
     this.#track.stop();
     this.#context.close();
     this.#changed.notify();

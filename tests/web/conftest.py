@@ -1,11 +1,14 @@
 import shutil
+from contextlib import AsyncExitStack
 
 import pytest
 import pytest_asyncio
 from playwright.async_api import async_playwright, expect
 
 from tests.servers import local_server
+from tests.web.firefox import firefox
 from tests.web.node import MODULES, install
+from tests.web.tab import ChromiumTab
 from tests.web.visitor import INSECURE_HOST, PATIENCE_MS, Visitor
 
 FLAGS = [
@@ -46,6 +49,51 @@ async def visitor(browser):
     complaints = visitor.complaints()
     await context.close()
     assert complaints == []
+
+
+@pytest_asyncio.fixture(scope="session", loop_scope="session")
+async def start_firefox(tmp_path_factory):
+    """Gives the one Firefox, which starts when a test first asks for it."""
+    started = []
+
+    async def start():
+        program = shutil.which("firefox-esr") or shutil.which("firefox")
+        if not (program and shutil.which("pulseaudio")):
+            pytest.skip("needs firefox-esr and pulseaudio")
+        if not started:
+            started.append(await stack.enter_async_context(firefox(program, tmp_path_factory.mktemp("ff"))))
+        return started[0]
+
+    async with AsyncExitStack() as stack:
+        yield start
+
+
+@pytest_asyncio.fixture(params=["chromium", "firefox"], loop_scope="session")
+async def new_tab(request, visitor, start_firefox):
+    """Opens tabs of one browser. A test that takes this runs in both, and fails on a script error."""
+    opened, errors = [], []
+    visitor.expects_failed_requests = True
+    await visitor.page.context.grant_permissions(["microphone", "clipboard-write"])
+
+    async def open_tab():
+        if request.param == "firefox":
+            browser = await start_firefox()
+            browser.errors = errors
+            opened.append(await browser.new_tab())
+        else:
+            page = await visitor.page.context.new_page() if opened else visitor.page
+            opened.append(ChromiumTab(page))
+        return opened[-1]
+
+    yield open_tab
+    for tab in opened:
+        await tab.close()
+    assert errors == []
+
+
+@pytest_asyncio.fixture(loop_scope="session")
+async def tab(new_tab):
+    return await new_tab()
 
 
 @pytest_asyncio.fixture(scope="session", loop_scope="session")

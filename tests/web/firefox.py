@@ -1,15 +1,14 @@
 """Drives Debian's Firefox over WebDriver BiDi, as Playwright needs a patched build."""
 
-import asyncio
 import json
 import os
-import re
 import subprocess
 from contextlib import asynccontextmanager
 
 from websockets.asyncio.client import connect
 
 from tests.servers import until
+from tests.web.tab import Tab, one
 
 PREFERENCES = {
     # The microphone is a tone of 1000 Hz, and needs no permission.
@@ -30,59 +29,84 @@ PREFERENCES = {
 }
 
 
+_KEYS = {
+    "Enter": "\ue007",
+    "Escape": "\ue00c",
+    "Tab": "\ue004",
+    "ArrowRight": "\ue014",
+    "ArrowDown": "\ue015",
+}
+
+
 class Firefox:
     def __init__(self, socket):
         self._socket = socket
-        self._tab = None
         self.errors = []
 
     async def start(self):
-        await self._command("session.new", capabilities={})
-        await self._command("session.subscribe", events=["log.entryAdded"])
-        self._tab = (await self._command("browsingContext.getTree"))["contexts"][0]["context"]
+        await self.command("session.new", capabilities={"alwaysMatch": {"unhandledPromptBehavior": "accept"}})
+        await self.command("session.subscribe", events=["log.entryAdded"])
 
-    async def open(self, url):
-        await self._command("browsingContext.navigate", context=self._tab, url=url, wait="complete")
-        await self.wait_for("#server-state", "Ready")
+    async def new_tab(self):
+        return FirefoxTab(self, (await self.command("browsingContext.create", type="window"))["context"])
 
-    async def click(self, selector):
-        origin = {"type": "element", "element": await self._find(selector)}
-        moves = [{"type": "pointerMove", "x": 0, "y": 0, "origin": origin}]
-        moves += [{"type": kind, "button": 0} for kind in ("pointerDown", "pointerUp")]
-        actions = [{"type": "pointer", "id": "mouse", "actions": moves}]
-        await self._command("input.performActions", context=self._tab, actions=actions)
-
-    async def choose(self, path):
-        picker = await self._find("#file")
-        await self._command("input.setFiles", context=self._tab, element=picker, files=[str(path)])
-
-    async def text(self, selector):
-        script = f"[...document.querySelectorAll({selector!r})].map((node) => node.textContent).join(' ')"
-        return (await self._evaluate(script))["value"]
-
-    async def wait_for(self, selector, pattern):
-        for _ in range(600):
-            if re.search(pattern, await self.text(selector)):
-                return
-            await asyncio.sleep(0.1)
-        raise AssertionError(f"{selector} never read {pattern}: {await self.text('#activity, .notice')}")
-
-    async def _find(self, selector):
-        return {"sharedId": (await self._evaluate(f"document.querySelector({selector!r})"))["sharedId"]}
-
-    async def _evaluate(self, script):
-        target = {"context": self._tab}
-        return (await self._command("script.evaluate", expression=script, target=target, awaitPromise=True))[
-            "result"
-        ]
-
-    async def _command(self, method, **params):
+    async def command(self, method, **params):
         await self._socket.send(json.dumps({"id": 1, "method": method, "params": params}))
         while (message := json.loads(await self._socket.recv()))["type"] == "event":
             if message["params"]["level"] == "error":
                 self.errors.append(message["params"]["text"])
         assert message["type"] == "success", message
         return message["result"]
+
+
+class FirefoxTab(Tab):
+    def __init__(self, firefox, context):
+        self._firefox, self._context = firefox, context
+
+    async def go(self, url):
+        await self._command("browsingContext.navigate", url=url, wait="complete")
+
+    async def close(self):
+        await self._command("browsingContext.close")
+
+    async def evaluate(self, script):
+        result = await self._evaluate(f"(async () => JSON.stringify((await ({script})) ?? null))()")
+        return json.loads(result["value"])
+
+    async def click(self, selector, count=1):
+        await self.until(f"{one(selector)}?.checkVisibility()")
+        await self.evaluate(f"{one(selector)}.scrollIntoView({{block: 'center'}})")
+        origin = {"type": "element", "element": await self._find(selector)}
+        moves = [{"type": "pointerMove", "x": 0, "y": 0, "origin": origin}]
+        moves += [{"type": kind, "button": 0} for kind in ("pointerDown", "pointerUp")] * count
+        await self._command(
+            "input.performActions", actions=[{"type": "pointer", "id": "mouse", "actions": moves}]
+        )
+        # Or the next click at the same place would count as the second of two.
+        await self._command("input.releaseActions")
+
+    async def press(self, *keys):
+        moves = [
+            {"type": kind, "value": _KEYS.get(key, key)} for key in keys for kind in ("keyDown", "keyUp")
+        ]
+        await self._command("input.performActions", actions=[{"type": "key", "id": "keys", "actions": moves}])
+
+    async def choose(self, *paths, picker="#file"):
+        await self._command("input.setFiles", element=await self._find(picker), files=list(map(str, paths)))
+
+    async def _find(self, selector):
+        return {"sharedId": (await self._evaluate(one(selector)))["sharedId"]}
+
+    async def _evaluate(self, script):
+        target = {"context": self._context}
+        answer = await self._firefox.command(
+            "script.evaluate", expression=script, target=target, awaitPromise=True
+        )
+        assert answer["type"] == "success", answer
+        return answer["result"]
+
+    async def _command(self, method, **params):
+        return await self._firefox.command(method, context=self._context, **params)
 
 
 @asynccontextmanager

@@ -16,7 +16,7 @@ from tutti_server.gateway.settings import Limits
 
 pytestmark = pytest.mark.asyncio(loop_scope="session")
 
-DATES = re.compile(r"^Added .*20\d\d.* · (Finished|Cancelled) .*20\d\d.* · Will be deleted .*20\d\d")
+DATES = re.compile(r"^Added .*20\d\d.*(Finished|Cancelled) .*20\d\d.*Will be deleted .*20\d\d")
 
 
 async def test_a_long_file_goes_as_a_job_that_outlasts_the_page(visitor, tmp_path):

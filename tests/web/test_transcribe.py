@@ -95,13 +95,13 @@ async def test_each_change_of_speaker_starts_a_labelled_line_and_a_turn_replaces
     await visitor.open(tones.http)
     await show(visitor, final(0, Well=0, yes=0, No=1), final(5, four=1), final(7, two=1))
     lines = visitor.page.locator(".who:visible, .text, .turn")
-    await expect(lines).to_have_text(["speaker 0", "Well yes", "speaker 1", "No", "four", "two"])
+    await expect(lines).to_have_text(["Speaker 1", "Well yes", "Speaker 2", "No", "four", "two"])
     await show(visitor, final(5, **{"42": 1}) | {"type": "turn_end", "end": 8})
-    await expect(lines).to_have_text(["speaker 0", "Well yes", "speaker 1", "No", "42", "End of turn"])
-    assert (await visitor.download("text"))[1] == "[speaker 0] Well yes\n[speaker 1] No\n[speaker 1] 42\n"
+    await expect(lines).to_have_text(["Speaker 1", "Well yes", "Speaker 2", "No", "42", "End of turn"])
+    assert (await visitor.download("text"))[1] == "[Speaker 1] Well yes\n[Speaker 2] No\n[Speaker 2] 42\n"
     name, paragraphs = await visitor.download("paragraphs")
     assert name == "Test (paragraphs).txt"
-    assert re.match(r"\[speaker 0\] Well yes.?\n\n\[speaker 1\] No", paragraphs)
+    assert re.match(r"\[Speaker 1\] Well yes.?\n\n\[Speaker 2\] No", paragraphs)
 
 
 async def test_on_a_phone_the_newest_words_stay_in_sight_unless_the_reader_scrolls_up(visitor, tones):
@@ -239,7 +239,7 @@ async def test_a_refused_option_is_named_until_it_is_changed(visitor, tones):
     for act in (visitor.play([1]), visitor.choose(wav([1]))):
         await speakers.check()
         await act
-        await expect(visitor.problem).to_contain_text("refused an option: tones cannot tell speakers apart")
+        await expect(visitor.problem).to_contain_text("This server cannot tell speakers apart. Untick that")
         await speakers.uncheck()
         await expect(visitor.problem).to_be_empty()
 
@@ -253,7 +253,7 @@ async def test_real_speech_comes_with_its_speaker_and_its_turn(visitor, server, 
     await visitor.page.route("**/sample.wav", lambda route: route.fulfill(path=clip.path))
     await visitor.press("Play the sample")
     assert wer(clip.text, " ".join(await visitor.words_when_done())) <= 10
-    await expect(visitor.transcript.locator(".who").first).to_have_text("speaker 0")
+    await expect(visitor.transcript.locator(".who").first).to_have_text("Speaker 1")
     await expect(visitor.transcript.locator(".line").last).to_contain_text("End of turn")
 
 
@@ -374,4 +374,4 @@ async def test_the_page_works_by_keyboard_alone_and_fits_a_small_phone(visitor, 
     await tab_through("Language", "Hints", "Tell speakers apart")
     await page.get_by_role("button", name="Reset options").focus()
     downloads = [f"Download {kind}" for kind in ("text", "paragraphs", "SRT", "VTT")]
-    await tab_through("Copy", *downloads, "Remove", "Transcript")
+    await tab_through("Rename", "Copy", *downloads, "Remove", "Play", "Position", "Speed", "Transcript")

@@ -4,6 +4,7 @@ import { authorized } from "./access.js";
 import { clock, percent } from "./format.js";
 import { fileOptions } from "./options.js";
 import { unreachable, upload } from "./server.js";
+import { sourcesOfFile } from "./sources.js";
 import { TuttiError } from "./tutti-asr/index.js";
 
 const PATIENCE_MS = 300_000;
@@ -24,6 +25,10 @@ export class FileTask {
   constructor(file, transcript) {
     this.#file = file;
     this.transcript = transcript;
+  }
+
+  get sources() {
+    return sourcesOfFile(this.#file, this.options.track);
   }
 
   get rest() {

@@ -14,8 +14,8 @@ let limitBytes = Infinity;
 export function showFileLimits({ jobs, limits }) {
   [hasJobs, limitBytes] = [Boolean(jobs), limits.upload_bytes];
   const limit = `Audio or video of up to ${Math.floor(limitBytes / 2 ** 20).toLocaleString("en")} MiB.`;
-  byId("jobs-link").hidden = byId("jobs-choose").hidden = !hasJobs;
-  setText(byId("jobs-help"), hasJobs ? `${limit} Once it is uploaded, you may close this page.` : "This server keeps no jobs.");
+  byId("jobs-link").hidden = byId("jobs-tools").hidden = byId("jobs-options").hidden = !hasJobs;
+  setText(byId("jobs-help"), `${limit} Once it is uploaded, you may close this page.`);
   setText(byId("file-limit"), hasJobs ? `A file over ${LARGE_MEGABYTES} MB goes as a job.` : limit);
 }
 

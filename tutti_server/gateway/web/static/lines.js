@@ -1,80 +1,139 @@
-// A transcript's lines in the order of time, each with who spoke. An entry is a final, or the error that stands in for one.
+// A transcript's lines in the order of time, each with who spoke. An entry has a line for each of its speakers.
 
-import { element } from "./dom.js";
+import { element, fromTemplate } from "./dom.js";
 import { clock, duration } from "./format.js";
+import { joinedByTurn, runsOf } from "./runs.js";
+import { keyOf } from "./voices.js";
 
-export const CHANNEL_NAMES = ["Left", "Right"];
+const DOUBTFUL_BELOW = 0.6;
 
-/** A final as one run of words for each speaker, labelled as the server's downloads are. */
-export function runsOf(final, channelNames = CHANNEL_NAMES) {
-  const runs = [];
-  for (const { word, start, speaker = final.speaker } of final.words ?? []) {
-    if (runs.length && runs.at(-1).speaker === speaker) runs.at(-1).text += ` ${word}`;
-    else runs.push({ start, speaker, text: word });
-  }
-  const side = final.channel === undefined ? "" : channelNames[final.channel] || `channel ${final.channel}`;
-  return (runs.length > 1 ? runs : [{ ...final, speaker: runs[0]?.speaker ?? final.speaker }]).map(({ start, speaker, text }) => ({
-    start,
-    text,
-    voice: speaker ?? final.channel,
-    label: [side, speaker === undefined ? "" : `speaker ${speaker}`].filter(Boolean).join(", "),
-  }));
-}
+/** For a line's node, its `entry` and `run`, and the run's `index`. For a word's node, the word. */
+export const behind = new WeakMap();
 
-export function line(kind, { start, label = "", voice = 0 }, content, delay = "") {
+export const idOf = ({ type, channel, segment, start }) => `${channel}:${type === "turn_end" ? `turn at ${start}` : segment}`;
+
+export const isCorrected = (entry) => "original_text" in entry;
+
+export function line(kind, start, content, delay = "") {
   const text = Object.assign(element("p", "text", ...content), { dir: "auto" });
   const note = element("span", "delay", delay);
   // The footer gives the delay; read after every line it would be noise.
   note.setAttribute("aria-hidden", "true");
-  const node = element("div", `line ${kind}`, element("span", `who voice-${voice % 4}`, label), element("span", "time", clock(start)), text, note);
-  node.dataset.label = label;
-  return node;
+  return element("div", `line ${kind}`, element("span", "who"), element("span", "time", clock(start)), text, note);
 }
 
-function linesOf(entry, channelNames) {
-  const runs = runsOf(entry, channelNames);
+function wordOf(word) {
+  const node = element("span", word.confidence < DOUBTFUL_BELOW ? "word doubtful" : "word", word.word);
+  behind.set(node, word);
+  return [word.gap, node].filter(Boolean);
+}
+
+function lineOf(entry, run, index) {
   if (entry.type === "error") {
     const span = `The speech from ${clock(entry.start)} to ${clock(entry.end)} could not be transcribed. `;
-    return [line("failed", runs[0], [span, element("small", "", entry.message)])];
+    return line("failed", run.start, [span, element("small", "", entry.code === "unsupported_language" ? "This server has no model for its language." : entry.message)]);
   }
-  const nodes = runs.map((run, index) => line("final", run, [run.text], entry.delayS && !index ? duration(entry.delayS) : ""));
-  if (entry.type === "turn_end") nodes.at(-1).append(element("span", "turn", "End of turn"));
-  return nodes;
+  const node = line("final", run.start, run.words.length ? run.words.flatMap(wordOf) : [run.text], entry.delayS && !index ? duration(entry.delayS) : "");
+  node.classList.toggle("corrected", isCorrected(entry));
+  const edit = fromTemplate("edit-template");
+  edit.setAttribute("aria-label", `Correct the line at ${clock(run.start)}${isCorrected(entry) ? " again" : ""}`);
+  node.append(edit);
+  return node;
 }
 
 export class Lines {
   entries = [];
   #node;
-  #drawn = new WeakMap();
+  #voices;
+  #drawn = new Map();
 
-  constructor(node, channelNames = CHANNEL_NAMES) {
-    this.channelNames = channelNames;
+  constructor(node, voices) {
     this.#node = node;
+    this.#voices = voices;
   }
 
   get finals() {
     return this.entries.filter(({ text }) => text);
   }
 
-  add(entry) {
-    if (entry.type === "turn_end") this.#removeFinalsOf(entry);
-    else if (entry.type === "final" && !entry.text) return;
-    // Channels do not finish in the order of time.
-    const index = this.entries.findLastIndex(({ start }) => start <= entry.start) + 1;
-    const next = this.#drawn.get(this.entries[index])?.[0] ?? null;
-    const nodes = linesOf(entry, this.channelNames);
-    this.entries.splice(index, 0, entry);
-    this.#drawn.set(entry, nodes);
-    for (const node of nodes) this.#node.insertBefore(node, next);
-    for (const node of [...nodes, next].filter(Boolean)) {
-      node.querySelector(".who").hidden = node.dataset.label === (node.previousElementSibling?.dataset.label ?? "");
-    }
+  nodesOf(entry) {
+    return this.#drawn.get(idOf(entry)) ?? [];
   }
 
-  /** A turn's text is right across its pauses, so it takes the place of its finals. */
-  #removeFinalsOf(turn) {
-    const isPart = ({ type, channel, start, end }) => type === "final" && channel === turn.channel && end > turn.start && start < turn.end;
-    for (const final of this.entries.filter(isPart)) for (const node of this.#drawn.get(final)) node.remove();
-    this.entries = this.entries.filter((entry) => !isPart(entry));
+  /** The entry that now stands in the place of this one. */
+  find(entry) {
+    return behind.get(this.nodesOf(entry)[0])?.entry;
   }
+
+  /** Add an entry, or redraw the one that it replaces. */
+  put(entry) {
+    const old = this.find(entry);
+    if (old && JSON.stringify(old) === JSON.stringify(entry)) return;
+    if (entry.type === "turn_end" && !old) this.#finalsOf(entry).forEach((final) => this.#remove(final));
+    if (entry.type === "final" && !entry.text && !isCorrected(entry)) return old && this.#remove(old);
+    if (entry.channel >= this.#voices.channels) {
+      this.#voices.channels = entry.channel + 1;
+      this.relabel();
+    }
+    // Channels do not finish in the order of time.
+    const index = old ? this.entries.lastIndexOf(old) : this.entries.findLastIndex(({ start }) => start <= entry.start) + 1;
+    const next = this.entries[index] ? this.nodesOf(this.entries[index])[0] : null;
+    const nodes = runsOf(entry).map((run, at) => {
+      const node = this.#node.insertBefore(lineOf(entry, run, at), next);
+      node.prepend(fromTemplate("from-template"));
+      node.firstChild.setAttribute("aria-label", `Play from ${clock(run.start)}`);
+      behind.set(node, { entry, run, index: at });
+      return node;
+    });
+    if (entry.type === "turn_end") nodes.at(-1).append(element("span", "turn", "End of turn"));
+    if (old) for (const node of this.nodesOf(old)) node.remove();
+    this.entries.splice(index, old ? 1 : 0, entry);
+    this.#drawn.set(idOf(entry), nodes);
+    for (const node of [...nodes, neighbour(nodes.at(-1), 1)]) if (node) this.#label(node);
+  }
+
+  /** Where turns are not shown, a turn still mends what a pause has cut in two. */
+  mend(turn) {
+    const finals = this.#finalsOf(turn);
+    const joined = joinedByTurn(finals, turn);
+    for (const final of finals) if (!joined.some((each) => idOf(each) === idOf(final))) this.#remove(final);
+    for (const final of joined) this.put(final);
+  }
+
+  /** Make these the entries, and redraw only those that differ. */
+  reset(entries) {
+    const ids = new Set(entries.map(idOf));
+    for (const entry of this.entries.filter((each) => !ids.has(idOf(each)))) this.#remove(entry);
+    for (const entry of entries) this.put(entry);
+  }
+
+  relabel() {
+    for (const nodes of this.#drawn.values()) for (const node of nodes) this.#label(node);
+  }
+
+  #label(node) {
+    const [who, { run }, before] = [node.querySelector(".who"), behind.get(node), behind.get(neighbour(node, -1))];
+    who.textContent = this.#voices.label(run);
+    who.className = `who ${this.#voices.colour(run)}`;
+    who.hidden = keyOf(run) === (before ? keyOf(before.run) : "");
+  }
+
+  #finalsOf(turn) {
+    return this.entries.filter(({ type, channel, start, end }) => type === "final" && channel === turn.channel && end > turn.start && start < turn.end);
+  }
+
+  #remove(entry) {
+    const next = neighbour(this.nodesOf(entry).at(-1), 1);
+    for (const node of this.nodesOf(entry)) node.remove();
+    this.#drawn.delete(idOf(entry));
+    this.entries.splice(this.entries.lastIndexOf(entry), 1);
+    if (next) this.#label(next);
+  }
+}
+
+/** The line before or after, past an editor that may stand between them. */
+export function neighbour(node, step) {
+  do node = step < 0 ? node.previousElementSibling : node.nextElementSibling;
+  while (node && !behind.has(node));
+  return node;
 }

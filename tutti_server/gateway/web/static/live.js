@@ -23,7 +23,6 @@ export function showStatusProblem(message) {
 
 export function showStatus(status) {
   showStatusProblem("");
-  if (paused) return;
   const nowS = status.uptime_s;
   if (nowS < history.at(-1)?.uptime_s) {
     // The server has restarted.
@@ -40,6 +39,7 @@ function draw() {
   const status = history.at(-1);
   if (!status || byId("live-view").hidden) return;
   showFigures(status);
+  if (paused) return;
   setText(byId("lanes-note"), drawLanes(byId("lanes"), [...batches.values()], status.uptime_s));
   const series = (name, className, read) => ({
     name,
@@ -89,5 +89,7 @@ function tableRow({ id, rows, compute_s }) {
 byId("freeze").addEventListener("click", ({ target }) => {
   paused = !paused;
   target.textContent = paused ? "Resume" : "Pause";
+  setText(byId("paused"), paused ? `The charts are paused as of ${new Date().toLocaleTimeString()}. The figures above go on.` : "");
+  draw();
 });
 addEventListener("resize", draw);

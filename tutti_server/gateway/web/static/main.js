@@ -3,10 +3,12 @@
 import { askForKey, hasToken, request } from "./access.js";
 import { byId, setText } from "./dom.js";
 import { acceptFiles, showFileLimits } from "./files.js";
-import { followJobs, refreshJobs, startJobsView } from "./jobs.js";
+import { keepFocus } from "./focus.js";
+import { followJobs, showJobsProblem, startJobsView } from "./jobs.js";
 import { showStatus, showStatusProblem } from "./live.js";
 import { offerLanguages } from "./options.js";
-import { clearProblems, explain } from "./problems.js";
+import { pausePlayback } from "./player.js";
+import { clearProblems, explain, showProblem } from "./problems.js";
 import { startTranscribeView } from "./transcribe.js";
 
 const POLL_MS = { jobs: 1000, live: 1000, transcribe: 3000 };
@@ -26,6 +28,8 @@ let polls = 0;
 let asked = false;
 
 function showView() {
+  pausePlayback();
+  showProblem(byId("running-problem"));
   for (const link of document.querySelectorAll("nav a")) {
     const current = link.hash === `#${currentView()}`;
     link.setAttribute("aria-current", current && "page");
@@ -59,6 +63,7 @@ async function poll() {
   if (answer instanceof Error) {
     showState(answer.code);
     showStatusProblem(explain(answer));
+    showJobsProblem(answer);
     if (answer.code === "unauthorized") {
       if (!asked) askForKey();
       asked = true;
@@ -68,7 +73,8 @@ async function poll() {
   } else {
     asked = false;
     showAnswer(answer);
-    if (answer.jobs && currentView() === "jobs") await refreshJobs().then(followJobs);
+    if (!answer.jobs) showJobsProblem({ code: "jobs_off" });
+    else if (currentView() === "jobs") await followJobs();
   }
   if (number === polls && !document.hidden) timer = setTimeout(poll, POLL_MS[currentView()]);
 }
@@ -83,6 +89,7 @@ byId("key-dialog").addEventListener("close", () => {
   asked = true;
   poll();
 });
+keepFocus();
 showView();
 acceptFiles();
 startTranscribeView();

@@ -8,14 +8,15 @@ import { clearProblems } from "./problems.js";
 import { keep, kept } from "./storage.js";
 
 const form = byId("options");
-const { language } = form.elements;
+const { language, line_chars: lineField } = form.elements;
+const keepAudio = byId("keep-audio");
 const names = new Intl.DisplayNames("en", { type: "language" });
 let listed = "";
 
 const chosen = () => Object.fromEntries([...new FormData(form)].filter(([, value]) => value.trim()));
 
 function common() {
-  const { hint = "", turns, track, split_channels, ...options } = chosen();
+  const { hint = "", turns, track, split_channels, line_chars, ...options } = chosen();
   options.hint = hint.split(/[,\n\t]/).map((each) => each.trim()).filter(Boolean);
   return { options, turns, track, split_channels };
 }
@@ -29,6 +30,12 @@ export function fileOptions() {
   const { options, track, split_channels = "auto" } = common();
   return { ...options, split_channels, ...(track && { track }) };
 }
+
+export function jobOptions() {
+  return { ...fileOptions(), ...(keepAudio.checked && !keepAudio.disabled && { keep_audio: true }) };
+}
+
+export const lineChars = () => Math.round(Math.min(lineField.max, Math.max(lineField.min, lineField.value || lineField.placeholder)));
 
 /** While words are arriving, the form shows the options that they have. */
 export function lockOptions(locked) {
@@ -50,6 +57,9 @@ function remember() {
   const count = Object.keys(chosen()).length;
   keep("options", count ? chosen() : null);
   setText(byId("options-count"), count ? `${count} set` : "");
+  keep("keep-audio", keepAudio.checked || null);
+  keepAudio.disabled = "redact" in chosen();
+  setText(byId("keep-audio-help"), keepAudio.disabled ? "Not while numbers are hidden: the audio would give them away." : "To listen to it later. It is deleted with its job.");
   clearProblems("bad_option");
 }
 
@@ -59,8 +69,9 @@ for (const field of form.elements) {
   if (field.type === "checkbox") field.checked = field.name in saved;
   else if (field.name in saved) field.value = saved[field.name];
 }
+keepAudio.checked = kept("keep-audio").length > 0;
 remember();
-form.addEventListener("input", remember);
+for (const each of [form, keepAudio]) each.addEventListener("input", remember);
 form.addEventListener("submit", (event) => event.preventDefault());
 byId("options-reset").addEventListener("click", () => {
   form.reset();

@@ -3,8 +3,8 @@
 import { workingToken } from "./access.js";
 import { clock } from "./format.js";
 import { liveOptions } from "./options.js";
+import { RecordedAudio } from "./recorded.js";
 import { ROOT } from "./server.js";
-import { Tape } from "./tape.js";
 import { connect } from "./tutti-asr/index.js";
 
 /** How long a lost server is waited for, and how much of a recording may wait for it. */
@@ -24,7 +24,7 @@ export class Recording {
   capturing = true;
   #options = null;
   #source;
-  #tape;
+  #audio;
   #session = null;
   #captured;
   #stopped = false;
@@ -32,6 +32,8 @@ export class Recording {
   #nextSegment = 0;
   /** A later try cannot know the earlier voices. */
   #nextSpeaker = 0;
+  /** How many there were when the connection was last lost. */
+  #speakersBeforeBreak = null;
   #speechEndsMs = new Map();
 
   /** `source` is the client's Microphone, or is like it. `onLevel` gets its loudness, and `onEnd` is told of its end. */
@@ -39,7 +41,7 @@ export class Recording {
     this.transcript = transcript;
     this.activity = activity;
     this.#source = source;
-    this.#tape = new Tape(source);
+    this.#audio = new RecordedAudio(source);
     this.#captured = this.#capture(onLevel).then(onEnd);
   }
 
@@ -47,10 +49,14 @@ export class Recording {
     return (this.#options ??= liveOptions());
   }
 
+  get sources() {
+    return this.#audio.isWhole ? [() => this.#audio.wholeAsWav()] : [];
+  }
+
   get rest() {
-    const { startS, endS } = this.#tape;
+    const { startS, endS } = this.#audio;
     if (!this.#accepted && endS < WORTH_KEEPING_S) return null;
-    return { message: `The audio from ${clock(startS)} to ${clock(endS)} has not been transcribed.`, audio: () => this.#tape.toWav() };
+    return { message: `The audio from ${clock(startS)} to ${clock(endS)} has not been transcribed.`, audio: () => this.#audio.heldAsWav() };
   }
 
   stop() {
@@ -60,13 +66,21 @@ export class Recording {
 
   async run({ signal, onconnection }) {
     const { sample_rate, channels } = this.#source;
-    const origin = { timeS: this.#tape.startS, segment: this.#nextSegment, speaker: this.#nextSpeaker };
-    const own = { token: workingToken, reconnect_s: PATIENCE_MINUTES * 60, signal, onconnection };
+    const origin = { timeS: this.#audio.startS, segment: this.#nextSegment, speaker: this.#nextSpeaker };
+    const noteBreak = () => (this.#speakersBeforeBreak = this.#nextSpeaker || null);
+    const onChange = (connected) => {
+      if (!connected) noteBreak();
+      onconnection(connected);
+    };
+    const own = { token: workingToken, reconnect_s: PATIENCE_MINUTES * 60, signal, onconnection: onChange };
+    noteBreak();
     try {
-      const session = await connect(ROOT, { ...this.options, sample_rate, channels, ...own });
+      // A number that is dictated in groups is one word only in its turn.
+      const turns = this.options.turns ?? this.options.numerals;
+      const session = await connect(ROOT, { ...this.options, turns, sample_rate, channels, ...own });
       [this.#session, this.#accepted] = [session, true];
       onconnection(true);
-      for (const samples of this.#tape.held) this.#send(samples);
+      for (const samples of this.#audio.held) this.#send(samples);
       this.#captured.then(() => session.end()).catch(() => {});
       for await (const event of session) this.#take(shifted(event, origin));
       signal.throwIfAborted();
@@ -84,11 +98,11 @@ export class Recording {
 
   async #capture(onLevel) {
     for await (const samples of this.#source) {
-      this.#tape.append(samples);
+      this.#audio.append(samples);
       this.#send(samples);
       onLevel(loudness(samples));
-      this.transcript.showProgress(this.#tape.endS);
-      if (this.#tape.endS - this.#tape.startS > PATIENCE_MINUTES * 60 && !this.#stopped) {
+      this.transcript.showProgress(this.#audio.endS);
+      if (this.#audio.endS - this.#audio.startS > PATIENCE_MINUTES * 60 && !this.#stopped) {
         this.transcript.note(`the recording was stopped when ${PATIENCE_MINUTES} minutes of it were waiting for the server`);
         this.stop();
       }
@@ -103,19 +117,27 @@ export class Recording {
     this.#session?.send(samples).catch(() => {});
   }
 
+  /** A new session cannot know the earlier voices, so it gives them new numbers. */
+  #noteNewNumbers({ start, words = [] }) {
+    if (this.#speakersBeforeBreak === null || !words.some(({ speaker }) => speaker >= this.#speakersBeforeBreak)) return;
+    this.#speakersBeforeBreak = null;
+    this.transcript.note(`the connection was lost, so from ${clock(start)} the same people may have new numbers. You can give them the same names`);
+  }
+
   #take(event) {
     if (event.type === "ack") {
-      this.#tape.forgetBefore(event.settled);
+      this.#audio.forgetBefore(event.settled);
     } else if (event.type === "speech_end") {
-      this.#speechEndsMs.set(event.segment, this.#tape.heardAtMs(event.time));
+      this.#speechEndsMs.set(event.segment, this.#audio.heardAtMs(event.time));
     } else if (["final", "error"].includes(event.type) && "segment" in event) {
       event.delayS = (performance.now() - this.#speechEndsMs.get(event.segment)) / 1000;
       this.#speechEndsMs.delete(event.segment);
       this.#nextSegment = event.segment + 1;
+      this.#noteNewNumbers(event);
       for (const { speaker = -1 } of event.words ?? []) this.#nextSpeaker = Math.max(this.#nextSpeaker, speaker + 1);
-      this.#tape.forgetBefore(event.end);
+      this.#audio.forgetBefore(event.end);
     }
-    this.transcript.show(event);
+    this.transcript.show(event, { mends: !this.options.turns });
   }
 }
 

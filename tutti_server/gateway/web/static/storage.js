@@ -15,6 +15,11 @@ export function keep(name, value) {
   }
 }
 
+/** Tells `listener` the name and the value of what another tab changes. */
+export function onKeptElsewhere(listener) {
+  addEventListener("storage", ({ key, newValue }) => key?.startsWith(PREFIX) && listener(key.slice(PREFIX.length), JSON.parse(newValue)));
+}
+
 /** The values whose names start with `start`, in the order of their names. */
 export function kept(start) {
   try {

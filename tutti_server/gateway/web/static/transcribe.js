@@ -1,12 +1,14 @@
 // The transcribe view: runs one task at a time, which is a Recording or a FileTask.
 //
-// A task has `transcript`, `options`, `activity` and `run({signal, onconnection})`. If that throws, its `rest` is what is left to
-// transcribe, and it may be run again. While it is `capturing`, it has `stop()`.
+// A task has `transcript`, `options`, `activity`, the `sources` of its audio, and `run({signal, onconnection})`. If that
+// throws, its `rest` is what is left to transcribe, and it may be run again. While it is `capturing`, it has `stop()`.
 
 import { byId, setText } from "./dom.js";
+import { Editor } from "./editor.js";
 import { FileTask } from "./file.js";
 import { lockOptions } from "./options.js";
-import { clearProblems, showProblem } from "./problems.js";
+import { pausePlayback } from "./player.js";
+import { clearProblems, explain, showProblem } from "./problems.js";
 import { Recording } from "./recording.js";
 import { openSample } from "./sample.js";
 import { Transcript } from "./transcript.js";
@@ -27,7 +29,7 @@ let outcome = "Ready when you are";
 
 /** The big button's look, label and action, and the words under it. */
 function controls() {
-  if (!current) return ["idle", "Record", () => start(openMicrophone, "Microphone", "Listening"), outcome];
+  if (!current) return ["idle", "Record", () => start(openMicrophone, null, "Listening"), outcome];
   const { task, connected, giveUp } = current;
   if (!task) return ["waiting", "Cancel", giveUp, "Starting…"];
   const link = { null: "Connecting…", false: "Reconnecting… your audio is kept" }[connected];
@@ -43,6 +45,12 @@ function refresh() {
   lockOptions(Boolean(current?.task));
   setText(byId("record-label"), label);
   setText(byId("activity"), activity);
+  // The other views show these.
+  byId("running").hidden = !current;
+  byId("running").dataset.state = state;
+  setText(byId("running-activity"), activity === "Listening" ? "The microphone is recording" : activity);
+  setText(byId("running-stop"), label);
+  byId("running-stop").setAttribute("aria-disabled", !act);
   // Unlike `disabled`, this leaves the keyboard's focus where it is.
   record.setAttribute("aria-disabled", !act);
   for (const id of ["sample", "choose"]) byId(id).setAttribute("aria-disabled", Boolean(current));
@@ -71,6 +79,7 @@ function checkIdle() {
 async function start(open, name, activity) {
   if (current) return;
   showProblem(problem);
+  pausePlayback();
   // On a phone, the button that was pressed makes way for the words.
   record.focus({ preventScroll: true });
   let source = null;
@@ -108,8 +117,10 @@ async function run(task) {
     checkIdle();
     run(task);
   };
-  task.transcript.finish(error && task.rest && { ...task.rest, retry });
+  task.transcript.finish(error && task.rest && { ...task.rest, retry }, task.sources);
   showProblem(problem, error);
+  // In another view, a recording that has failed would seem to have been stopped.
+  showProblem(byId("running-problem"), byId("transcribe-view").hidden && error && new Error(`transcribing has stopped. ${explain(error)}`));
   clearProblems("busy");
 }
 
@@ -127,13 +138,15 @@ export function transcribeFiles(files, limitBytes) {
 
 export function startTranscribeView() {
   Transcript.restoreAll();
-  record.addEventListener("click", ({ detail: clicks }) => {
-    if (clicks < 2 && performance.now() - stoppedAtMs > SAME_PRESS_MS) controls()[2]?.();
-  });
+  for (const button of [record, byId("running-stop")]) {
+    button.addEventListener("click", ({ detail: clicks }) => {
+      if (clicks < 2 && performance.now() - stoppedAtMs > SAME_PRESS_MS) controls()[2]?.();
+    });
+  }
   byId("sample").addEventListener("click", () => start(openSample, "Sample", "Playing the sample"));
   byId("choose").addEventListener("click", () => current || byId("file").click());
   byId("clear").addEventListener("click", () => confirm("Remove all transcripts from this browser?") && Transcript.removeAll());
-  addEventListener("beforeunload", (event) => Transcript.atRisk && event.preventDefault());
+  addEventListener("beforeunload", (event) => (Transcript.atRisk || Editor.unsaved) && event.preventDefault());
   const microphoneChanged = () => clearProblems("microphone");
   navigator.mediaDevices?.addEventListener("devicechange", microphoneChanged);
   navigator.permissions?.query({ name: "microphone" }).then(

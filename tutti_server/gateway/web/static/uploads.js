@@ -3,11 +3,11 @@
 import { authorized } from "./access.js";
 import { byId, fromTemplate, setProgress, setText } from "./dom.js";
 import { percent, redaction } from "./format.js";
-import { CHANNEL_NAMES } from "./lines.js";
-import { fileOptions } from "./options.js";
+import { jobOptions } from "./options.js";
 import { onPress, showProblem } from "./problems.js";
 import { upload } from "./server.js";
 import { TuttiError } from "./tutti-asr/index.js";
+import { CHANNEL_NAMES } from "./voices.js";
 
 const listed = new Set();
 const unfinished = new Set();
@@ -33,11 +33,12 @@ export class Upload {
   #settings;
   #options = null;
 
-  /** `onJob` gets the job that the file has become, and `onChange` is told when `countUploads()` changes. */
+  /** `onJob` gets the job that the file has become and the file, and `onChange` is told when `countUploads()` changes. */
   constructor(file, settings) {
     this.#file = file;
     this.#settings = settings;
     this.#part("h2").textContent = file.name;
+    this.#node.setAttribute("aria-label", file.name);
     onPress(this.#part(".cancel"), this.#part(".problem"), () => this.remove());
     onPress(this.#part(".retry"), this.#part(".problem"), () => this.#enqueue());
     listed.add(this);
@@ -70,7 +71,7 @@ export class Upload {
   }
 
   #enqueue() {
-    this.#options ??= fileOptions();
+    this.#options ??= jobOptions();
     const options = { ...this.#options, name: this.#file.name, channel_name: CHANNEL_NAMES };
     setText(this.#part(".redaction"), redaction(options.redact));
     this.#show("Waiting to upload", 0);
@@ -83,7 +84,7 @@ export class Upload {
     try {
       if (file.size > this.#settings.limitBytes) throw new TuttiError("too_large", "the file is larger than the server takes");
       onSent(0);
-      await this.#settings.onJob(JSON.parse(await authorized((token) => upload("v1/jobs", token, { file, options, signal, onSent }))));
+      await this.#settings.onJob(JSON.parse(await authorized((token) => upload("v1/jobs", token, { file, options, signal, onSent }))), file);
       this.remove();
     } catch (error) {
       if (error.code === "bad_option") this.#options = null;

@@ -1,6 +1,13 @@
-// The recorded audio that has no final yet. Positions count samples, of all channels, from the start of the recording.
+// A recording's audio: what has no final yet, and the whole of it to listen to. Positions count samples of all channels.
 
-export class Tape {
+/** About an hour and a half from a stereo microphone. A longer recording cannot be listened to. */
+const MOST_BYTES = 2 ** 30;
+/** A browser may move a Blob out of memory, so this many chunks at a time are made into one. */
+const CHUNKS_IN_BLOB = 250;
+
+export class RecordedAudio {
+  #blobs = [];
+  #newest = [];
   #chunks = [];
   #format;
   #start = 0;
@@ -19,6 +26,10 @@ export class Tape {
     return this.#secondsOf(this.#end);
   }
 
+  get isWhole() {
+    return 2 * this.#end <= MOST_BYTES;
+  }
+
   get held() {
     return this.#chunks.map(({ first, samples }) => samples.subarray(Math.max(0, this.#start - first)));
   }
@@ -26,6 +37,8 @@ export class Tape {
   append(samples) {
     this.#chunks.push({ first: this.#end, samples, atMs: performance.now() });
     this.#end += samples.length;
+    if (!this.isWhole) this.#blobs = this.#newest = [];
+    else if (this.#newest.push(samples) === CHUNKS_IN_BLOB) this.#blobs.push(new Blob(this.#newest.splice(0)));
   }
 
   /** When the audio at `timeS` was heard, on the clock of performance.now(). */
@@ -40,12 +53,20 @@ export class Tape {
     while (this.#chunks.length > 1 && this.#chunks[1].first <= this.#start) this.#chunks.shift();
   }
 
-  toWav() {
+  heldAsWav() {
+    return this.#wav(this.held, this.#end - this.#start);
+  }
+
+  wholeAsWav() {
+    return this.#wav([...this.#blobs, ...this.#newest], this.#end);
+  }
+
+  #wav(parts, samples) {
     const { sample_rate, channels } = this.#format;
-    const bytes = 2 * (this.#end - this.#start);
+    const bytes = 2 * samples;
     const [u16, u32] = [Uint16Array, Uint32Array].map((kind) => (...values) => kind.from(values));
     const format = [u32(16), u16(1, channels), u32(sample_rate, 2 * channels * sample_rate), u16(2 * channels, 16)];
-    return new Blob(["RIFF", u32(36 + bytes), "WAVEfmt ", ...format, "data", u32(bytes), ...this.held]);
+    return new Blob(["RIFF", u32(36 + bytes), "WAVEfmt ", ...format, "data", u32(bytes), ...parts], { type: "audio/wav" });
   }
 
   #secondsOf(position) {
