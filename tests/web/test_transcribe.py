@@ -104,6 +104,27 @@ async def test_each_change_of_speaker_starts_a_labelled_line_and_a_turn_replaces
     assert re.match(r"\[Speaker 1\] Well yes.?\n\n\[Speaker 2\] No", paragraphs)
 
 
+async def test_a_line_shows_its_language_its_translation_or_that_its_speech_gave_no_words(visitor, tones):
+    page, status = visitor.page, await tones.status()
+    await page.route("**/v1/status", lambda route: route.fulfill(json=status | {"translates": True}))
+    await visitor.open(tones.http)
+    await expect(await visitor.option("English translation")).to_be_visible()
+    finals = [
+        {"text": "مرحبا", "language": "ar", "translation": "Hello"},
+        {"text": "", "no_text": "unrecognized"},
+        {"text": "نعم", "language": "ar"},
+        {"text": "Yes.", "language": "en", "translation": "Yes."},
+    ]
+    await show(
+        visitor, *({"type": "final", "segment": n, "start": n} | each for n, each in enumerate(finals))
+    )
+    await expect(page.locator(".language:visible, .translation, .no-text")).to_have_text(
+        ["Arabic", "Hello", "Speech, but no words could be made out", "English"]
+    )
+    await expect(page.locator(".text:lang(ar):dir(rtl)")).to_have_count(2)
+    assert (await visitor.download("text"))[1] == "مرحبا\n(Hello)\nنعم\nYes.\n"
+
+
 async def test_on_a_phone_the_newest_words_stay_in_sight_unless_the_reader_scrolls_up(visitor, tones):
     page, newest = visitor.page, visitor.transcript.locator(".line").last
     await page.set_viewport_size({"width": 360, "height": 560})

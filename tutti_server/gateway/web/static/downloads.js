@@ -19,7 +19,7 @@ export function layoutOf(review, format) {
 }
 
 /** The server's routes for the page take finals, and an entry may be a turn or a partial. */
-export const asFinal = ({ text, start, end, words = [], channel, speaker }) => ({ segment: 0, reason: "end", text, start, end, words, channel, speaker });
+export const asFinal = ({ original, ...entry }) => ({ segment: 0, reason: "end", words: [], ...entry });
 
 export async function formatted(review, format, finals = review.lines.finals) {
   if (format === "text") return review.plainText(finals);

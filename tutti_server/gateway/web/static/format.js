@@ -21,3 +21,7 @@ export const sentence = (text) => text.replace(/^\p{Ll}(?!\S*\/)/u, (first) => f
 
 /** What the option `redact` has hidden. */
 export const redaction = (kinds) => (kinds?.length ? `Redacted: ${[kinds].flat().join(", ")}` : "Not redacted");
+
+const languageNames = new Intl.DisplayNames("en", { type: "language" });
+
+export const languageName = (code) => languageNames.of(code);

@@ -1,7 +1,7 @@
 // A transcript's lines in the order of time, each with who spoke. An entry has a line for each of its speakers.
 
 import { element, fromTemplate } from "./dom.js";
-import { clock, duration } from "./format.js";
+import { clock, duration, languageName } from "./format.js";
 import { joinedByTurn, runsOf } from "./runs.js";
 import { keyOf } from "./voices.js";
 
@@ -35,6 +35,11 @@ function lineOf(entry, run, index) {
   }
   const node = line("final", run.start, run.words.length ? run.words.flatMap(wordOf) : [run.text], entry.delayS && !index ? duration(entry.delayS) : "");
   node.classList.toggle("corrected", isCorrected(entry));
+  if (!entry.text) node.querySelector(".text").after(element("p", "no-text", isCorrected(entry) ? "Removed" : "Speech, but no words could be made out"));
+  if (entry.language) {
+    node.querySelector(".text").lang = entry.language;
+    node.querySelector(".who").after(element("span", "language", languageName(entry.language)));
+  }
   const edit = fromTemplate("edit-template");
   edit.setAttribute("aria-label", `Correct the line at ${clock(run.start)}${isCorrected(entry) ? " again" : ""}`);
   node.append(edit);
@@ -70,7 +75,7 @@ export class Lines {
     const old = this.find(entry);
     if (old && JSON.stringify(old) === JSON.stringify(entry)) return;
     if (entry.type === "turn_end" && !old) this.#finalsOf(entry).forEach((final) => this.#remove(final));
-    if (entry.type === "final" && !entry.text && !isCorrected(entry)) return old && this.#remove(old);
+    if (entry.type === "final" && !entry.text && !entry.no_text && !isCorrected(entry)) return old && this.#remove(old);
     if (entry.channel >= this.#voices.channels) {
       this.#voices.channels = entry.channel + 1;
       this.relabel();
@@ -85,6 +90,9 @@ export class Lines {
       behind.set(node, { entry, run, index: at });
       return node;
     });
+    if (entry.translation && entry.translation !== entry.text) {
+      nodes.at(-1).append(Object.assign(element("p", "translation", entry.translation), { lang: "en" }));
+    }
     if (entry.type === "turn_end") nodes.at(-1).append(element("span", "turn", "End of turn"));
     if (old) for (const node of this.nodesOf(old)) node.remove();
     this.entries.splice(index, old ? 1 : 0, entry);
@@ -112,14 +120,15 @@ export class Lines {
   }
 
   #label(node) {
-    const [who, { run }, before] = [node.querySelector(".who"), behind.get(node), behind.get(neighbour(node, -1))];
+    const [who, { run, entry }, before] = [node.querySelector(".who"), behind.get(node), behind.get(neighbour(node, -1))];
     who.textContent = this.#voices.label(run);
     who.className = `who ${this.#voices.colour(run)}`;
     who.hidden = keyOf(run) === (before ? keyOf(before.run) : "");
+    if (entry.language) node.querySelector(".language").hidden = entry.language === languageBefore(node);
   }
 
   #finalsOf(turn) {
-    return this.entries.filter(({ type, channel, start, end }) => type === "final" && channel === turn.channel && end > turn.start && start < turn.end);
+    return this.entries.filter(({ type, text, channel, start, end }) => type === "final" && text && channel === turn.channel && end > turn.start && start < turn.end);
   }
 
   #remove(entry) {
@@ -129,6 +138,13 @@ export class Lines {
     this.entries.splice(this.entries.lastIndexOf(entry), 1);
     if (next) this.#label(next);
   }
+}
+
+/** A short answer may have no language. */
+function languageBefore(node) {
+  do node = neighbour(node, -1);
+  while (node && !behind.get(node).entry.language);
+  return behind.get(node)?.entry.language;
 }
 
 /** The line before or after, past an editor that may stand between them. */

@@ -6,7 +6,7 @@ import { acceptFiles, showFileLimits } from "./files.js";
 import { keepFocus } from "./focus.js";
 import { followJobs, showJobsProblem, startJobsView } from "./jobs.js";
 import { showStatus, showStatusProblem } from "./live.js";
-import { offerLanguages } from "./options.js";
+import { offerLanguages, offerTranslation } from "./options.js";
 import { pausePlayback } from "./player.js";
 import { clearProblems, explain, showProblem } from "./problems.js";
 import { startTranscribeView } from "./transcribe.js";
@@ -51,6 +51,7 @@ function showAnswer(status) {
   clearProblems(...Object.keys(STATES).filter((state) => state !== status.state), status.load < 1 && "overloaded");
   setText(byId("server-model"), status.model ?? "");
   offerLanguages(status.languages);
+  offerTranslation(status.translates);
   showFileLimits(status);
   showStatus(status);
 }

@@ -4,13 +4,13 @@
 // refused them, and so has written no word with them, does it read the form anew.
 
 import { byId, setText } from "./dom.js";
+import { languageName } from "./format.js";
 import { clearProblems } from "./problems.js";
 import { keep, kept } from "./storage.js";
 
 const form = byId("options");
 const { language, line_chars: lineField } = form.elements;
 const keepAudio = byId("keep-audio");
-const names = new Intl.DisplayNames("en", { type: "language" });
 let listed = "";
 
 const chosen = () => Object.fromEntries([...new FormData(form)].filter(([, value]) => value.trim()));
@@ -44,11 +44,16 @@ export function lockOptions(locked) {
   byId("options-locked").hidden = !locked;
 }
 
+/** A box that is ticked stays in sight, so that it can be unticked. */
+export function offerTranslation(translates) {
+  byId("translate").hidden = !(translates?.length ?? translates) && !form.elements.translate.checked;
+}
+
 /** List the model's languages. One that was chosen stays, so that the server can say that it lacks it. */
 export function offerLanguages(codes, current = language.value) {
   if (listed === String(codes) && current === language.value) return;
   listed = String(codes);
-  const options = [...new Set([...codes, current])].filter(Boolean).map((code) => new Option(names.of(code), code));
+  const options = [...new Set([...codes, current])].filter(Boolean).map((code) => new Option(languageName(code), code));
   language.replaceChildren(language.options[0], ...options.sort((one, other) => one.text.localeCompare(other.text)));
   language.value = current;
 }

@@ -34,6 +34,7 @@ const REASONS = {
 /** A refusal names options as a program would. The first pattern that fits it gives the page's words. */
 const OPTION_REASONS = [
   [/^redact\b/, "“Hide numbers” works only in English. Choose English as the language under Options, or untick it."],
+  [/\btranslate\b(?!,)/, "This server cannot translate this. Untick the translation under Options."],
   [/^numerals\b/, "“Write numbers as digits” does not work in this language. Choose another under Options, or untick it."],
   [/^fillers\b/, "“Leave out ‘um’ and ‘uh’” does not work in this language. Choose another under Options, or untick it."],
   [/\bhint '(.*)' is longer/, "The hint that begins “$1” is too long. Shorten it under Options."],

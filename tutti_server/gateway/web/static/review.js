@@ -86,7 +86,8 @@ export class Review {
 
   plainText(finals = this.lines.finals) {
     const labelled = (run) => `${keyOf(run) && `[${this.voices.label(run)}] `}${run.text}\n`;
-    return finals.flatMap(runsOf).map(labelled).join("");
+    const translated = ({ text, translation }) => (translation && translation !== text ? `(${translation})\n` : "");
+    return finals.map((final) => runsOf(final).map(labelled).join("") + translated(final)).join("");
   }
 
   /** Bring a search's match into sight, and play from it. */
@@ -130,9 +131,9 @@ export class Review {
     const { run } = behind.get(line);
     if (target.closest(".who")) this.#owner.askForName(run);
     else if (target.closest(".edit")) this.#edit(line);
-    else if (clicks === 2 && target.closest(".text")) this.#edit(line, behind.get(target));
+    else if (clicks === 2 && target.closest(".text, .no-text")) this.#edit(line, behind.get(target));
     else if (target.closest(".from")) this.player.play(run.start);
-    else if (target.closest(".text") && getSelection().isCollapsed) this.player.play((behind.get(target) ?? run).start - LEAD_S);
+    else if (target.closest(".text, .no-text") && getSelection().isCollapsed) this.player.play((behind.get(target) ?? run).start - LEAD_S);
   }
 
   #onKey(event) {

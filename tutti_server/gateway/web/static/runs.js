@@ -53,6 +53,7 @@ export function joinedByTurn(finals, turn) {
     const [from, to] = [group[0].words[0].start, group.at(-1).words.at(-1).end];
     const words = spelled(turn).filter(({ start, end }) => (start + end) / 2 >= from && (start + end) / 2 <= to);
     const text = words.map(({ gap, word }) => gap + word).join("").trim();
-    return { ...group[0], end: group.at(-1).end, text, words: words.map(({ gap, ...word }) => word) };
+    const translation = group.map((final) => final.translation).filter(Boolean).join(" ") || undefined;
+    return { ...group[0], end: group.at(-1).end, text, translation, words: words.map(({ gap, ...word }) => word) };
   });
 }
