@@ -1,3 +1,4 @@
+import re
 import shutil
 from contextlib import AsyncExitStack
 
@@ -88,7 +89,8 @@ async def new_tab(request, visitor, start_firefox):
     yield open_tab
     for tab in opened:
         await tab.close()
-    assert errors == []
+    # Firefox itself logs a WebSocket that a test has cut.
+    assert [text for text in errors if not re.search("connection to .*ws://", text)] == []
 
 
 @pytest_asyncio.fixture(loop_scope="session")

@@ -17,7 +17,7 @@ from tutti_server.gateway.settings import Limits
 
 pytestmark = pytest.mark.asyncio(loop_scope="session")
 
-SCRIPT = [1.0, 1, 2, 3, 3.0, 4, 4, 5]
+SCRIPT = [1.3, 1, 2, 3, 3.0, 4, 4, 5]
 
 
 def written(format, codec, rate, *scripts):

@@ -104,6 +104,21 @@ async def test_each_change_of_speaker_starts_a_labelled_line_and_a_turn_replaces
     assert re.match(r"\[Speaker 1\] Well yes.?\n\n\[Speaker 2\] No", paragraphs)
 
 
+async def test_a_files_last_labels_replace_the_provisional_ones(visitor, tones):
+    words = [
+        {"word": word, "start": n, "end": n + 1, "speaker": 0} for n, word in enumerate(("Ready?", "Yes."))
+    ]
+    await visitor.open(tones.http)
+    await show(
+        visitor,
+        {"type": "final", "segment": 0, "start": 0, "text": "Ready? Yes.", "words": words},
+        {"type": "relabel", "changes": [[0, 0], [1, 1]]},
+    )
+    await expect(visitor.page.locator(".who, .text")).to_have_text(
+        ["Speaker 1", "Ready?", "Speaker 2", "Yes."]
+    )
+
+
 async def test_a_line_shows_its_language_its_translation_or_that_its_speech_gave_no_words(visitor, tones):
     page, status = visitor.page, await tones.status()
     await page.route("**/v1/status", lambda route: route.fulfill(json=status | {"translates": True}))

@@ -3,6 +3,7 @@
 import { request } from "./access.js";
 import { element } from "./dom.js";
 import { lineChars } from "./options.js";
+import { onPress } from "./problems.js";
 import { NAME_CHARS } from "./voices.js";
 
 const ENDINGS = { text: ".txt", paragraphs: " (paragraphs).txt", srt: ".srt", vtt: ".vtt", json: ".json", wav: ".wav" };
@@ -12,6 +13,17 @@ const FEEDBACK_MS = 4000;
 
 export const AS_FILE = { read: (response) => response.blob(), timeoutMs: 300_000 };
 
+/** Give a card a button for each format, and for any `more`. `download(format)` saves one. */
+export function offerFormats(card, download, more = []) {
+  for (const name of ["Text", "Paragraphs", "SRT", "VTT", ...more]) {
+    const [format, button] = [name.toLowerCase(), Object.assign(element("button", "", name), { type: "button" })];
+    button.dataset.format = format;
+    button.setAttribute("aria-label", `Download ${name === name.toUpperCase() ? name : format}`);
+    onPress(button, card.querySelector(".problem"), () => download(format));
+    card.querySelector(".formats").append(button);
+  }
+}
+
 /** The query for a document that labels its speakers as the page does. */
 export function layoutOf(review, format) {
   const names = [...review.speaking].map(([key, voice]) => ["speaker_name", `${key}=${review.voices.label(voice).slice(0, NAME_CHARS)}`]);
@@ -19,7 +31,7 @@ export function layoutOf(review, format) {
 }
 
 /** The server's routes for the page take finals, and an entry may be a turn or a partial. */
-export const asFinal = ({ original, ...entry }) => ({ segment: 0, reason: "end", words: [], ...entry });
+export const asFinal = (entry) => ({ segment: 0, reason: "end", words: [], ...entry, original: undefined });
 
 export async function formatted(review, format, finals = review.lines.finals) {
   if (format === "text") return review.plainText(finals);

@@ -2,7 +2,7 @@
 
 import { request } from "./access.js";
 import { fromTemplate, setProgress, setText } from "./dom.js";
-import { AS_FILE, copy, formatted, layoutOf, save } from "./downloads.js";
+import { AS_FILE, copy, formatted, layoutOf, offerFormats, save } from "./downloads.js";
 import { clock, date, redaction } from "./format.js";
 import { showMatches } from "./matches.js";
 import { askForName, renamedElsewhere } from "./naming.js";
@@ -52,9 +52,7 @@ export class JobCard {
       await this.#readAll();
       await copy(this.#review.plainText(), this.#review, this.#part(".feedback"));
     });
-    for (const { dataset: { format } } of this.node.querySelectorAll("[data-format]")) {
-      press(`[data-format="${format}"]`, () => this.#download(format));
-    }
+    offerFormats(this.node, (format) => this.#download(format), ["JSON"]);
     this.#part("details").addEventListener("toggle", ({ target }) => (target.open ? this.follow() : this.#review.player.pause()));
   }
 

@@ -12,7 +12,7 @@ export const behind = new WeakMap();
 
 export const idOf = ({ type, channel, segment, start }) => `${channel}:${type === "turn_end" ? `turn at ${start}` : segment}`;
 
-export const isCorrected = (entry) => "original_text" in entry;
+export const isCorrected = (entry) => entry.original_text !== undefined;
 
 export function line(kind, start, content, delay = "") {
   const text = Object.assign(element("p", "text", ...content), { dir: "auto" });

@@ -16,7 +16,8 @@ let listed = "";
 const chosen = () => Object.fromEntries([...new FormData(form)].filter(([, value]) => value.trim()));
 
 function common() {
-  const { hint = "", turns, track, split_channels, line_chars, ...options } = chosen();
+  const { hint = "", turns, track, split_channels, ...options } = chosen();
+  delete options.line_chars;
   options.hint = hint.split(/[,\n\t]/).map((each) => each.trim()).filter(Boolean);
   return { options, turns, track, split_channels };
 }

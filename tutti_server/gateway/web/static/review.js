@@ -118,6 +118,8 @@ export class Review {
         chip.addEventListener("click", () => this.#owner.askForName(voice));
       }
       chip.className = this.voices.colour(voice);
+      // Until the end, a label may yet go to someone else.
+      chip.disabled = !this.#editable;
       const [name, time, share] = chip.children;
       setText(name, this.voices.label(voice));
       setText(time, ` ${clock(Math.round(voice.talkS))}`);
@@ -129,7 +131,7 @@ export class Review {
     const line = target.closest(".line.final");
     if (!line) return;
     const { run } = behind.get(line);
-    if (target.closest(".who")) this.#owner.askForName(run);
+    if (target.closest(".who") && this.#editable) this.#owner.askForName(run);
     else if (target.closest(".edit")) this.#edit(line);
     else if (clicks === 2 && target.closest(".text, .no-text")) this.#edit(line, behind.get(target));
     else if (target.closest(".from")) this.player.play(run.start);

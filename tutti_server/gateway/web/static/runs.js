@@ -54,6 +54,14 @@ export function joinedByTurn(finals, turn) {
     const words = spelled(turn).filter(({ start, end }) => (start + end) / 2 >= from && (start + end) / 2 <= to);
     const text = words.map(({ gap, word }) => gap + word).join("").trim();
     const translation = group.map((final) => final.translation).filter(Boolean).join(" ") || undefined;
-    return { ...group[0], end: group.at(-1).end, text, translation, words: words.map(({ gap, ...word }) => word) };
+    return { ...group[0], end: group.at(-1).end, text, translation, words: words.map((word) => ({ ...word, gap: undefined })) };
   });
+}
+
+/** The entry with the speakers that a file's `relabel` event gives its words, as judged over all of the audio. */
+export function relabelled(entry, { channel, changes }) {
+  if (entry.channel !== channel || !entry.words?.length) return entry;
+  const speakerOf = ({ start, end, speaker }) => changes.findLast(([timeS]) => timeS <= (start + end) / 2)?.[1] ?? speaker;
+  const words = entry.words.map((word) => ({ ...word, speaker: speakerOf(word) }));
+  return { ...entry, words, speaker: words[0].speaker };
 }

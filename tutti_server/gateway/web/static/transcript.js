@@ -2,12 +2,13 @@
 
 import { request } from "./access.js";
 import { byId, element, fromTemplate, setProgress, setText } from "./dom.js";
-import { asFinal, copy, formatted, save } from "./downloads.js";
+import { asFinal, copy, formatted, offerFormats, save } from "./downloads.js";
 import { clock, count, date, duration, redaction } from "./format.js";
 import { line } from "./lines.js";
 import { askForName, renamedElsewhere } from "./naming.js";
 import { explain, onPress } from "./problems.js";
 import { Review } from "./review.js";
+import { relabelled } from "./runs.js";
 import { keep, kept, onKeptElsewhere } from "./storage.js";
 import { TuttiError } from "./tutti-asr/index.js";
 import { NAME_CHARS, keyOf } from "./voices.js";
@@ -49,9 +50,7 @@ export class Transcript {
     this.#onPress(".remove", () => confirm(`Remove “${this.name}” from this browser?`) && this.#remove());
     this.#onPress(".retry", () => this.#rest.retry());
     this.#onPress(".save", () => save(this.name, "wav", this.#rest.audio()));
-    for (const { dataset: { format } } of this.#card.querySelectorAll("[data-format]")) {
-      this.#onPress(`[data-format="${format}"]`, async () => save(this.name, format, await formatted(this.#review, format, this.#shown)));
-    }
+    offerFormats(this.#card, async (format) => save(this.name, format, await formatted(this.#review, format, this.#shown)));
     byId("transcripts").prepend(this.#card);
     transcripts.set(id, this);
     this.#load({ id, atS, ...record });
@@ -112,6 +111,8 @@ export class Transcript {
       this.#partials.set(event.segment, event);
     } else if (event.type === "error" && !("segment" in event)) {
       this.note(event.message);
+    } else if (event.type === "relabel") {
+      this.#review.lines.reset(this.#review.lines.entries.map((entry) => relabelled(entry, event)));
     } else if (["final", "turn_end", "error"].includes(event.type)) {
       this.#partials.delete(event.segment);
     } else {
@@ -168,7 +169,7 @@ export class Transcript {
     onPress(this.#part(selector), this.#part(".problem"), act);
   }
 
-  #load({ entries = [], partials = [], runningAtMs, ...record }) {
+  #load({ entries = [], partials = [], ...record }) {
     this.#record = { notes: [], doneS: 0, names: {}, ...record };
     this.#review.lines.reset(entries);
     this.#partials = new Map(partials.map((partial) => [partial.segment, partial]));
@@ -201,13 +202,14 @@ export class Transcript {
 
   /** The server fits the new words to the old ones' times, and redacts them. It keeps nothing. */
   async #correct(entry, { restore, ...correction }) {
-    const { revision = 0, original = { text: entry.text, words: entry.words, speaker: entry.speaker }, original_text, ...rest } = entry;
+    const { revision = 0, original = { text: entry.text, words: entry.words, speaker: entry.speaker } } = entry;
     const { redact, language } = this.#record;
     const body = JSON.stringify({ final: asFinal(entry), correction, options: redact ? { redact, language } : {} });
     const { text, words, speaker } = restore ? original : await request("page/correct", { method: "POST", body });
     this.#reload();
     if (this.#active || (this.#review.lines.find(entry)?.revision ?? 0) !== revision) throw new TuttiError("conflict", "the line has changed");
-    this.#review.lines.put({ ...rest, text, words, speaker, revision: revision + 1, ...(!restore && { original, original_text: original.text }) });
+    const model = { original: restore ? undefined : original, original_text: restore ? undefined : original.text };
+    this.#review.lines.put({ ...entry, ...model, text, words, speaker, revision: revision + 1 });
     this.#countWords();
     this.#keep();
     this.#draw();
@@ -215,7 +217,6 @@ export class Transcript {
 
   /** Name a voice, or without one the transcript. */
   #rename(voice) {
-    if (this.#activeElsewhere) return;
     const current = () => (voice ? this.#record.names[keyOf(voice)] : this.#record.name) ?? "";
     const placeholder = voice ? this.#review.voices.unnamed(voice) : this.name;
     let seen = current();
