@@ -17,6 +17,8 @@ class Word:
     end: float
     confidence: float
     speaker: int | None = None
+    #: In a final with `turns` and `numerals`, the words that this one was written from, if they differ.
+    spoken: str | None = None
 
 
 def main_speaker(words: Sequence[Word]) -> int | None:
@@ -102,6 +104,8 @@ class Final:
     #: Only in a job, once the segment has been corrected: the model's own text, and the job's revision then.
     original_text: str | None = None
     revision: int | None = None
+    #: Why `text` is empty: "noise", "fillers", "other_final", or "unrecognized" for speech with no words.
+    no_text: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -116,6 +120,8 @@ class TurnEnd:
     time: float
     words: tuple[Word, ...]
     channel: int | None = None
+    #: What ended it, as in a final. "stall" is the network's doing, and not the speaker's.
+    reason: str = "pause"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -42,6 +42,8 @@ export interface Word {
   end: number;
   confidence: number;
   speaker?: number;
+  /** In a final with `turns` and `numerals`, the words that this one was written from, if they differ. */
+  spoken?: string;
 }
 
 /** The first event: the session, the model and the options in force. */
@@ -84,6 +86,8 @@ export interface Final {
   reason: "pause" | "length" | "finalize" | "end" | "stall";
   channel?: number;
   speaker?: number;
+  /** Why `text` is empty. "unrecognized" is speech for which the model gave no words. */
+  no_text?: "noise" | "fillers" | "other_final" | "unrecognized";
 }
 
 /** The speaker has finished, as was decided at `time`. `text` is the whole turn. */
@@ -95,6 +99,7 @@ export interface TurnEnd {
   end: number;
   time: number;
   words: Word[];
+  reason: Final["reason"];
   channel?: number;
 }
 

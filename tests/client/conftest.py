@@ -1,6 +1,7 @@
 import pytest
 
 from tests.servers import local_server
+from tutti_server.session.session import Session
 
 
 @pytest.fixture(autouse=True)
@@ -11,7 +12,8 @@ def no_key_from_the_shell(monkeypatch):
 @pytest.fixture(autouse=True)
 def no_stalls(monkeypatch):
     """A busy test machine must not cut segments."""
-    monkeypatch.setattr("tutti_server.session.session.STALL_S", 3600)
+    tick = Session.tick
+    monkeypatch.setattr(Session, "tick", lambda self, now, _=None: tick(self, now, lambda time: False))
 
 
 @pytest.fixture

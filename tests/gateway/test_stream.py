@@ -12,7 +12,6 @@ from tests.fakes import pcm, say, words_of
 from tests.servers import local_server, until
 from tests.wire import END, FINALIZE, chunks, dial, exchange, of_type, read_until, text_of
 from tutti_server.gateway.settings import Limits
-from tutti_server.session.session import STALL_S
 
 SPEECH = pcm(say([1, 2, 3, 1.0]))
 
@@ -33,7 +32,7 @@ async def test_a_session_runs_from_ready_to_done_and_a_normal_close():
 
 
 async def test_a_muted_microphone_gets_its_final_after_the_stall():
-    async with local_server() as server, dial(server) as socket:
+    async with local_server() as server, dial(server, stall_ms=500) as socket:
         await socket.send(pcm(say([5])))
         final = (await read_until(socket, "final"))[-1]
     assert (final["text"], final["reason"]) == ("w5", "stall")
@@ -244,7 +243,7 @@ async def test_a_dropped_session_holds_its_slot_for_the_grace_period_and_no_long
 
 @pytest.mark.parametrize("resumable", [False, True])
 async def test_a_muted_client_gets_its_stall_final_even_if_it_sends_empty_messages(resumable):
-    async with local_server() as server, dial(server, resumable=resumable) as socket:
+    async with local_server() as server, dial(server, resumable=resumable, stall_ms=500) as socket:
         await socket.send(pcm(say([1])))
         reading = asyncio.create_task(read_until(socket, "final"))
         async with asyncio.timeout(20):
@@ -257,11 +256,11 @@ async def test_a_muted_client_gets_its_stall_final_even_if_it_sends_empty_messag
 async def test_a_connection_that_dies_in_silence_inside_a_word_does_not_cut_it():
     before, after = chunks(pcm(say([1, 2, 3])), 16_000)[0], pcm(say([1, 2, 3]))[16_000:]
     async with local_server() as server:
-        dead = await dial(server, resumable=True)
+        dead = await dial(server, resumable=True, stall_ms=1000)
         [ready] = await read_until(dead, "ready")
         dead.transport.pause_reading()
         await dead.send(before)
-        await asyncio.sleep(STALL_S + 1.2)
+        await asyncio.sleep(2.2)
         events = await exchange(server, [after], resume=ready["resume_token"], seq=0)
         dead.transport.abort()
     assert [final["text"] for final in of_type(events, "final")] == ["w1 w2 w3"]

@@ -9,10 +9,12 @@ import pytest
 from tests.fakes import GAP_S, WORD_S, LoudnessVad, ToneModel, pcm, random_script, say, words_of
 from tests.simulation import TONES, Alone
 from tutti.errors import AudioError
-from tutti.events import Ack, Done, Error, Final, Finalized, Partial, SpeechEnd, SpeechStart
+from tutti.events import Ack, Done, Error, Final, Finalized, Partial, SpeechEnd, SpeechStart, TurnEnd
 from tutti_server.batcher.records import Failure, Kind, ModelInfo, Request, Result, Transcript
 from tutti_server.session.options import Options
-from tutti_server.session.session import STALL_S, Session
+from tutti_server.session.session import Session
+
+STALL_S = Options().stall_ms / 1000
 
 
 def kinds(run):
@@ -35,6 +37,14 @@ def test_audio_that_stops_during_speech_gets_a_final_after_the_stall_and_the_ses
     [final] = run.route(run.session.tick(run.now + STALL_S + 0.1)).of(Final)
     assert (final.text, final.reason) == ("w1 w2", "stall")
     assert run.feed(pcm(say([3]))).end().words == ["w1", "w2", "w3"]
+
+
+def test_a_shorter_stall_inside_a_word_gives_a_partial_and_then_changes_nothing():
+    data, run = pcm(say([1, 2, 3, 3.0])), Alone(turns=True)
+    run.feed(data[:18_000], 600).route(run.session.tick(run.now + STALL_S - 0.1))
+    assert run.of(Partial)[-1].end == pytest.approx(18_000 / 32_000, abs=0.001)
+    run.feed(data[18_000:], 600).end()
+    assert run.of(Final | TurnEnd) == Alone(turns=True).feed(data).end().of(Final | TurnEnd)
 
 
 def test_a_client_that_sends_long_messages_at_real_pace_is_not_stalled():

@@ -10,7 +10,7 @@ from tests.simulation import TONES, Alone
 from tutti.events import Configured, Error, Final, Partial, TurnEnd
 from tutti_server.batcher.records import Failure, Kind, Request, Result, Transcript
 from tutti_server.session.options import Options
-from tutti_server.session.session import STALL_S, Session
+from tutti_server.session.session import Session
 from tutti_server.session.turns import LONGEST_TURN_S
 
 
@@ -65,8 +65,10 @@ def test_finalize_and_a_stall_end_a_turn_at_once():
     assert run.session.speaking and not run.of(TurnEnd)
     run.route(run.session.finalize())
     assert [event.type for event in run.events if event.type != "ack"][-2:] == ["turn_end", "finalized"]
-    run.feed(pcm(spoken(model, "two", 0.6)), 640).route(run.session.tick(run.now + STALL_S + 0.1))
+    run.feed(pcm(spoken(model, "two", 0.6)), 640).route(run.session.tick(run.now + 4.1))
     assert texts(run) == ["Four one", "two"] and not run.session.speaking
+    run.feed(pcm(spoken(model, 1.0, "Yes.", 1.0)), 640)
+    assert [turn.reason for turn in run.of(TurnEnd)] == ["finalize", "stall", "pause"]
 
 
 def test_a_speaker_who_never_pauses_still_gets_turns_of_bounded_length():

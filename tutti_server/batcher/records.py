@@ -28,8 +28,6 @@ class Row:
     draft: bool = False
     #: "digits" or "letters", if the speaker is dictating them.
     expect: str | None = None
-    #: The audio came at 8 kHz.
-    narrowband: bool = False
     #: The model decodes the audio this many times as fast, at that much less cost. Times stay the row's own.
     tempo: float = 1.0
     #: With no `language`, the only ones that the model may detect; or any, if there are none.

@@ -13,7 +13,7 @@ import numpy as np
 from tutti_server.batcher.records import SAMPLE_RATE, Audio
 from tutti_server.recognition.buffer import AudioBuffer
 from tutti_server.recognition.quiet import quietest
-from tutti_server.recognition.segments import OVERLAP, Closed, Opened
+from tutti_server.recognition.segments import OVERLAP, TAIL, Closed, Opened
 
 _MS = SAMPLE_RATE // 1000
 
@@ -25,6 +25,7 @@ SENTENCE_PAUSE, SENTENCE_ROW = 1500 * _MS, 10_000 * _MS
 _STANDS_ALONE = 3000 * _MS
 #: A pause is cut to a segment's tail and the next one's pre-roll. This much more keeps their words apart.
 _MARGIN = 120 * _MS
+_BEFORE_CUT = 4000 * _MS
 _GAP = np.zeros(300 * _MS, np.float32)
 #: An anchor runs from this long before the onset, to the quietest point between these two after it.
 _ANCHOR_BEFORE, _ANCHOR_LEAST, _ANCHOR_MOST = 150 * _MS, 200 * _MS, 400 * _MS
@@ -47,9 +48,13 @@ class Context:
         self._sentence: list[Earlier] = []
         self._speech_end_sample = 0
         self._continues = self._overlaps = False
+        #: The open segment goes on from a `finalize` or a stall in running speech.
+        self.abuts = self.starts_in_word = False
+        #: The audio before such a cut, and where it was.
+        self._before_cut, self._cut_sample = _NOTHING, -1
 
     def open(self, opened: Opened) -> None:
-        self._opened = opened
+        self._opened, self.abuts = opened, opened.start_sample == self._cut_sample
         if opened.onset_sample - self._speech_end_sample > SENTENCE_PAUSE:
             self._sentence = []
         self._continues = opened.onset_sample == opened.start_sample and len(self._anchor) > 0
@@ -59,12 +64,20 @@ class Context:
         anchor = self._anchor_by(closed.end_sample)
         usable = bool(np.isfinite(audio).all() and np.isfinite(anchor).all())
         # After a forced cut, a segment's audio may begin inside a word.
-        is_whole = closed.reason == "pause" and not closed.doubtful and not self._overlaps
+        is_whole = closed.reason == "pause" and not (closed.doubtful or self._overlaps or self.abuts)
         self._overlaps = usable and closed.heard_sample > closed.end_sample
         if usable:
             self._context, self._anchor = np.concatenate([self._context, audio])[-CONTEXT:], anchor.copy()
         audio = self._buffer.view(closed.start_sample, closed.end_sample)
         self._speech_end_sample = closed.speech_end_sample
+        is_abrupt = (
+            closed.reason in ("finalize", "stall") and closed.end_sample < closed.speech_end_sample + TAIL
+        )
+        self.starts_in_word = closed.in_word
+        self._before_cut = np.concatenate([self._before_cut if self.abuts else _NOTHING, audio])[
+            -_BEFORE_CUT:
+        ]
+        self._cut_sample = closed.end_sample if is_abrupt and np.isfinite(self._before_cut).all() else -1
         if is_whole and np.isfinite(audio).all():
             # The tail is the source's own silence: zeros would change how the whole row is normalised.
             own = Earlier(closed.start_sample, np.pad(audio, (0, _MARGIN), "reflect"))
@@ -84,6 +97,8 @@ class Context:
     def whole(self, start_sample: int, end_sample: int) -> Audio:
         """The row for a whole segment."""
         audio = self._buffer.view(start_sample, end_sample)
+        if self.abuts:
+            return np.concatenate([self._before_cut, audio])
         if self._overlaps:
             return np.concatenate([self._context[-OVERLAP:], audio])
         if sentence := self.sentence(len(audio)):

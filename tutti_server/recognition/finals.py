@@ -9,8 +9,13 @@ from tutti.events import Word
 from tutti_server.batcher.records import SAMPLE_RATE, Row, Transcript
 from tutti_server.recognition.records import Recognized, Steps, Window, own_words, seconds
 from tutti_server.recognition.segments import Closed
+from tutti_server.recognition.splice import DIGIT_WORDS, spelling
 
 _NOISE_WORDS, _NOISE_CONFIDENCE = 3, 0.8
+#: The words that a model makes of noise are interjections, so a digit needs less.
+_DIGIT_CONFIDENCE = 0.4
+#: In less than this, a bark or a tick can give even a sure word.
+_SHORTEST_WORD_S = 0.12
 
 
 @dataclass(frozen=True)
@@ -25,7 +30,7 @@ class FinalPlan(ABC):
         """The whole row's words. This need not wait for earlier segments."""
 
     @abstractmethod
-    def pick(self, transcript: Transcript, last: Recognized) -> Recognized:
+    def pick(self, transcript: Transcript, last: Recognized) -> Steps[Recognized]:
         """The segment's own words, given the final before it."""
 
     def embed(self, recognized: Recognized, transcript: Transcript) -> Steps[Recognized]:
@@ -36,15 +41,20 @@ class FinalPlan(ABC):
 
     def wordless(self, last: Recognized) -> Recognized:
         start = last.end if last.ends_early else seconds(self.closed.start_sample)
-        return Recognized(start, seconds(self.closed.end_sample), after_stop=last.after_stop)
+        return Recognized(start, seconds(self.closed.end_sample), recent=last.recent)
 
     def is_noise(self, words: Sequence[Word]) -> bool:
         """A model makes a few unsure words of any noise: "Mm.", "Okay.", "Ha ha".
 
         VAD must doubt them too, since either test alone would drop real words.
         """
-        is_few = 0 < len(words) <= _NOISE_WORDS
-        return self.closed.doubtful and is_few and fmean(w.confidence for w in words) < _NOISE_CONFIDENCE
+        if not self.closed.doubtful or not 0 < len(words) <= _NOISE_WORDS:
+            return False
+        is_click = seconds(self.closed.speech_end_sample - self.closed.onset_sample) < _SHORTEST_WORD_S
+        is_digit = all(spelling(word) in DIGIT_WORDS for word in words)
+        return is_click or fmean(w.confidence for w in words) < (
+            _DIGIT_CONFIDENCE if is_digit else _NOISE_CONFIDENCE
+        )
 
 
 def within(words: Sequence[Word], start: float, end: float) -> list[Word]:

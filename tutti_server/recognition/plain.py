@@ -34,7 +34,8 @@ class _PlainFinal(FinalPlan):
     def decode(self) -> Steps[Transcript]:
         return _decoded(self.window)
 
-    def pick(self, transcript: Transcript, last: Recognized) -> Recognized:
+    def pick(self, transcript: Transcript, last: Recognized) -> Steps[Recognized]:
+        yield from ()
         wordless, words = self.wordless(last), self.window.placed(transcript.words)
         if self.is_noise(words):
             return wordless
@@ -43,4 +44,4 @@ class _PlainFinal(FinalPlan):
 
 
 def _decoded(window: Window) -> Steps[Transcript]:
-    return (yield window.row)
+    return (yield window.row) if len(window.row.audio) else Transcript("")

@@ -6,7 +6,7 @@ speculative final is an ordinary request. Results may come in any order, and fin
 
 from collections import deque
 from collections.abc import Generator
-from dataclasses import dataclass, field, replace
+from dataclasses import astuple, dataclass, field, replace
 
 from tutti_server.batcher.records import (
     SAMPLE_RATE,
@@ -104,8 +104,20 @@ class Recognizer:
             # A busy batcher may not speculate; with a long endpoint the last words need a partial then.
             if 0 < settings.partial_ms < settings.endpoint_ms:
                 self._start_partial(segment, end)
-            closed = Closed(pause.segment, pause.start_sample, end, end, "pause", doubtful, end)
+            closed = Closed(*astuple(segment.opened), end, pause.speech_end_sample, "pause", doubtful, end)
             self._start_final(segment, closed, Kind.SPECULATIVE)
+        return self._release()
+
+    def catch_up(self, now_sample: int) -> list[Output]:
+        """No audio is coming for now, so ask for a partial of all that the open segment has."""
+        segment = self._segments[-1]
+        is_speculating = segment.task and segment.task.kind is Kind.SPECULATIVE
+        if (
+            self._settings.partial_ms
+            and now_sample > segment.asked_sample
+            and not (segment.doubtful or is_speculating)
+        ):
+            self._start_partial(segment, now_sample)
         return self._release()
 
     def close(self, closed: Closed) -> list[Output]:
@@ -148,16 +160,20 @@ class Recognizer:
         return None
 
     def _final(self, segment: _Segment, plan: FinalPlan) -> _Work:
-        if plan.closed.start_sample == plan.closed.end_sample:
+        if plan.closed.handed_over:
             yield from self._wait_for_earlier(segment)
             nothing = plan.wordless(self._last)
-            return replace(nothing, end=nothing.start, ends_early=self._last.ends_early)
+            return replace(
+                nothing, end=nothing.start, ends_early=self._last.ends_early, no_text="other_final"
+            )
         try:
             transcript = yield from plan.decode()
             if not segment.closed:
                 self._draft(segment, plan.window, transcript)
             yield from self._wait_for_earlier(segment)
-            recognized = plan.pick(transcript, self._last)
+            recognized = yield from plan.pick(transcript, self._last)
+            if not (recognized.words or recognized.text or recognized.no_text):
+                return replace(recognized, no_text="noise" if plan.closed.doubtful else "unrecognized")
             return (yield from plan.embed(recognized, transcript)) if self._settings.speakers else recognized
         except _Failed as error:
             yield from self._wait_for_earlier(segment)

@@ -1,7 +1,7 @@
 """What a recognizer is given and what it gives back, besides requests and segment bounds."""
 
 from collections.abc import Generator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol, TypeVar
 
 from tutti.events import Word
@@ -25,8 +25,6 @@ class Settings(Protocol):
     @property
     def expect(self) -> str | None: ...
     @property
-    def sample_rate(self) -> int: ...
-    @property
     def partial_ms(self) -> int: ...
     @property
     def endpoint_ms(self) -> int: ...
@@ -46,14 +44,18 @@ class Window:
 
     @classmethod
     def of(cls, audio: Audio, start: int, end: int, settings: Settings, *, draft: bool = False) -> "Window":
-        context_s, narrowband = seconds(len(audio) - (end - start)), settings.sample_rate == 8000
-        row = Row(audio, settings.language, settings.hint, context_s, draft, settings.expect, narrowband)
+        context_s = seconds(len(audio) - (end - start))
+        row = Row(audio, settings.language, settings.hint, context_s, draft, settings.expect)
         return cls(row, start, end)
 
     @property
     def origin_sample(self) -> int:
         """Where the row would begin, if its context lay right before its own audio."""
         return self.end_sample - len(self.row.audio)
+
+    def without_context(self) -> "Window":
+        audio = self.row.audio[self.start_sample - self.origin_sample :]
+        return replace(self, row=replace(self.row, audio=audio, context_s=0.0))
 
     def placed(self, words: Sequence[TimedWord]) -> list[Word]:
         """The row's words on the source's clock."""
@@ -82,12 +84,14 @@ class Recognized:
     end: float
     words: Sequence[Word] = ()
     failure: Failure | None = None
+    #: Why it has no words, as `Final.no_text` says it.
+    no_text: str | None = None
     #: The model's own text, where that may not be its words joined by spaces, or it gave no words.
     text: str | None = None
-    #: The words of earlier segments as they were decoded again with this one, and the time from which they
-    #: are whole. With no such time, they are only the last moments of the speech before.
+    #: The last words of earlier segments, as they were decoded again with this one.
     context: Sequence[Word] = ()
-    context_since: float | None = None
+    #: Where whole segments were: the time from which, and the row's words from then on, its own included.
+    sentence: tuple[float, Sequence[Word]] | None = None
     #: The row's words with their speaker embeddings, timed from `origin_s`.
     embedded: Sequence[TimedWord] = ()
     origin_s: float = 0.0
@@ -97,8 +101,8 @@ class Recognized:
     overlap: tuple[Sequence[Word], int] = ((), 0)
     #: `end` lies before the cut, at the start of a word that is left for the next final.
     ends_early: bool = False
-    #: The source's last word so far ends a sentence.
-    after_stop: bool = False
+    #: The source's last words so far, from this final and those before it.
+    recent: Sequence[Word] = ()
 
 
 def own_words(row: Row, transcript: Transcript) -> list[TimedWord]:

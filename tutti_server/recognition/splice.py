@@ -5,6 +5,8 @@ from typing import Protocol, TypeVar
 
 #: Two decodings time the same word within this of each other.
 _DRIFT_S = 0.7
+_DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
+DIGIT_WORDS = {word: str(digit) for digit, word in enumerate(_DIGITS)}
 
 
 class Timed(Protocol):
@@ -56,3 +58,8 @@ def count_before(words: Sequence[Timed], time_s: float) -> int:
 
 def spelling(word: Timed) -> str:
     return "".join(filter(str.isalnum, word.word)).casefold()
+
+
+def is_numeral(word: Timed) -> bool:
+    """One numeral can stand for several spoken words."""
+    return any(map(str.isdigit, word.word))

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from tutti.events import Word
 from tutti_server.batcher.records import Transcript
+from tutti_server.recognition import seams
 from tutti_server.recognition.buffer import AudioBuffer
 from tutti_server.recognition.context import Context, Earlier
 from tutti_server.recognition.finals import FinalPlan, within
@@ -18,6 +19,11 @@ from tutti_server.recognition.splice import count_before, words_after
 _CUT_EARLY_S = 0.08
 #: A word that starts this long before a cut was cut through, whatever the error in its time.
 _CUT_THROUGH_S = 0.16
+_FRAGMENT_CONFIDENCE = 0.8
+#: The most that is left of a word after a quiet moment in it. After a loud one, twice as much is.
+_REMAINDER_S = 0.3
+#: More than the audio before a cut in a row can hold.
+_RECENT_WORDS = 32
 
 
 class TimedStrategy:
@@ -34,9 +40,15 @@ class TimedStrategy:
         return window, decode_and_repair(window.row)
 
     def final(self, closed: Closed, settings: Settings) -> FinalPlan:
-        start, end = closed.start_sample, closed.heard_sample
-        window = Window.of(self._context.whole(start, end), start, end, settings)
-        return _TimedFinal(closed, window, self._context.sentence(end - start))
+        start, end, context = closed.start_sample, closed.heard_sample, self._context
+        window = Window.of(context.whole(start, end), start, end, settings)
+        return _TimedFinal(
+            closed,
+            window,
+            context.sentence(end - start),
+            context.abuts,
+            context.starts_in_word,
+        )
 
     def close(self, closed: Closed) -> None:
         self._context.close(closed)
@@ -46,36 +58,81 @@ class TimedStrategy:
 class _TimedFinal(FinalPlan):
     #: The earlier segments that the row decodes again.
     sentence: Sequence[Earlier]
+    #: The segment before was cut from running speech with no look-ahead, and the row has both sides.
+    abuts: bool
+    starts_in_word: bool
 
     def decode(self) -> Steps[Transcript]:
         return decode_and_repair(self.window.row)
 
-    def pick(self, transcript: Transcript, last: Recognized) -> Recognized:
+    def pick(self, transcript: Transcript, last: Recognized) -> Steps[Recognized]:
         result, placed = self.wordless(last), self.window.placed(transcript.words)
         first_own = len(placed) - len(own_words(self.window.row, transcript))
-        old, kept = last.overlap
-        words = words_after(list(old), kept, placed) if kept else placed[first_own:]
+        context, own = placed[:first_own], placed[first_own:]
+        words, is_mended = yield from self._own(context, own, last)
         if self.closed.heard_sample > self.closed.end_sample:
             kept = count_before(words, result.end - _CUT_EARLY_S)
             if 0 < kept < len(words) and result.start < words[kept].start < result.end - _CUT_THROUGH_S:
                 result = replace(result, end=words[kept].start, ends_early=True)
+            own = own[: max(0, len(own) - len(words) + kept)]
             result, words = replace(result, overlap=(words, kept)), words[:kept]
+        elif self.closed.in_word and words and words[-1].confidence < _FRAGMENT_CONFIDENCE:
+            # The model guesses at half a word. The next row has all of it.
+            *words, fragment = words
+            result = replace(result, end=min(max(result.start, fragment.start), result.end), ends_early=True)
+            own = own[:-1]
         if not words or self.is_noise(words):
-            return result
-        if last.after_stop and not self.sentence:
+            is_elsewhere = result.ends_early or (not self.closed.doubtful and self._is_remainder(last))
+            return replace(result, no_text="other_final" if is_elsewhere else None)
+        if (
+            last.recent
+            and last.recent[-1].word.endswith((".", "?", "!"))
+            and not (self.sentence or self.abuts)
+        ):
             words = _capitalised(words)
+        if self.sentence:
+            sentence = self._retimed(context) + within(own, result.start, result.end)
+            result = replace(result, sentence=(seconds(self.sentence[0].start_sample), sentence))
         return replace(
             result,
             words=within(words, result.start, result.end),
-            context=self._retimed(placed[:first_own]),
-            context_since=seconds(self.sentence[0].start_sample) if self.sentence else None,
-            repairs=transcript.repairs,
-            after_stop=words[-1].word.endswith((".", "?", "!")),
+            context=context,
+            repairs=(*transcript.repairs, *["mend_seam"] * is_mended),
+            recent=[*last.recent, *words][-_RECENT_WORDS:],
         )
+
+    def _own(self, context: list[Word], own: list[Word], last: Recognized) -> Steps[tuple[list[Word], bool]]:
+        """The segment's words, and whether they needed a decoding with no context."""
+        old, kept = last.overlap
+        if kept:
+            return words_after(list(old), kept, context + own), False
+        if self.abuts:
+            words = seams.after_cut(last.recent, context + own, seconds(self.closed.start_sample))
+            if words or (words is not None and self._is_remainder(last)):
+                return words, False
+        elif (
+            self.closed.doubtful
+            or not self.window.row.context_s
+            or seams.is_clean(
+                context, own, last.recent[-1] if last.recent else None, seconds(self.closed.onset_sample)
+            )
+        ):
+            return own, False
+        alone = self.window.without_context()
+        words = seams.mended(
+            [] if self.abuts else own, alone.placed((yield from decode_and_repair(alone.row)).words)
+        )
+        return words, words != own
+
+    def _is_remainder(self, last: Recognized) -> bool:
+        """Whether the speech may be just the end of a word that the final before a cut has."""
+        longest_s = _REMAINDER_S * (2 if self.starts_in_word or last.overlap[1] else 1)
+        speech_s = seconds(self.closed.speech_end_sample - self.closed.start_sample)
+        return bool(self.abuts or last.overlap[1]) and speech_s < longest_s
 
     def _retimed(self, words: list[Word]) -> list[Word]:
         """The context's words. Only those of whole earlier segments can be given their true times."""
-        timed, at_sample = [], self.window.origin_sample
+        timed, words, at_sample = [], [*words], self.window.origin_sample
         for earlier in self.sentence:
             by_s, at_sample = seconds(earlier.start_sample - at_sample), at_sample + len(earlier.audio)
             count = len(words) if earlier is self.sentence[-1] else count_before(words, seconds(at_sample))

@@ -153,6 +153,9 @@ class Options:
         500, "The gap between partials; 0 turns them off.", Scope.LIVE, range=(100, 10_000), off=0
     )
     turns: bool = _option(False, "Join segments into whole turns.", Scope.LIVE)
+    stall_ms: int = _option(
+        4000, "The wait for overdue audio during speech.", Scope.LIVE, range=(500, 60_000)
+    )
     turn_max_ms: int = _option(
         2000, "The longest pause inside a turn.", Scope.LIVE, configure=True, range=(100, 10_000)
     )

@@ -15,8 +15,8 @@ from tutti_server.session.source import Output, Source
 from tutti_server.session.turns import OpenTurn
 from tutti_server.session.vad.detectors import Vad
 
-#: How long past its due time audio may be before the open segment is cut.
-STALL_S = 1.5
+#: Once audio is this long overdue, the words so far go out as a partial.
+_CATCH_UP_S = 0.5
 #: A session may send this much at once and still count as live.
 BURST_S = 10.0
 _CLOCK_TOLERANCE = 1.05
@@ -54,7 +54,8 @@ class Session:
         self._fed_at = float("-inf")
         self._credit = TokenBucket(BURST_S)
         self._burst_s = 0.0
-        self._stall_at = float("inf")
+        #: When more audio is due.
+        self._due_at = float("inf")
         self._answers: deque[tuple[list[int], Event]] = deque()
 
     @property
@@ -125,8 +126,11 @@ class Session:
         A stall waits until `is_present_since` the time when it fell due.
         """
         outputs = self._ack() if now - self._fed_at >= _ACK_AFTER_QUIET_S else []
-        if now >= self._stall_at and (not is_present_since or is_present_since(self._stall_at)):
-            self._stall_at = float("inf")
+        stall_at = self._due_at + self.options.stall_ms / 1000
+        if self._due_at + _CATCH_UP_S <= now < stall_at:
+            outputs += [output for source in self.sources.values() for output in source.catch_up()]
+        elif now >= stall_at and (not is_present_since or is_present_since(stall_at)):
+            self._due_at = float("inf")
             for source in self.sources.values():
                 # Cutting flushes the resampler, so a stall in silence must leave the source alone.
                 outputs += source.cut("stall") if source.speaking else []
@@ -134,7 +138,7 @@ class Session:
 
     def postpone_stall(self, now: float) -> None:
         """The gap in the audio was a lost connection's, and the rest is on its way."""
-        self._stall_at = now + STALL_S
+        self._due_at = now
 
     def take(self, result: Result) -> list[Output]:
         """Take the result of one of the session's requests. They may come in any order."""
@@ -153,7 +157,7 @@ class Session:
         self._fed_at = now
         # A client that sends long messages is not late until the last one would have played out.
         self._burst_s = min(BURST_S, self._burst_s + audio_s)
-        self._stall_at = now + self._burst_s + STALL_S
+        self._due_at = now + self._burst_s
         if not waiting_s:
             self._burst_s = 0.0
         return self._always_bulk or not self._credit.level(_CLOCK_TOLERANCE, now) or waiting_s > BURST_S

@@ -66,10 +66,14 @@ class Source:
             )
         return outputs
 
+    def catch_up(self) -> list[Output]:
+        now = self._segmenter.buffer.end_sample
+        return self._written(self.recognizer.catch_up(now)) if self._segmenter.open else []
+
     def cut(self, reason: str) -> list[Output]:
         """End the open segment and turn now, with every sample received."""
         outputs = self._segment(self._resampler.flush()) + self._follow(self._segmenter.cut(reason))
-        return [*outputs, *self.transcript.cut(self._segmenter.buffer.end_sample)]
+        return [*outputs, *self.transcript.cut(self._segmenter.buffer.end_sample, reason)]
 
     def configure(self, options: Options) -> list[Output]:
         """The options hold for every segment that closes after the audio received so far."""

@@ -10,7 +10,7 @@ from tutti.events import Error, Event, Final, Partial, Relabel, Word, main_speak
 from tutti_server.recognition.records import Draft, Recognized, join, seconds
 from tutti_server.recognition.segments import Closed, Opened
 from tutti_server.session.options import Options
-from tutti_server.session.turns import OpenTurn, Turns
+from tutti_server.session.turns import OpenTurn, Turns, with_spoken
 from tutti_server.text.formatting import format_partial, format_words
 from tutti_server.text.speakers.labels import Speakers
 
@@ -32,8 +32,8 @@ class SourceTranscript:
         self._segments: deque[_Segment] = deque()
         self._speakers = Speakers(options.max_speakers, options.relabel) if options.speakers else None
         self._turns = Turns(channel, options) if options.turns else None
-        #: For each cut that waits for finals: how many segments lie before it, and its sample.
-        self._cuts: deque[tuple[int, int]] = deque()
+        #: For each cut that waits for finals: how many segments lie before it, its sample and its reason.
+        self._cuts: deque[tuple[int, int, str]] = deque()
 
     @property
     def in_turn(self) -> bool:
@@ -61,9 +61,9 @@ class SourceTranscript:
         assert self._turns
         self._turns.restore(turn, options)
 
-    def cut(self, sample: int) -> list[Event]:
+    def cut(self, sample: int, reason: str) -> list[Event]:
         """The turn ends at `sample`, once the segments closed so far have their finals."""
-        self._cuts.append((self.segments_closed, sample))
+        self._cuts.append((self.segments_closed, sample, reason))
         return self._due_cuts()
 
     def pause_until(self, sample: int) -> list[Event]:
@@ -93,8 +93,8 @@ class SourceTranscript:
     def _due_cuts(self) -> list[Event]:
         events: list[Event] = []
         while self._cuts and self._cuts[0][0] <= self.segments_answered:
-            _, sample = self._cuts.popleft()
-            events += self._turns.end(sample) if self._turns else []
+            _, sample, reason = self._cuts.popleft()
+            events += self._turns.end(sample, reason) if self._turns else []
         return events
 
     def _final(self, recognized: Recognized) -> Final | Error:
@@ -118,16 +118,19 @@ class SourceTranscript:
             words = self._speakers.label(words, recognized.embedded, recognized.origin_s)
         said = words or [Word(word, start, end, 1.0) for word in (own_text or "").split()]
         if self._turns:
-            self._turns.revise(list(recognized.context), recognized.context_since)
-            self._turns.add(closed, start, end, said, options)
+            self._turns.add(closed, recognized, said, options)
         written = format_words(said, options)
+        text = own_text if own_text and written == said and not options.redact else join(written)
+        if self._turns and options.numerals and not options.redact:
+            written = with_spoken(written, said)
         return Final(
             segment=closed.segment,
-            text=own_text if own_text and written == said and not options.redact else join(written),
+            text=text,
             start=start,
             end=end,
             words=tuple(written if words else ()),
             reason=closed.reason,
             channel=self._channel,
             speaker=main_speaker(written),
+            no_text=None if text else recognized.no_text or "fillers",
         )

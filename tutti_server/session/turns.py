@@ -1,5 +1,7 @@
 """Joins a source's finals into turns, and ends each after the pause that its words call for."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
 
@@ -8,18 +10,18 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from tutti.errors import OptionError
 from tutti.events import TurnEnd, Word
 from tutti_server.batcher.records import SAMPLE_RATE
-from tutti_server.recognition.records import join, seconds
-from tutti_server.recognition.segments import Closed
-from tutti_server.recognition.splice import count_before, shared, spelling
+from tutti_server.recognition.records import Recognized, join, seconds
+from tutti_server.recognition.segments import TAIL, Closed
+from tutti_server.recognition.splice import count_before, is_numeral, shared, spelling
 from tutti_server.session.endpointing import wait_ms
 from tutti_server.session.options import Options
-from tutti_server.session.vad.segmenter import TAIL
-from tutti_server.text.formatting import format_words
+from tutti_server.text.formatting import ends_mid_number, format_words
 
 #: A turn ends with the first final past this length, so that its words are bounded.
 LONGEST_TURN_S = 60
 #: Where a context has fewer words than this share of those that the finals had, the model skipped some.
 _REVISED_SHARE = 0.7
+_MOST_SPOKEN_WORDS = 64
 
 
 class OpenTurn(BaseModel):
@@ -51,45 +53,58 @@ class Turns:
         self._words: list[Word] = []
         self._end_s = 0.0
         self._due_sample = 0
+        #: Why the turn ends then.
+        self._reason = "pause"
+        #: The words are those of a lost session, whose speakers this one cannot know again.
+        self._is_restored = False
 
-    def add(self, closed: Closed, start_s: float, end_s: float, words: list[Word], options: Options) -> None:
+    def add(self, closed: Closed, final: Recognized, words: list[Word], options: Options) -> None:
         """Take a final's unformatted words. One with none, such as a cough, does not restart the wait."""
         if not words:
             self._due_sample = max(self._due_sample, closed.end_sample)
             return
-        self.start_s = start_s if self.start_s is None else self.start_s
-        self._words += words
-        self._end_s, self._options = end_s, options
+        if self._is_restored and ends_mid_number(self._words):
+            # A number is one speaker's.
+            old, new = self._words[-1].speaker, words[0].speaker
+            self._words = [replace(w, speaker=new) if w.speaker == old else w for w in self._words]
+        self._is_restored = False
+        if self.start_s is None:
+            self.start_s, self._words = final.start, [*words]
+        elif final.sentence:
+            self._words += words
+            self._revise(*final.sentence)
+        else:
+            if final.context and spelling(final.context[-1]) == spelling(self._words[-1]):
+                self._words[-1] = replace(self._words[-1], word=final.context[-1].word)
+            self._words += words
+        self._end_s, self._options = final.end, options
         self._due_sample = closed.speech_end_sample + wait_ms(self._words, options) * SAMPLE_RATE // 1000
-        if end_s - self.start_s > LONGEST_TURN_S:
-            self._due_sample = closed.end_sample
+        self._reason = "pause"
+        if final.end - self.start_s > LONGEST_TURN_S:
+            self._due_sample, self._reason = closed.end_sample, "length"
 
-    def revise(self, context: list[Word], since_s: float | None) -> None:
-        """The turn's audio from `since_s`, or else its last moments, was decoded with what followed it."""
-        if self.start_s is None or not context:
-            return
-        kept = len(self._words) if since_s is None else count_before(self._words, since_s)
-        if old := self._words[kept:]:
-            new = _revised(old, context[count_before(context, self.start_s) :])
-            self._words[kept:] = [replace(word, speaker=_nearest(old, word).speaker) for word in new]
-        elif spelling(context[-1]) == spelling(self._words[-1]):
-            self._words[-1] = replace(self._words[-1], word=context[-1].word)
+    def _revise(self, since_s: float, again: Sequence[Word]) -> None:
+        """The turn's audio from `since_s` was decoded again in one row."""
+        kept = count_before(self._words, since_s)
+        old = self._words[kept:]
+        new = _revised(old, list(again[count_before(again, self.start_s or 0.0) :]))
+        self._words[kept:] = [replace(word, speaker=_nearest(old, word).speaker) for word in new]
 
     def restore(self, turn: OpenTurn, options: Options) -> None:
-        self.start_s, self._end_s, self._words, self._options = (
-            turn.start,
-            turn.end,
-            list(turn.words),
-            options,
-        )
+        self.start_s, self._end_s, self._options, self._is_restored = turn.start, turn.end, options, True
+        self._words = [
+            replace(word, word=each, spoken=None)
+            for word in turn.words
+            for each in (word.spoken or word.word).split(maxsplit=_MOST_SPOKEN_WORDS)
+        ]
         speech_end_sample = round(turn.end * SAMPLE_RATE) - TAIL
         self._due_sample = speech_end_sample + wait_ms(self._words, options) * SAMPLE_RATE // 1000
 
     def end_if_due(self, onset_sample: int) -> list[TurnEnd]:
         """No further speech begins before `onset_sample`."""
-        return self.end(self._due_sample) if onset_sample >= self._due_sample else []
+        return self.end(self._due_sample, self._reason) if onset_sample >= self._due_sample else []
 
-    def end(self, sample: int) -> list[TurnEnd]:
+    def end(self, sample: int, reason: str) -> list[TurnEnd]:
         """End the open turn, at `sample` unless it was due before."""
         if self.start_s is None:
             return []
@@ -103,10 +118,22 @@ class Turns:
             time=time,
             words=tuple(words),
             channel=self._channel,
+            reason=reason if sample < self._due_sample else self._reason,
         )
-        self.start_s, self._words = None, []
+        self.start_s, self._words, self._is_restored = None, [], False
         self._count += bool(words)
         return [event] if words else []
+
+
+def with_spoken(written: list[Word], said: list[Word]) -> list[Word]:
+    """Keeps what was said beside each numeral, so that an open turn can be formatted again as a whole."""
+    words = []
+    for word in written:
+        spoken = join([each for each in said if word.start <= (each.start + each.end) / 2 <= word.end])
+        words.append(
+            replace(word, spoken=spoken) if is_numeral(word) and spoken not in ("", word.word) else word
+        )
+    return words
 
 
 def _revised(old: list[Word], new: list[Word]) -> list[Word]:
@@ -114,12 +141,26 @@ def _revised(old: list[Word], new: list[Word]) -> list[Word]:
     words: list[Word] = []
     for (i, j), (next_i, next_j) in pairwise([(-1, -1), *shared(old, new), (len(old), len(new))]):
         ours, theirs = old[i + 1 : next_i], new[j + 1 : next_j]
-        words += (theirs if len(theirs) >= _REVISED_SHARE * len(ours) else ours) + new[next_j : next_j + 1]
+        words += (theirs if _covers(theirs, ours) else ours) + new[next_j : next_j + 1]
     # The two decodings time their words a little differently.
     for at in range(1, len(words)):
         start = max(words[at].start, words[at - 1].end)
         words[at] = replace(words[at], start=start, end=max(words[at].end, start))
     return words
+
+
+def _covers(theirs: list[Word], ours: list[Word]) -> bool:
+    """Whether the new words can stand for all of the old. A numeral needs a digit or a sign for each."""
+    if not any(map(is_numeral, [*theirs, *ours])):
+        return len(theirs) >= _REVISED_SHARE * len(ours)
+    # A round number takes the digits that follow it in place of its zeros.
+    return sum(_size(word, r"[\d$%€£]|\.(?=\d)") for word in theirs) >= sum(
+        _size(word, r"\d(?=\d*[1-9])|[1-9]") for word in ours
+    )
+
+
+def _size(word: Word, counted: str) -> int:
+    return max(1, len(re.findall(counted, word.word)))
 
 
 def _nearest(words: list[Word], word: Word) -> Word:

@@ -20,6 +20,10 @@ LONE_WORD_S = 1.5
 #: Hiss lies 25 dB under the loudest sound.
 HISS_DEPTH = 300
 
+#: In a step's spectrum, 2 to 3.4 kHz and 4.3 to 7 kHz. In wideband speech they are less than 25 dB apart.
+_BELOW_4_KHZ, _ABOVE_4_KHZ, _NARROWBAND_DEPTH = slice(40, 68), slice(86, 140), 300
+_WINDOW = np.hanning(STEP_SAMPLES)
+
 #: A lone word that starts at once is often lost or misheard, and far less often after faint hiss.
 RUN_UP_STEPS = 8
 #: To be scaled by the row's level: 50 dB under it.
@@ -74,11 +78,19 @@ def step_power(audio: Audio) -> Floats:
 
 
 def _needs_images(row: Row) -> bool:
-    return row.narrowband and not row.draft and bool(row.expect or row.seconds - row.context_s < LONE_WORD_S)
+    is_brief = row.seconds - row.context_s < LONE_WORD_S
+    return not row.draft and bool(row.expect or is_brief) and _is_narrowband(row.audio)
+
+
+def _is_narrowband(audio: Audio) -> bool:
+    """Whether the audio was once at 8 kHz, at whatever rate it came."""
+    steps = audio[: len(audio) // STEP_SAMPLES * STEP_SAMPLES].reshape(-1, STEP_SAMPLES)
+    power = (abs(np.fft.rfft(steps * _WINDOW)) ** 2).sum(axis=0)
+    return bool(power[_ABOVE_4_KHZ].mean() * _NARROWBAND_DEPTH < power[_BELOW_4_KHZ].mean())
 
 
 def with_images(audio: Audio) -> Audio:
-    """Audio that came at 8 kHz, as linear interpolation would have raised it: mirrored in the upper band.
+    """Audio that was once at 8 kHz, as linear interpolation would have raised it: mirrored in the upper band.
 
     A clean filter leaves that band empty, and the model then mishears more lone words.
     """

@@ -4,14 +4,13 @@ from dataclasses import replace
 
 from tutti_server.batcher.records import SAMPLE_RATE, Audio
 from tutti_server.recognition.buffer import AudioBuffer
-from tutti_server.recognition.quiet import quietest, tame
-from tutti_server.recognition.segments import OVERLAP, Closed, Mark, Opened, Paused
+from tutti_server.recognition.quiet import ends_loud, quietest, tame
+from tutti_server.recognition.segments import OVERLAP, TAIL, Closed, Mark, Opened, Paused
 from tutti_server.session.vad.detectors import Vad, Verdict
 
 _MS = SAMPLE_RATE // 1000
 
 PRE_ROLL = 300 * _MS
-TAIL = 190 * _MS
 #: Speech this long opens a segment; a click does not.
 ONSET = 60 * _MS
 #: Until VAD has been sure for this long, a segment may be a noise.
@@ -89,17 +88,25 @@ class Segmenter:
         if self.paused:
             return [self._close(self.paused.end_sample, reason)]
         marks = self._keep_within_length(self.buffer.end_sample)
-        return [*marks, self._close(self.buffer.end_sample, reason)] if self.open else marks
+        if not self.open:
+            return marks
+        now = self.buffer.end_sample
+        last_second = self.buffer.view(max(self.open.start_sample, now - SAMPLE_RATE), now)
+        closed = self._close(now, reason)
+        if reason != "finalize" or closed.doubtful or not ends_loud(last_second):
+            return [*marks, closed]
+        self._speech_end_sample = now
+        return [*marks, replace(closed, in_word=True), self._open(now)]
 
     def hand_over(self, reason: str) -> list[Mark]:
-        """Close a segment that is still being spoken with none of its audio, to be heard whole elsewhere.
+        """Close a segment that is still being spoken with none of its audio, to be decoded whole elsewhere.
 
         Even at its quietest point, a cut can fall inside a word, which both sides would then write.
         """
         if not self.open or self.paused:
             return self.cut(reason)
         self._run_start_sample = self.open.onset_sample
-        return [self._close(self.open.start_sample, reason)]
+        return [replace(self._close(self.open.start_sample, reason), handed_over=True)]
 
     def _on_speech(self) -> list[Mark]:
         now = self._judged_sample
@@ -134,7 +141,7 @@ class Segmenter:
             return [self._close(end_sample, "pause")]
         if self.paused:
             return []
-        self.paused = Paused(self.open.segment, self.open.start_sample, end_sample)
+        self.paused = Paused(self.open.segment, self.open.start_sample, end_sample, self._speech_end_sample)
         return [self.paused]
 
     def _keep_within_length(self, now: int) -> list[Mark]:
@@ -164,6 +171,7 @@ class Segmenter:
         closed = Closed(
             self.open.segment,
             self.open.start_sample,
+            self.open.onset_sample,
             end_sample,
             speech_end,
             reason,

@@ -130,7 +130,9 @@ class Flux(Streaming):
             messages.append(self._turn_info("TurnResumed", turn.text, _timed(turn.words)))
         if self._controls_s and ended_at(turn, self._controls_s[0]):
             trigger = "manual"
-        elif ended_at(turn, self._pause_start_s + self.query.options.turn_max_ms / 1000):
+        elif turn.reason == "stall" or ended_at(
+            turn, self._pause_start_s + self.query.options.turn_max_ms / 1000
+        ):
             trigger = "timeout"
         else:
             trigger = "model"

@@ -24,6 +24,8 @@ class Odds(NamedTuple):
 EXPECTED = Odds(word=7.0, reply=5.5, gap=7.0)
 #: Without `expect`: beside other digits, and for a word that is the whole row.
 IN_RUN, ALONE = Odds(word=7.0, reply=4.0, gap=7.0), Odds(word=2.0, reply=-math.inf, gap=-math.inf)
+#: For a word of any language that is repeated. It only has to be counted.
+REPEATED = Odds(word=2.0, reply=-math.inf, gap=7.0)
 #: The same for each further symbol, since even a clear one has some doubt.
 FURTHER_SYMBOL = 1.5
 #: The reward for a symbol that the first pass was sure of.
@@ -44,6 +46,7 @@ _NUMBER_WORD = re.compile(
     r"|first|second|third|(four|fif|six|seven|eigh|nin)th|point|dot|dash|hyphen|underscore|plus|.*\d(st|nd|rd|th)"
 )
 _LETTERS = re.compile(r"\w+")
+_THRICE = re.compile(r"\b([^\W\d]+)(?:[,.]? \1\b){2}")
 _LONG_NUMERAL = re.compile(r"(\d-?){5}")
 
 
@@ -73,6 +76,11 @@ def may_be_dictated(text: str) -> bool:
     """False for most rows that `unexpected_odds` would pass over, and far cheaper than their words."""
     runs = _LETTERS.findall(text.lower())
     return len(text.split()) < 2 or not set(runs).isdisjoint(DIGITS) or bool(_LONG_NUMERAL.search(text))
+
+
+def repeated_word(text: str) -> str | None:
+    found = _THRICE.search(text.lower())
+    return found[1] if found else None
 
 
 def unexpected_odds(words: Sequence[Word], language: str | None) -> Odds | None:

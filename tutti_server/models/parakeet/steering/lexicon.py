@@ -18,20 +18,23 @@ SPELLINGS: dict[str, dict[str, tuple[str, ...]]] = {
 _HOMOPHONES = {"be": "B", "see": "C", "eye": "I", "oh": "O", "are": "R", "tea": "T", "you": "U", "why": "Y"}
 #: What a model must be able to write.
 CHARACTERS = frozenset(f" {string.ascii_letters}")
-#: These have more than one syllable.
-LONG_SYMBOLS = frozenset({"zero", "seven", "W"})
+_LONG_SYMBOLS = frozenset({"zero", "seven", "W"})
 
 
 class Lexicon:
-    def __init__(self, expect: str, token_ids: Mapping[str, int]) -> None:
+    def __init__(self, expect: str, token_ids: Mapping[str, int], *, is_word: bool = False) -> None:
+        """With `is_word`, the one symbol is the word `expect`, in lower case."""
         self._token_ids = token_ids
+        spellings = {expect: (expect, expect.title())} if is_word else SPELLINGS[expect]
+        #: Those of more than one syllable.
+        self.long_symbols = {expect} if is_word else _LONG_SYMBOLS
         #: The symbol that each spelling stands for.
-        self.symbols = {form: symbol for symbol, forms in SPELLINGS[expect].items() for form in forms}
-        self.tokens = {symbol: self.tokenize(symbol) for symbol in SPELLINGS[expect]}
+        self.symbols = {form: symbol for symbol, forms in spellings.items() for form in forms}
+        self.tokens = {symbol: self.tokenize(symbol) for symbol in spellings}
         self.punctuation = [token_ids[mark] for mark in ",.?!-" if mark in token_ids]
         arcs: dict[History, set[tuple[int, str]]] = defaultdict(set)
         alike = {form: symbol for word, symbol in _HOMOPHONES.items() for form in (word, word.title())}
-        for form, symbol in (self.symbols | (alike if expect == "letters" else {})).items():
+        for form, symbol in (self.symbols | (alike if "A" in spellings else {})).items():
             tokens = self.tokenize(form) if token_ids.keys() >= set(form) else ()
             for done, token in enumerate(tokens):
                 arcs[tokens[:done]].add((token, symbol if done == len(tokens) - 1 else ""))

@@ -13,8 +13,10 @@ from tutti_server.models.parakeet.steering.branches import Branches, Stepping, r
 from tutti_server.models.parakeet.steering.bursts import find_bursts
 from tutti_server.models.parakeet.steering.dictation import (
     EXPECTED,
+    REPEATED,
     Dictation,
     may_be_dictated,
+    repeated_word,
     unexpected_odds,
     words_of,
 )
@@ -37,7 +39,7 @@ SENTENCE_WORDS, SURE, FOREIGN = 4, 0.9, 2.0
 #: These bound a search's work. Past them it follows the branches that it has.
 FRAMES_PER_BRANCH = 2
 SPARE_BRANCHES = 64
-CACHED_HINT_SETS = 256
+CACHED_HINT_SETS = CACHED_LEXICONS = 256
 
 
 class _Pass(NamedTuple):
@@ -57,7 +59,7 @@ class Steering:
         token_ids = {piece: token for token, piece in enumerate(pieces) if piece}
         self._hints = lru_cache(CACHED_HINT_SETS)(partial(Hints, token_ids=token_ids))
         self._language = cache(partial(Language, pieces=pieces))
-        self._lexicon = cache(partial(Lexicon, token_ids=token_ids))
+        self._lexicon = lru_cache(CACHED_LEXICONS)(partial(Lexicon, token_ids=token_ids))
         common_words()  # Now, so that no caller waits for it.
 
     def check(self, row: Row) -> None:
@@ -100,18 +102,21 @@ class Steering:
         return _Pass(frames // FRAMES_PER_BRANCH + SPARE_BRANCHES, run)
 
     def _symbol_pass(self, row: Row, frames: int, tokens: list[Token]) -> _Pass | None:
-        """Reads dictated digits or letters."""
-        if not self.expect_languages:
-            return None
-        if not row.expect and not may_be_dictated(self._vocabulary.text(tokens)):
+        """Reads dictated digits or letters, and counts a repeated word."""
+        text = self._vocabulary.text(tokens)
+        repeated = repeated_word(text)
+        if not self.expect_languages or not (row.expect or repeated or may_be_dictated(text)):
             return None
         words = words_of(tokens, self._vocabulary)
-        if not (odds := EXPECTED if row.expect else unexpected_odds(words, row.language)):
+        if odds := EXPECTED if row.expect else unexpected_odds(words, row.language):
+            lexicon = self._lexicon(row.expect or "digits")
+        elif repeated and self.alphabet.issuperset(repeated):
+            odds, lexicon = REPEATED, self._lexicon(repeated, is_word=True)
+        else:
             return None
         bursts = find_bursts(row.audio)
         if not words and not bursts:
             return None
-        lexicon = self._lexicon(row.expect or "digits")
         dictation = Dictation(
             lexicon, words, odds, self._hints(row.hints).words if row.hints else frozenset()
         )

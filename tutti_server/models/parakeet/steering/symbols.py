@@ -18,7 +18,7 @@ from tutti_server.batcher.records import Floats
 from tutti_server.models.parakeet.greedy import Decoding
 from tutti_server.models.parakeet.steering.branches import Branches, History, Stepping, log_softmax
 from tutti_server.models.parakeet.steering.bursts import EARLY_FRAMES, Burst
-from tutti_server.models.parakeet.steering.lexicon import LONG_SYMBOLS, Lexicon
+from tutti_server.models.parakeet.steering.lexicon import Lexicon
 
 BEAM_PATHS, PATHS_PER_HISTORY = 16, 2
 #: No symbol is said in less, and none that stands apart from the next.
@@ -149,7 +149,7 @@ class SymbolSearch:
         for burst in open_bursts:
             begun = begun._replace(burst=begun.burst + 1)
             yield begun, burst.weight if frame - path.began >= APART_FRAMES or not path.texts else 0.0
-            begun = begun._replace(costs=begun.costs + _unwritten_cost(burst, path))
+            begun = begun._replace(costs=begun.costs + self._unwritten_cost(burst, path))
 
     def _write(
         self,
@@ -177,17 +177,16 @@ class SymbolSearch:
     def _add(self, waiting: list[dict[object, Path]], path: Path, end: int) -> None:
         """Move a path to the frame `end`, where it joins any other that reads the same."""
         while path.burst < len(self.bursts) and (burst := self.bursts[path.burst]).last < end:
-            path = path._replace(costs=path.costs + _unwritten_cost(burst, path), burst=path.burst + 1)
+            path = path._replace(costs=path.costs + self._unwritten_cost(burst, path), burst=path.burst + 1)
         key = (path.texts, path.begun, path.burst)
         if other := waiting[end].get(key):
             worse, path = (other, path) if other.score < path.score else (path, other)
             path = path._replace(heard=path.heard + math.log1p(math.exp(worse.score - path.score)))
         waiting[end][key] = path
 
-
-def _unwritten_cost(burst: Burst, path: Path) -> float:
-    """Nothing for a second syllable."""
-    last = path.symbols[-1] if path.symbols else None
-    if last and last.text in LONG_SYMBOLS and burst.first + EARLY_FRAMES <= last.end_frame:
-        return 0.0
-    return UNWRITTEN_COST * burst.weight
+    def _unwritten_cost(self, burst: Burst, path: Path) -> float:
+        """Nothing for a second syllable."""
+        last = path.symbols[-1] if path.symbols else None
+        if last and last.text in self.lexicon.long_symbols and burst.first + EARLY_FRAMES <= last.end_frame:
+            return 0.0
+        return UNWRITTEN_COST * burst.weight
