@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 import unicodedata
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, MutableMapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -24,6 +24,8 @@ from tutti_server.session.options import Options
 from tutti_server.session.session import Session
 from tutti_server.session.source import Output
 from tutti_server.session.vad.detectors import SileroVad, Vad
+
+MODELS = (DEFAULT_MODEL, "openai/whisper-small")
 
 
 @dataclass
@@ -75,26 +77,37 @@ def text_of(events: Iterable[Event], kind: Any = Final) -> str:
 class Listener:
     """Decodes no row twice, so that a variant costs only the rows that it changes."""
 
-    def __init__(self, memory: MutableMapping[str, Transcript], threads: int | None = None) -> None:
-        self.model: Any = load_model(DEFAULT_MODEL, "cpu", threads)
+    def __init__(
+        self,
+        memory: MutableMapping[str, Transcript],
+        threads: int | None = None,
+        names: Sequence[str] = MODELS,
+    ) -> None:
+        self.models: list[Any] = [load_model(name, "cpu", threads) for name in names]
         self.vad: Callable[[], Vad] = SileroVad
         #: As the server's `--tempo`.
         self.tempo = 1.0
-        #: Seconds of audio that the model was given, remembered or not.
-        self.decoded_s = 0.0
-        self._memory, self._recognise = memory, self.model._recognise
-        self.model._recognise = lambda rows: list(map(self.decode, rows))
+        #: The seconds of audio that each model was given for each task, remembered or not.
+        self.decoded_s: Counter[tuple[int, str]] = Counter()
+        self._memory = memory
 
     def decode(self, row: Row) -> Transcript:
         """The bare model, with no repair."""
-        key = hashlib.sha1(
-            row.audio.tobytes()
-            + repr((row.language, row.expect)).encode()
-            + b"%f" % row.tempo * (row.tempo != 1)
-        ).hexdigest()
+        model = self.models[row.model]
+        asked = (
+            model.info.name,
+            row.task,
+            row.language,
+            row.languages,
+            row.expect,
+            row.hints,
+            row.tempo,
+            row.words,
+        )
+        key = hashlib.sha1(row.audio.tobytes() + repr(asked).encode()).hexdigest()
         if key not in self._memory:
-            self._memory[key] = self._recognise([row])[0]
-        self.decoded_s += row.seconds
+            self._memory[key] = model.transcribe([row])[0]
+        self.decoded_s[row.model, row.task] += row.seconds
         return self._memory[key]
 
     def uncut(self, clip: Clip) -> str:
@@ -107,15 +120,15 @@ class Listener:
 
     def session(self, clip: Clip, **options: Any) -> Session:
         settings = Options(sample_rate=clip.rate, partial_ms=0, **options)
-        return Session("clip", settings, [self.model.info], self.vad, bulk=True)
+        return Session("clip", settings, [model.info for model in self.models], self.vad, bulk=True)
 
     def answer(self, session: Session, outputs: Iterable[Output]) -> list[Event]:
         """The events among the outputs, and those that follow once their requests are answered."""
         waiting, events = deque(outputs), []
         while waiting:
             if isinstance(output := waiting.popleft(), Request):
-                row = replace(output.row, tempo=self.tempo)
-                waiting += session.take(Result(output, self.model.transcribe([row])[0]))
+                row = replace(output.row, tempo=1.0 if output.row.model else self.tempo)
+                waiting += session.take(Result(output, self.decode(row)))
             else:
                 events.append(output)
         return events

@@ -106,6 +106,10 @@ class Final:
     revision: int | None = None
     #: Why `text` is empty: "noise", "fillers", "other_final", or "unrecognized" for speech with no words.
     no_text: str | None = None
+    #: A code such as "en", or None where the words cannot tell.
+    language: str | None = None
+    #: With the option `translate`.
+    translation: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -122,6 +126,9 @@ class TurnEnd:
     channel: int | None = None
     #: What ended it, as in a final. "stall" is the network's doing, and not the speaker's.
     reason: str = "pause"
+    #: That of most of its speech.
+    language: str | None = None
+    translation: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -219,12 +226,13 @@ _CONNECTION_FIELDS = ("type", "seq", "resume_", "received_")
 
 
 def to_wire(event: Event) -> dict[str, Any]:
-    """The event as a JSON object. Fields with no value are left out, and options with none are null."""
+    """The event as a JSON object. Fields with no value are left out, but options and `language` are null."""
     wire = {"type": event.type} | _valued(event)
     if isinstance(event, _WithOptions):
         wire |= event.options
         del wire["options"]
     if isinstance(event, Final | TurnEnd):
+        wire["language"] = event.language
         wire["words"] = list(map(_valued, event.words))
     return wire
 

@@ -88,6 +88,9 @@ export interface Final {
   speaker?: number;
   /** Why `text` is empty. "unrecognized" is speech for which the model gave no words. */
   no_text?: "noise" | "fillers" | "other_final" | "unrecognized";
+  /** A code such as "en", or null where the words cannot tell. */
+  language: string | null;
+  translation?: string;
 }
 
 /** The speaker has finished, as was decided at `time`. `text` is the whole turn. */
@@ -100,6 +103,8 @@ export interface TurnEnd {
   time: number;
   words: Word[];
   reason: Final["reason"];
+  language: string | null;
+  translation?: string;
   channel?: number;
 }
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 
 from tutti.events import Word
-from tutti_server.batcher.records import SAMPLE_RATE, Row, Transcript
-from tutti_server.recognition.records import Recognized, Steps, Window, own_words, seconds
+from tutti_server.batcher.records import SAMPLE_RATE, Row, TimedWord, Transcript
+from tutti_server.recognition.records import Recognized, Steps, Window, seconds
 from tutti_server.recognition.segments import Closed
 from tutti_server.recognition.splice import DIGIT_WORDS, spelling
 
@@ -33,15 +33,32 @@ class FinalPlan(ABC):
     def pick(self, transcript: Transcript, last: Recognized) -> Steps[Recognized]:
         """The segment's own words, given the final before it."""
 
-    def embed(self, recognized: Recognized, transcript: Transcript) -> Steps[Recognized]:
-        if not recognized.words or not (words := tuple(own_words(self.window.row, transcript))):
-            return recognized
-        embedded = yield Row(self.window.row.audio, task="embed", words=words)
-        return replace(recognized, embedded=embedded.words, origin_s=self.window.origin_sample / SAMPLE_RATE)
+    def embed(self, final: Recognized, last: Recognized, model: int) -> Steps[Recognized]:
+        window = self.own_window(last)
+        origin_s = window.origin_sample / SAMPLE_RATE
+        words = tuple(
+            TimedWord(w.word, w.start - origin_s, w.end - origin_s, w.confidence) for w in final.words
+        )
+        embedded = yield Row(window.row.audio, task="embed", words=words, model=model)
+        return replace(final, embedded=embedded.words, origin_s=origin_s)
+
+    def own_window(self, last: Recognized) -> Window:
+        """The final's own audio, with any word that the one before left for it."""
+        start = max(round(last.end * SAMPLE_RATE), self.window.origin_sample)
+        return self.window.part(
+            start if last.ends_early else self.closed.start_sample, self.closed.end_sample
+        )
 
     def wordless(self, last: Recognized) -> Recognized:
         start = last.end if last.ends_early else seconds(self.closed.start_sample)
-        return Recognized(start, seconds(self.closed.end_sample), recent=last.recent)
+        no_text = "noise" if self.closed.doubtful else "unrecognized"
+        return Recognized(
+            start,
+            seconds(self.closed.end_sample),
+            no_text=no_text,
+            recent=last.recent,
+            usual_language=last.usual_language,
+        )
 
     def is_noise(self, words: Sequence[Word]) -> bool:
         """A model makes a few unsure words of any noise: "Mm.", "Okay.", "Ha ha".

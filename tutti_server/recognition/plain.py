@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from tutti_server.batcher.records import Transcript
+from tutti_server.batcher.records import Row, Transcript
 from tutti_server.recognition.buffer import AudioBuffer
 from tutti_server.recognition.finals import FinalPlan, within
 from tutti_server.recognition.partials import AgreedText, RunningText
-from tutti_server.recognition.records import Recognized, Settings, Steps, Window
+from tutti_server.recognition.records import Recognized, Steps, Window
 from tutti_server.recognition.segments import Closed, Opened
 
 
@@ -14,23 +14,20 @@ class PlainStrategy:
     def __init__(self, buffer: AudioBuffer) -> None:
         self._buffer = buffer
 
-    def open(self, opened: Opened) -> RunningText:
+    def running_text(self, opened: Opened) -> RunningText:
         return AgreedText(opened.start_sample)
 
-    def partial(self, text: RunningText, end: int, settings: Settings) -> tuple[Window, Steps[Transcript]]:
+    def partial(self, text: RunningText, end: int, template: Row) -> tuple[Window, Steps[Transcript]]:
         start = text.window_start(end)
-        window = Window.of(self._buffer.view(start, end), start, end, settings, draft=True)
+        window = Window.of(self._buffer.view(start, end), start, end, template, draft=True)
         return window, _decoded(window)
 
-    def final(self, closed: Closed, settings: Settings) -> FinalPlan:
+    def final(self, closed: Closed, template: Row) -> FinalPlan:
         start, end = closed.start_sample, closed.end_sample
-        return _PlainFinal(closed, Window.of(self._buffer.view(start, end), start, end, settings))
-
-    def close(self, closed: Closed) -> None:
-        pass
+        return PlainFinal(closed, Window.of(self._buffer.view(start, end), start, end, template))
 
 
-class _PlainFinal(FinalPlan):
+class PlainFinal(FinalPlan):
     def decode(self) -> Steps[Transcript]:
         return _decoded(self.window)
 
@@ -40,7 +37,15 @@ class _PlainFinal(FinalPlan):
         if self.is_noise(words):
             return wordless
         # Some models give no words, and some write no spaces between them.
-        return replace(wordless, words=within(words, wordless.start, wordless.end), text=transcript.text)
+        return replace(
+            wordless,
+            words=within(words, wordless.start, wordless.end),
+            text=transcript.text,
+            language=transcript.language,
+            heard_languages=transcript.languages,
+            recent=None,
+            no_text=None if transcript.text else wordless.no_text,
+        )
 
 
 def _decoded(window: Window) -> Steps[Transcript]:

@@ -4,9 +4,10 @@ Each partial and each final is a generator that yields the rows which it needs d
 speculative final is an ordinary request. Results may come in any order, and finals go out in theirs.
 """
 
+import sys
 from collections import deque
-from collections.abc import Generator
-from dataclasses import astuple, dataclass, field, replace
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass, field, replace
 
 from tutti_server.batcher.records import (
     SAMPLE_RATE,
@@ -19,6 +20,7 @@ from tutti_server.batcher.records import (
     Transcript,
 )
 from tutti_server.recognition.buffer import AudioBuffer
+from tutti_server.recognition.choice import Choice
 from tutti_server.recognition.finals import FinalPlan
 from tutti_server.recognition.partials import RunningText
 from tutti_server.recognition.plain import PlainStrategy
@@ -66,11 +68,14 @@ class _Request(Request):
 
 
 class Recognizer:
-    def __init__(self, source: str, buffer: AudioBuffer, model: ModelInfo, settings: Settings) -> None:
+    def __init__(
+        self, source: str, buffer: AudioBuffer, models: Sequence[ModelInfo], settings: Settings
+    ) -> None:
         #: Set while the source runs ahead of real time.
         self.bulk = False
-        self._source, self._settings = source, settings
-        self._strategy = TimedStrategy(buffer, settings.turns) if model.exact_times else PlainStrategy(buffer)
+        self._source, self._models, self._settings = source, models, settings
+        self._choice = Choice(models, settings)
+        self._timed, self._plain = TimedStrategy(buffer, settings.turns), PlainStrategy(buffer)
         #: Those whose finals are not out.
         self._segments: deque[_Segment] = deque()
         self._last = Recognized(0.0, 0.0)
@@ -83,14 +88,23 @@ class Recognizer:
             return round(self._last.end * SAMPLE_RATE)
         return self._segments[0].opened.start_sample if self._segments else None
 
+    @property
+    def _strategy(self) -> TimedStrategy | PlainStrategy:
+        return self._timed if self._choice.first.exact_times else self._plain
+
     def configure(self, settings: Settings) -> None:
         """The settings hold for every segment that has not closed."""
-        self._settings = settings
-        if self._segments and not self._segments[-1].closed:
-            self._segments[-1].task = None
+        first = self._choice.first
+        self._settings, self._choice = settings, Choice(self._models, settings)
+        if self._segments and not (segment := self._segments[-1]).closed:
+            segment.task = None
+            if self._choice.first is not first:
+                # Another model cannot go on from the words that were called stable.
+                segment.asked_sample = segment.drafted_sample = sys.maxsize
 
     def open(self, opened: Opened) -> None:
-        self._segments.append(_Segment(opened, self._strategy.open(opened), opened.onset_sample))
+        self._timed.open(opened)
+        self._segments.append(_Segment(opened, self._strategy.running_text(opened), opened.onset_sample))
 
     def look_ahead(self, now_sample: int, pause: Paused | None, *, doubtful: bool) -> list[Output]:
         """The partial or the speculative final that the open segment is due."""
@@ -102,9 +116,12 @@ class Recognizer:
                 self._start_partial(segment, now_sample)
         elif not _speculation(segment, end := pause.end_sample):
             # A busy batcher may not speculate; with a long endpoint the last words need a partial then.
-            if 0 < settings.partial_ms < settings.endpoint_ms:
+            if 0 < settings.partial_ms < settings.endpoint_ms and end > segment.asked_sample:
                 self._start_partial(segment, end)
-            closed = Closed(*astuple(segment.opened), end, pause.speech_end_sample, "pause", doubtful, end)
+            onset = segment.opened.onset_sample
+            closed = Closed(
+                pause.segment, pause.start_sample, onset, end, pause.speech_end_sample, "pause", doubtful, end
+            )
             self._start_final(segment, closed, Kind.SPECULATIVE)
         return self._release()
 
@@ -129,13 +146,13 @@ class Recognizer:
             self._ask(task)
         else:
             self._start_final(segment, closed, Kind.FINAL)
-        self._strategy.close(closed)
+        self._timed.close(closed)
         return self._release()
 
     def skip(self, closed: Closed) -> None:
         """Close the open segment with no final. All before it must have been skipped too."""
         self._segments.pop()
-        self._strategy.close(closed)
+        self._timed.close(closed)
 
     def take(self, result: Result) -> list[Output]:
         request = result.request
@@ -146,20 +163,20 @@ class Recognizer:
 
     def _start_partial(self, segment: _Segment, end_sample: int) -> None:
         segment.asked_sample = end_sample
-        window, steps = self._strategy.partial(segment.text, end_sample, self._settings)
+        window, steps = self._strategy.partial(segment.text, end_sample, self._choice.template)
         segment.task = _Task(self._partial(segment, window, steps), segment, Kind.PARTIAL, end_sample)
         self._advance(segment.task)
 
     def _start_final(self, segment: _Segment, closed: Closed, kind: Kind) -> None:
-        plan = self._strategy.final(closed, self._settings)
-        segment.task = _Task(self._final(segment, plan), segment, kind, closed.heard_sample)
+        plan = self._strategy.final(closed, self._choice.template)
+        segment.task = _Task(self._final(segment, plan, self._choice), segment, kind, closed.heard_sample)
         self._advance(segment.task)
 
     def _partial(self, segment: _Segment, window: Window, steps: Steps[Transcript]) -> _Work:
         self._draft(segment, window, (yield from steps))
         return None
 
-    def _final(self, segment: _Segment, plan: FinalPlan) -> _Work:
+    def _final(self, segment: _Segment, plan: FinalPlan, choice: Choice) -> _Work:
         if plan.closed.handed_over:
             yield from self._wait_for_earlier(segment)
             nothing = plan.wordless(self._last)
@@ -171,10 +188,13 @@ class Recognizer:
             if not segment.closed:
                 self._draft(segment, plan.window, transcript)
             yield from self._wait_for_earlier(segment)
-            recognized = yield from plan.pick(transcript, self._last)
-            if not (recognized.words or recognized.text or recognized.no_text):
-                return replace(recognized, no_text="noise" if plan.closed.doubtful else "unrecognized")
-            return (yield from plan.embed(recognized, transcript)) if self._settings.speakers else recognized
+            last = self._last
+            final = yield from choice.settle(plan, (yield from plan.pick(transcript, last)), last)
+            if final.words or final.text:
+                final = yield from choice.translate(plan, final, last)
+            if final.words and self._settings.speakers:
+                final = yield from plan.embed(final, last, choice.embedder)
+            return final
         except _Failed as error:
             yield from self._wait_for_earlier(segment)
             return replace(plan.wordless(self._last), failure=error.args[0])
@@ -188,9 +208,9 @@ class Recognizer:
         if is_news and self._settings.partial_ms and not segment.doubtful:
             segment.drafted_sample, text = window.end_sample, segment.text
             text.update(window, transcript)
-            self._outputs.append(
-                Draft(segment.opened.segment, [*text.words], text.settled, window.end_sample)
-            )
+            if self._choice.may_show(text.words, self._last):
+                words = [*text.words]
+                self._outputs.append(Draft(segment.opened.segment, words, text.settled, window.end_sample))
 
     def _advance(self, task: _Task, outcome: Transcript | Failure | None = None) -> None:
         """Give a task its row's outcome; or with none, start it, or let it see whether it must still wait."""

@@ -2,9 +2,11 @@
 
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Protocol, TypeVar
 
 from tutti.events import Word
+from tutti.scripts import gap_between
 from tutti_server.batcher.records import SAMPLE_RATE, Audio, Failure, Row, TimedWord, Transcript
 
 T = TypeVar("T")
@@ -20,6 +22,12 @@ class Settings(Protocol):
 
     @property
     def language(self) -> str | None: ...
+    @property
+    def languages(self) -> tuple[str, ...]: ...
+    @property
+    def model(self) -> str | None: ...
+    @property
+    def translate(self) -> str | None: ...
     @property
     def hint(self) -> tuple[str, ...]: ...
     @property
@@ -43,19 +51,20 @@ class Window:
     end_sample: int
 
     @classmethod
-    def of(cls, audio: Audio, start: int, end: int, settings: Settings, *, draft: bool = False) -> "Window":
+    def of(cls, audio: Audio, start: int, end: int, template: Row, *, draft: bool = False) -> "Window":
         context_s = seconds(len(audio) - (end - start))
-        row = Row(audio, settings.language, settings.hint, context_s, draft, settings.expect)
-        return cls(row, start, end)
+        return cls(replace(template, audio=audio, context_s=context_s, draft=draft), start, end)
 
     @property
     def origin_sample(self) -> int:
         """Where the row would begin, if its context lay right before its own audio."""
         return self.end_sample - len(self.row.audio)
 
-    def without_context(self) -> "Window":
-        audio = self.row.audio[self.start_sample - self.origin_sample :]
-        return replace(self, row=replace(self.row, audio=audio, context_s=0.0))
+    def part(self, start: int, end: int) -> "Window":
+        """These samples alone, with no context."""
+        return Window.of(
+            self.row.audio[start - self.origin_sample : end - self.origin_sample], start, end, self.row
+        )
 
     def placed(self, words: Sequence[TimedWord]) -> list[Word]:
         """The row's words on the source's clock."""
@@ -86,6 +95,12 @@ class Recognized:
     failure: Failure | None = None
     #: Why it has no words, as `Final.no_text` says it.
     no_text: str | None = None
+    language: str | None = None
+    #: The languages that the model itself heard, with their probabilities, if it says.
+    heard_languages: Sequence[tuple[str, float]] = ()
+    #: The language that the source was last known to speak.
+    usual_language: str | None = None
+    translation: str | None = None
     #: The model's own text, where that may not be its words joined by spaces, or it gave no words.
     text: str | None = None
     #: The last words of earlier segments, as they were decoded again with this one.
@@ -101,8 +116,8 @@ class Recognized:
     overlap: tuple[Sequence[Word], int] = ((), 0)
     #: `end` lies before the cut, at the start of a word that is left for the next final.
     ends_early: bool = False
-    #: The source's last words so far, from this final and those before it.
-    recent: Sequence[Word] = ()
+    #: The source's last words so far, from the finals of a model with exact times. None after another's.
+    recent: Sequence[Word] | None = ()
 
 
 def own_words(row: Row, transcript: Transcript) -> list[TimedWord]:
@@ -115,4 +130,6 @@ def seconds(sample: int) -> float:
 
 
 def join(words: Sequence[Word]) -> str:
-    return " ".join(word.word for word in words)
+    """With spaces between the words, where their script has them."""
+    texts = [word.word for word in words]
+    return "".join(texts[:1] + [gap_between(before, text) + text for before, text in pairwise(texts)])

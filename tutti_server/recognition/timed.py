@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from tutti.events import Word
-from tutti_server.batcher.records import Transcript
+from tutti_server.batcher.records import Row, Transcript
 from tutti_server.recognition import seams
 from tutti_server.recognition.buffer import AudioBuffer
 from tutti_server.recognition.context import Context, Earlier
 from tutti_server.recognition.finals import FinalPlan, within
 from tutti_server.recognition.partials import RunningText, WindowedText
-from tutti_server.recognition.records import Recognized, Settings, Steps, Window, own_words, seconds
+from tutti_server.recognition.records import Recognized, Steps, Window, own_words, seconds
 from tutti_server.recognition.repairs import decode_and_repair
 from tutti_server.recognition.segments import Closed, Opened
 from tutti_server.recognition.splice import count_before, words_after
@@ -30,18 +30,20 @@ class TimedStrategy:
     def __init__(self, buffer: AudioBuffer, turns: bool) -> None:
         self._context = Context(buffer, turns=turns)
 
-    def open(self, opened: Opened) -> RunningText:
+    def open(self, opened: Opened) -> None:
         self._context.open(opened)
+
+    def running_text(self, opened: Opened) -> RunningText:
         return WindowedText(opened.start_sample)
 
-    def partial(self, text: RunningText, end: int, settings: Settings) -> tuple[Window, Steps[Transcript]]:
+    def partial(self, text: RunningText, end: int, template: Row) -> tuple[Window, Steps[Transcript]]:
         start, audio = self._context.window(min(text.window_start(end), end), end)
-        window = Window.of(audio, start, end, settings, draft=True)
+        window = Window.of(audio, start, end, template, draft=True)
         return window, decode_and_repair(window.row)
 
-    def final(self, closed: Closed, settings: Settings) -> FinalPlan:
+    def final(self, closed: Closed, template: Row) -> FinalPlan:
         start, end, context = closed.start_sample, closed.heard_sample, self._context
-        window = Window.of(context.whole(start, end), start, end, settings)
+        window = Window.of(context.whole(start, end), start, end, template)
         return _TimedFinal(
             closed,
             window,
@@ -83,7 +85,7 @@ class _TimedFinal(FinalPlan):
             own = own[:-1]
         if not words or self.is_noise(words):
             is_elsewhere = result.ends_early or (not self.closed.doubtful and self._is_remainder(last))
-            return replace(result, no_text="other_final" if is_elsewhere else None)
+            return replace(result, no_text="other_final") if is_elsewhere else result
         if (
             last.recent
             and last.recent[-1].word.endswith((".", "?", "!"))
@@ -96,9 +98,10 @@ class _TimedFinal(FinalPlan):
         return replace(
             result,
             words=within(words, result.start, result.end),
+            no_text=None,
             context=context,
             repairs=(*transcript.repairs, *["mend_seam"] * is_mended),
-            recent=[*last.recent, *words][-_RECENT_WORDS:],
+            recent=[*(last.recent or ()), *words][-_RECENT_WORDS:],
         )
 
     def _own(self, context: list[Word], own: list[Word], last: Recognized) -> Steps[tuple[list[Word], bool]]:
@@ -106,7 +109,12 @@ class _TimedFinal(FinalPlan):
         old, kept = last.overlap
         if kept:
             return words_after(list(old), kept, context + own), False
-        if self.abuts:
+        if last.recent is None:
+            # Another model wrote the speech before, so this one made no sense of its context.
+            if not self.window.row.context_s:
+                return own, False
+            own = []
+        elif self.abuts:
             words = seams.after_cut(last.recent, context + own, seconds(self.closed.start_sample))
             if words or (words is not None and self._is_remainder(last)):
                 return words, False
@@ -118,7 +126,7 @@ class _TimedFinal(FinalPlan):
             )
         ):
             return own, False
-        alone = self.window.without_context()
+        alone = self.window.part(self.window.start_sample, self.window.end_sample)
         words = seams.mended(
             [] if self.abuts else own, alone.placed((yield from decode_and_repair(alone.row)).words)
         )

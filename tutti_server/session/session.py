@@ -38,7 +38,7 @@ class Session:
     ) -> None:
         channels = range(options.channels) if options.split_channels else [None]
         sources = [
-            Source(f"{name}/{each or 0}", each, options, models[0], make_vad(), self._due_answers)
+            Source(f"{name}/{each or 0}", each, options, models, make_vad(), self._due_answers)
             for each in channels
         ]
         self.sources = {source.name: source for source in sources}

@@ -1,12 +1,13 @@
 """One ordered run of audio: samples and results in, requests and events out."""
 
 from collections import Counter, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
 from tutti.events import Event, SpeechEnd, SpeechStart
 from tutti_server.batcher.records import SAMPLE_RATE, Audio, ModelInfo, Request, Result
+from tutti_server.recognition.candidates import candidates
 from tutti_server.recognition.recognizer import Recognizer
 from tutti_server.recognition.records import Draft, Recognized, seconds
 from tutti_server.recognition.segments import Closed, Mark, Opened
@@ -25,7 +26,7 @@ class Source:
         name: str,
         channel: int | None,
         options: Options,
-        model: ModelInfo,
+        models: Sequence[ModelInfo],
         vad: Vad,
         after_final: Callable[[], list[Event]],
     ) -> None:
@@ -37,8 +38,9 @@ class Source:
         self.repairs: Counter[str] = Counter()
         self._options = options
         self._resampler = Resampler(options.sample_rate)
-        self._segmenter = Segmenter(vad, options.endpoint_ms, options.max_segment_s, model.exact_times)
-        self.recognizer = Recognizer(name, self._segmenter.buffer, model, options)
+        overlapping = models[candidates(models, options)[0]].exact_times
+        self._segmenter = Segmenter(vad, options.endpoint_ms, options.max_segment_s, overlapping)
+        self.recognizer = Recognizer(name, self._segmenter.buffer, models, options)
         self.transcript = SourceTranscript(channel, options)
         self._received_samples = 0
         #: Options that take effect at a sample which the resampler still holds.

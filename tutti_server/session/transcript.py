@@ -10,7 +10,7 @@ from tutti.events import Error, Event, Final, Partial, Relabel, Word, main_speak
 from tutti_server.recognition.records import Draft, Recognized, join, seconds
 from tutti_server.recognition.segments import Closed, Opened
 from tutti_server.session.options import Options
-from tutti_server.session.turns import OpenTurn, Turns, with_spoken
+from tutti_server.session.turns import OpenTurn, Turns, translation, with_spoken
 from tutti_server.text.formatting import format_partial, format_words
 from tutti_server.text.speakers.labels import Speakers
 
@@ -133,4 +133,6 @@ class SourceTranscript:
             channel=self._channel,
             speaker=main_speaker(written),
             no_text=None if text else recognized.no_text or "fillers",
+            language=recognized.language if text else None,
+            translation=translation(text, recognized.translation, options),
         )

@@ -1,6 +1,7 @@
 """Joins a source's finals into turns, and ends each after the pause that its words call for."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -52,6 +53,9 @@ class Turns:
         self._count = 0
         self._words: list[Word] = []
         self._end_s = 0.0
+        #: The turn's milliseconds in each language; and each final in English, and if it was translated.
+        self._languages: Counter[str] = Counter()
+        self._translations: list[tuple[str, bool]] = []
         self._due_sample = 0
         #: Why the turn ends then.
         self._reason = "pause"
@@ -78,6 +82,11 @@ class Turns:
                 self._words[-1] = replace(self._words[-1], word=final.context[-1].word)
             self._words += words
         self._end_s, self._options = final.end, options
+        if final.language:
+            self._languages[final.language] += round(1000 * (final.end - final.start))
+        if options.translate:
+            english = final.translation or join(format_words(words, options))
+            self._translations.append((english, bool(final.translation)))
         self._due_sample = closed.speech_end_sample + wait_ms(self._words, options) * SAMPLE_RATE // 1000
         self._reason = "pause"
         if final.end - self.start_s > LONGEST_TURN_S:
@@ -110,6 +119,7 @@ class Turns:
             return []
         words = format_words(self._words, self._options)
         time = max(self._end_s, seconds(min(sample, self._due_sample)))
+        texts, is_translated = zip(*self._translations, strict=True) if self._translations else ((), ())
         event = TurnEnd(
             turn=self._count,
             text=join(words),
@@ -119,10 +129,20 @@ class Turns:
             words=tuple(words),
             channel=self._channel,
             reason=reason if sample < self._due_sample else self._reason,
+            language=max(self._languages, key=self._languages.__getitem__, default=None),
+            translation=translation(
+                join(words), " ".join(texts) if any(is_translated) else None, self._options
+            ),
         )
         self.start_s, self._words, self._is_restored = None, [], False
+        self._languages, self._translations = Counter(), []
         self._count += bool(words)
         return [event] if words else []
+
+
+def translation(text: str, translated: str | None, options: Options) -> str | None:
+    """English speech is its own translation."""
+    return (text if translated is None or not text else translated) if options.translate else None
 
 
 def with_spoken(written: list[Word], said: list[Word]) -> list[Word]:

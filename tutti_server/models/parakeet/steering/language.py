@@ -1,7 +1,4 @@
-"""How far a word is from belonging to a language: by its script, and by word frequencies.
-
-The frequencies are those of the `wordfreq` package, whose sources docs/hints.md credits.
-"""
+"""How far a word is from belonging to a language: by its script, and by word frequencies."""
 
 import math
 import string
@@ -11,9 +8,9 @@ from collections.abc import Sequence
 from functools import cache, lru_cache
 
 import numpy as np
-import wordfreq
 from wordfreq.tokens import tokenize
 
+from tutti_server.models.common.word_lists import common_words_of, frequencies, list_name
 from tutti_server.models.parakeet.scripts import scripts_of
 
 _WRITTEN_IN = {
@@ -22,8 +19,6 @@ _WRITTEN_IN = {
     "GREEK": "el",
 }
 SCRIPTS = {code: script for script, codes in _WRITTEN_IN.items() for code in codes.split()}
-#: wordfreq files Croatian under Serbo-Croatian.
-_LIST_NAMES = {"hr": "sh"}
 
 # Costs are in nats, like the model's log-probabilities.
 OTHER_SCRIPT_COST = 50.0
@@ -31,8 +26,6 @@ UNLISTED_COST = 3.0
 FOREIGN_WEIGHT = 1.5
 #: Rarer entries are mostly misspellings and other languages' words.
 _RAREST_FREQUENCY = 1e-7
-#: The model is drawn only to another language's common words.
-_COMMON_FREQUENCY = 1e-5
 _ALPHABET_FREQUENCY = 2e-6
 
 
@@ -41,29 +34,20 @@ def languages_of(pieces: Sequence[str]) -> frozenset[str]:
     return frozenset(SCRIPTS if scripts_of("".join(pieces)) >= set(_WRITTEN_IN) else {"en"})
 
 
-def _frequencies(code: str, wordlist: str, least: float) -> dict[str, float]:
-    """Empty for a language that has no list."""
-    path = wordfreq.available_languages(wordlist).get(_LIST_NAMES.get(code, code))
-    # Not `get_frequency_dict`, which would keep every list in memory for ever.
-    bands = enumerate(wordfreq.read_cBpack(path) if path else [])
-    rated = ((wordfreq.cB_to_freq(-index), words) for index, words in bands)
-    return {word: frequency for frequency, words in rated if frequency >= least for word in words}
-
-
 @cache
 def common_words() -> dict[str, float]:
-    """The common words of all the languages, with their frequencies added up."""
+    """The common words of all the languages, to which the model is drawn, with their summed frequencies."""
     total: dict[str, float] = defaultdict(float)
     for code in SCRIPTS:
-        for word, frequency in _frequencies(code, "small", _COMMON_FREQUENCY).items():
+        for word, frequency in common_words_of(code).items():
             total[word] += frequency
     return dict(total)
 
 
 class Language:
     def __init__(self, code: str, pieces: Sequence[str]) -> None:
-        self._list_name, self._script = _LIST_NAMES.get(code, code), SCRIPTS[code]
-        self._frequencies = _frequencies(code, "best", _RAREST_FREQUENCY)
+        self._list_name, self._script = list_name(code), SCRIPTS[code]
+        self._frequencies = frequencies(code, "best", _RAREST_FREQUENCY)
         self._words = sorted(self._frequencies)
         #: By token id.
         alphabet = self._alphabet(pieces)

@@ -1,0 +1,157 @@
+"""Chooses a segment's language and the model that writes it, from the audio and the options alone.
+
+The first candidate decodes every segment. Where its words are in doubt, a model that can is asked to name the
+language, and the first candidate that has that language writes the segment.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from statistics import fmean
+
+import numpy as np
+
+from tutti.events import Word
+from tutti_server.batcher.records import Failure, ModelInfo, Row, Transcript
+from tutti_server.recognition.candidates import candidates, has_language, languages_of, plain_code
+from tutti_server.recognition.finals import FinalPlan
+from tutti_server.recognition.language import Reading, identified
+from tutti_server.recognition.plain import PlainFinal
+from tutti_server.recognition.records import Recognized, Settings, Steps, join, seconds
+
+#: Words are in doubt under this mean confidence, or with less than this share of common words among them.
+_SURE, _LISTED_SHARE = 0.75, 1 / 3
+#: One word, or words in a source that has been speaking another model's language, must be this sure.
+_VERY_SURE = 0.9
+#: A partial in the source's usual language is shown from this confidence.
+_SHOWN = 0.6
+#: Fewer words or less speech than this cannot change a source's usual language.
+_DECISIVE_WORDS, _DECISIVE_S = 3, 1.0
+#: The probability at which a language is reported, and that at which it becomes the source's usual one.
+_REPORTED, _DECISIVE = 0.5, 0.9
+#: With no model to ask, words are taken for another language's under this confidence. Common words count
+#: for some more, and so does a source that has spoken one of the model's languages.
+_FOREIGN, _LISTED_WORTH, _USUAL_WORTH = 0.8, 0.4, 0.15
+_UNSUPPORTED = (
+    "the speech seems to be in a language that {} lacks; serve a model that has it, or set language"
+)
+
+
+class Choice:
+    def __init__(self, models: Sequence[ModelInfo], settings: Settings) -> None:
+        self._models, self._settings = models, settings
+        self._candidates = candidates(models, settings)
+        self.first = first = models[self._candidates[0]]
+        #: A row for the first candidate, but for its audio.
+        self.template = Row(
+            np.zeros(0, np.float32),
+            settings.language,
+            settings.hint,
+            expect=settings.expect,
+            languages=settings.languages,
+            model=self._candidates[0],
+        )
+        allowed = [index for index, model in enumerate(models) if settings.model in (None, model.name)]
+        self._identifier = next((index for index in allowed if models[index].identifies_language), None)
+        self._translator = next((index for index in allowed if models[index].translates), None)
+        self.embedder = next((index for index, model in enumerate(models) if model.embeds_speakers), 0)
+        wanted = set(map(plain_code, settings.languages))
+        self._own = [code for code in languages_of([first]) if code in wanted or not wanted]
+        #: The language, where there is nothing to choose.
+        only = settings.languages or (() if len(self._candidates) > 1 else tuple(first.languages))
+        self._fixed = settings.language or (only[0] if len(only) == 1 else None)
+        if settings.languages:
+            self.template = replace(self.template, language=self._fixed)
+
+    def may_show(self, words: Sequence[Word], last: Recognized) -> bool:
+        """Whether a partial's words are likely to have been said, and not made of another language."""
+        if self._fixed or self.first.identifies_language or not self._own or not words:
+            return True
+        confidence, usual = fmean(word.confidence for word in words), last.usual_language
+        if usual in self._own:
+            return confidence >= _SHOWN
+        if usual:
+            return confidence >= _VERY_SURE and len(words) >= _DECISIVE_WORDS
+        return confidence >= (_SURE if len(words) > 1 else _VERY_SURE)
+
+    def settle(self, plan: FinalPlan, first: Recognized, last: Recognized) -> Steps[Recognized]:
+        """The segment as the right model writes it, given what the first candidate made of it."""
+        text = first.text or join(first.words)
+        speech_s = seconds(plan.closed.speech_end_sample - plan.closed.onset_sample)
+        if not text and (first.no_text != "unrecognized" or speech_s < _DECISIVE_S or self._fixed):
+            return first
+        if self._fixed or not self._own:
+            return replace(first, language=plain_code(self._fixed) if self._fixed else first.language)
+        if self.first.identifies_language:
+            return (yield from self._by_sound(plan, first, last, speech_s))
+        usual, count = last.usual_language, len(text.split())
+        reading = Reading.of(text, self._own)
+        confidence = fmean(word.confidence for word in first.words) if first.words else float(bool(text))
+        code, probability = reading.likeliest(usual)
+        is_long, is_usual = count >= _DECISIVE_WORDS, usual in (None, *self._own)
+        least = _SURE if is_usual and (is_long or usual in (None, code)) else _VERY_SURE
+        if confidence >= least and reading.listed_share >= _LISTED_SHARE and (is_usual or is_long):
+            return _named(first, code, probability, is_decisive=is_long)
+        if usual and speech_s < _DECISIVE_S:
+            code, probability = usual, 1.0
+        elif self._identifier is not None:
+            row = replace(plan.own_window(last).row, model=self._identifier, task="identify")
+            # It may well be wanted for the words too, and names the language as it writes them.
+            heard = yield row if is_usual else replace(row, task="transcribe")
+            code, probability = identified(heard.languages, usual, reading, confidence)
+            if heard.text and heard.language == code and self._model_for(code) == self._identifier:
+                first = yield from PlainFinal(plan.closed, plan.own_window(last)).pick(heard, last)
+                return _named(first, code, probability, is_decisive=speech_s >= _DECISIVE_S)
+        elif self._is_foreign(reading, confidence, usual) and speech_s >= _DECISIVE_S:
+            failure = Failure(_UNSUPPORTED.format(self.first.name), "unsupported_language")
+            return replace(plan.wordless(last), failure=failure)
+        if code not in self._own or (text and reading.scores[code] < 0):
+            first = yield from self._written_in(code, plan, last)
+        return _named(first, code, probability, is_decisive=speech_s >= _DECISIVE_S)
+
+    def translate(self, plan: FinalPlan, final: Recognized, last: Recognized) -> Steps[Recognized]:
+        """English speech needs none: its final's own text serves."""
+        if not self._settings.translate or final.language == "en" or self._translator is None:
+            return final
+        known = final.language if final.language in self._models[self._translator].languages else None
+        row = replace(plan.own_window(last).row, model=self._translator, task="translate", language=known)
+        return replace(final, translation=(yield row).text)
+
+    def _by_sound(
+        self, plan: FinalPlan, first: Recognized, last: Recognized, speech_s: float
+    ) -> Steps[Recognized]:
+        if not first.heard_languages:
+            return first
+        code, probability = identified(first.heard_languages, last.usual_language)
+        if code != first.language:
+            first = yield from self._written_in(code, plan, last)
+        return _named(first, code, probability, is_decisive=speech_s >= _DECISIVE_S)
+
+    def _is_foreign(self, reading: Reading, confidence: float, usual: str | None) -> bool:
+        worth = (
+            confidence + _LISTED_WORTH * reading.listed_share * (confidence > 0) + _USUAL_WORTH * bool(usual)
+        )
+        return worth < _FOREIGN and not self._settings.languages
+
+    def _model_for(self, code: str) -> int:
+        having = (index for index in self._candidates if has_language(self._models[index], code))
+        return next(having, self._identifier or 0)
+
+    def _written_in(self, code: str, plan: FinalPlan, last: Recognized) -> Steps[Recognized]:
+        model = self._model_for(code)
+        if model != self.template.model:
+            plan = PlainFinal(plan.closed, plan.own_window(last))
+        # The list may name a script as well.
+        code = next((each for each in self._settings.languages if plain_code(each) == code), code)
+        row = replace(plan.window.row, model=model, language=code)
+        plan = replace(plan, window=replace(plan.window, row=row))
+        transcript: Transcript = yield from plan.decode()
+        return (yield from plan.pick(transcript, last))
+
+
+def _named(final: Recognized, code: str, probability: float, *, is_decisive: bool) -> Recognized:
+    if not (final.words or final.text):
+        return final
+    # A model that wrote the words in a language has committed them to its script.
+    language = plain_code(code) if probability >= _REPORTED or final.language else None
+    usual = language if is_decisive and probability >= _DECISIVE else final.usual_language
+    return replace(final, language=language, usual_language=usual)
