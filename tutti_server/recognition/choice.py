@@ -11,7 +11,7 @@ from statistics import fmean
 import numpy as np
 
 from tutti.events import Word
-from tutti_server.batcher.records import Failure, ModelInfo, Row, Transcript
+from tutti_server.batcher.records import Failure, ModelInfo, Row
 from tutti_server.recognition.candidates import candidates, has_language, languages_of, plain_code
 from tutti_server.recognition.finals import FinalPlan
 from tutti_server.recognition.language import Reading, identified
@@ -75,38 +75,14 @@ class Choice:
 
     def settle(self, plan: FinalPlan, first: Recognized, last: Recognized) -> Steps[Recognized]:
         """The segment as the right model writes it, given what the first candidate made of it."""
-        text = first.text or join(first.words)
-        speech_s = seconds(plan.closed.speech_end_sample - plan.closed.onset_sample)
-        if not text and (first.no_text != "unrecognized" or speech_s < _DECISIVE_S or self._fixed):
+        has_text = bool(first.text or first.words)
+        if not has_text and (first.no_text != "unrecognized" or _speech_s(plan) < _DECISIVE_S or self._fixed):
             return first
         if self._fixed or not self._own:
             return replace(first, language=plain_code(self._fixed) if self._fixed else first.language)
         if self.first.identifies_language:
-            return (yield from self._by_sound(plan, first, last, speech_s))
-        usual, count = last.usual_language, len(text.split())
-        reading = Reading.of(text, self._own)
-        confidence = fmean(word.confidence for word in first.words) if first.words else float(bool(text))
-        code, probability = reading.likeliest(usual)
-        is_long, is_usual = count >= _DECISIVE_WORDS, usual in (None, *self._own)
-        least = _SURE if is_usual and (is_long or usual in (None, code)) else _VERY_SURE
-        if confidence >= least and reading.listed_share >= _LISTED_SHARE and (is_usual or is_long):
-            return _named(first, code, probability, is_decisive=is_long)
-        if usual and speech_s < _DECISIVE_S:
-            code, probability = usual, 1.0
-        elif self._identifier is not None:
-            row = replace(plan.own_window(last).row, model=self._identifier, task="identify")
-            # It may well be wanted for the words too, and names the language as it writes them.
-            heard = yield row if is_usual else replace(row, task="transcribe")
-            code, probability = identified(heard.languages, usual, reading, confidence)
-            if heard.text and heard.language == code and self._model_for(code) == self._identifier:
-                first = yield from PlainFinal(plan.closed, plan.own_window(last)).pick(heard, last)
-                return _named(first, code, probability, is_decisive=speech_s >= _DECISIVE_S)
-        elif self._is_foreign(reading, confidence, usual) and speech_s >= _DECISIVE_S:
-            failure = Failure(_UNSUPPORTED.format(self.first.name), "unsupported_language")
-            return replace(plan.wordless(last), failure=failure)
-        if code not in self._own or (text and reading.scores[code] < 0):
-            first = yield from self._written_in(code, plan, last)
-        return _named(first, code, probability, is_decisive=speech_s >= _DECISIVE_S)
+            return (yield from self._by_sound(plan, first, last))
+        return (yield from self._by_words(plan, first, last))
 
     def translate(self, plan: FinalPlan, final: Recognized, last: Recognized) -> Steps[Recognized]:
         """English speech needs none: its final's own text serves."""
@@ -116,21 +92,54 @@ class Choice:
         row = replace(plan.own_window(last).row, model=self._translator, task="translate", language=known)
         return replace(final, translation=(yield row).text)
 
-    def _by_sound(
-        self, plan: FinalPlan, first: Recognized, last: Recognized, speech_s: float
-    ) -> Steps[Recognized]:
+    def _by_sound(self, plan: FinalPlan, first: Recognized, last: Recognized) -> Steps[Recognized]:
         if not first.heard_languages:
             return first
         code, probability = identified(first.heard_languages, last.usual_language)
         if code != first.language:
             first = yield from self._written_in(code, plan, last)
-        return _named(first, code, probability, is_decisive=speech_s >= _DECISIVE_S)
+        return _named(first, code, probability, is_decisive=_speech_s(plan) >= _DECISIVE_S)
 
-    def _is_foreign(self, reading: Reading, confidence: float, usual: str | None) -> bool:
-        worth = (
-            confidence + _LISTED_WORTH * reading.listed_share * (confidence > 0) + _USUAL_WORTH * bool(usual)
-        )
-        return worth < _FOREIGN and not self._settings.languages
+    def _by_words(self, plan: FinalPlan, first: Recognized, last: Recognized) -> Steps[Recognized]:
+        usual, reading = last.usual_language, Reading.of(first.text or join(first.words), self._own)
+        code, probability = reading.likeliest(usual)
+        is_long, is_usual = len(reading.words) >= _DECISIVE_WORDS, usual in (None, *self._own)
+        least = _SURE if is_usual and (is_long or usual in (None, code)) else _VERY_SURE
+        if _confidence(first) >= least and reading.listed_share >= _LISTED_SHARE and (is_usual or is_long):
+            return _named(first, code, probability, is_decisive=is_long)
+        is_decisive = _speech_s(plan) >= _DECISIVE_S
+        if usual and not is_decisive:
+            code, probability = usual, 1.0
+        elif self._identifier is not None:
+            own = PlainFinal(plan.closed, plan.own_window(last))
+            # In its own language it will probably be wanted for the words, and names the language with them.
+            heard = yield replace(
+                own.window.row, model=self._identifier, task="identify" if is_usual else "transcribe"
+            )
+            code, probability = identified(heard.languages, usual, reading, _confidence(first))
+            if code not in self._own:
+                is_written = (
+                    heard.text and heard.language == code and self._model_for(code) == self._identifier
+                )
+                other = yield from own.pick(heard, last) if is_written else self._written_in(code, plan, last)
+                is_clear = dict(heard.languages)[code] >= _DECISIVE
+                if is_clear or code == usual or _confidence(other) >= _confidence(first):
+                    return _named(other, code, probability, is_decisive=is_decisive and is_clear)
+                code, probability = identified(
+                    [each for each in heard.languages if each[0] in self._own], usual, reading
+                )
+        elif self._is_foreign(plan, first, reading):
+            failure = Failure(_UNSUPPORTED.format(self.first.name), "unsupported_language")
+            return replace(plan.wordless(last), failure=failure)
+        if code not in self._own or not reading.is_all_in(code):
+            first = yield from self._written_in(code, plan, last)
+        return _named(first, code, probability, is_decisive=is_decisive)
+
+    def _is_foreign(self, plan: FinalPlan, first: Recognized, reading: Reading) -> bool:
+        if self._settings.languages or _speech_s(plan) < _DECISIVE_S * (1 if first.words else 2):
+            return False
+        listed_share, is_known = reading.listed_share * bool(first.words), bool(first.usual_language)
+        return _confidence(first) + _LISTED_WORTH * listed_share + _USUAL_WORTH * is_known < _FOREIGN
 
     def _model_for(self, code: str) -> int:
         having = (index for index in self._candidates if has_language(self._models[index], code))
@@ -144,8 +153,15 @@ class Choice:
         code = next((each for each in self._settings.languages if plain_code(each) == code), code)
         row = replace(plan.window.row, model=model, language=code)
         plan = replace(plan, window=replace(plan.window, row=row))
-        transcript: Transcript = yield from plan.decode()
-        return (yield from plan.pick(transcript, last))
+        return (yield from plan.pick((yield from plan.decode()), last))
+
+
+def _speech_s(plan: FinalPlan) -> float:
+    return seconds(plan.closed.speech_end_sample - plan.closed.onset_sample)
+
+
+def _confidence(final: Recognized) -> float:
+    return fmean(word.confidence for word in final.words) if final.words else float(bool(final.text))
 
 
 def _named(final: Recognized, code: str, probability: float, *, is_decisive: bool) -> Recognized:

@@ -30,6 +30,7 @@ _LETTERS = re.compile(r"[^\W\d_]+(?:'[^\W\d_]{1,2}\b)?")
 class Reading:
     """What a text says of its language."""
 
+    words: Sequence[str]
     scores: Mapping[str, float]
     #: The share of its words that are common ones in its likeliest language.
     listed_share: float
@@ -46,7 +47,10 @@ class Reading:
         }
         best = max(scores, key=scores.__getitem__)
         share = sum(word in lists[best] for word in words) / len(words) if words else 1.0
-        return cls({code: score - scores[best] for code, score in scores.items()}, share)
+        return cls(words, {code: score - scores[best] for code, score in scores.items()}, share)
+
+    def is_all_in(self, code: str) -> bool:
+        return all(word in common_words_of(code) for word in self.words)
 
     def likeliest(self, usual: str | None) -> tuple[str, float]:
         """The language and its probability."""
