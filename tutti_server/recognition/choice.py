@@ -130,7 +130,7 @@ class Choice:
                 )
         elif self._is_foreign(plan, first, reading):
             failure = Failure(_UNSUPPORTED.format(self.first.name), "unsupported_language")
-            return replace(plan.wordless(last), failure=failure)
+            return replace(plan.wordless(last), failure=failure, recent=None)
         if code not in self._own or not reading.is_all_in(code):
             first = yield from self._written_in(code, plan, last)
         return _named(first, code, probability, is_decisive=is_decisive)

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
+from typing import Self
 
 from tutti.events import Word
 from tutti_server.batcher.records import SAMPLE_RATE, Row, TimedWord, Transcript
@@ -41,6 +42,9 @@ class FinalPlan(ABC):
         )
         embedded = yield Row(window.row.audio, task="embed", words=words, model=model)
         return replace(final, embedded=embedded.words, origin_s=origin_s)
+
+    def without_context(self) -> Self:
+        return replace(self, window=self.window.part(self.window.start_sample, self.window.end_sample))
 
     def own_window(self, last: Recognized) -> Window:
         """The final's own audio, with any word that the one before left for it."""

@@ -184,7 +184,14 @@ class Recognizer:
                 nothing, end=nothing.start, ends_early=self._last.ends_early, no_text="other_final"
             )
         try:
-            transcript = yield from plan.decode()
+            try:
+                transcript = yield from plan.decode()
+            except _Failed:
+                if not plan.window.row.context_s:
+                    raise
+                # The fault may lie in an earlier segment's audio.
+                plan = plan.without_context()
+                transcript = yield from plan.decode()
             if not segment.closed:
                 self._draft(segment, plan.window, transcript)
             yield from self._wait_for_earlier(segment)
@@ -197,7 +204,7 @@ class Recognizer:
             return final
         except _Failed as error:
             yield from self._wait_for_earlier(segment)
-            return replace(plan.wordless(self._last), failure=error.args[0])
+            return replace(plan.wordless(self._last), failure=error.args[0], recent=None)
 
     def _wait_for_earlier(self, segment: _Segment) -> Generator[None, Transcript, None]:
         while not self._segments or segment is not self._segments[0]:

@@ -116,7 +116,7 @@ class Recognized:
     overlap: tuple[Sequence[Word], int] = ((), 0)
     #: `end` lies before the cut, at the start of a word that is left for the next final.
     ends_early: bool = False
-    #: The source's last words so far, from the finals of a model with exact times. None after another's.
+    #: The source's last words so far, from a model with exact times. None after another, or a failure.
     recent: Sequence[Word] | None = ()
 
 

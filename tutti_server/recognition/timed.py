@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Self
 
 from tutti.events import Word
 from tutti_server.batcher.records import Row, Transcript
@@ -67,6 +68,9 @@ class _TimedFinal(FinalPlan):
     def decode(self) -> Steps[Transcript]:
         return decode_and_repair(self.window.row)
 
+    def without_context(self) -> Self:
+        return replace(super().without_context(), sentence=(), abuts=False)
+
     def pick(self, transcript: Transcript, last: Recognized) -> Steps[Recognized]:
         result, placed = self.wordless(last), self.window.placed(transcript.words)
         first_own = len(placed) - len(own_words(self.window.row, transcript))
@@ -110,7 +114,7 @@ class _TimedFinal(FinalPlan):
         if kept:
             return words_after(list(old), kept, context + own), False
         if last.recent is None:
-            # Another model wrote the speech before, so this one made no sense of its context.
+            # The speech before failed or was another model's, so the context's words mean nothing.
             if not self.window.row.context_s:
                 return own, False
             own = []
@@ -126,7 +130,7 @@ class _TimedFinal(FinalPlan):
             )
         ):
             return own, False
-        alone = self.window.part(self.window.start_sample, self.window.end_sample)
+        alone = self.without_context().window
         words = seams.mended(
             [] if self.abuts else own, alone.placed((yield from decode_and_repair(alone.row)).words)
         )
