@@ -143,6 +143,14 @@ def test_the_last_labels_count_by_first_speech_and_change_between_words(most, la
     assert talk.speakers.relabel() == list(zip([0, 2.9, 4.2, 7.6], labels, strict=False))
 
 
+def test_an_exclamation_in_a_long_recording_gets_no_label_at_the_end_but_a_sentence_does():
+    for words, labels in ((5, {0}), (10, {0, 1})):
+        talk = Talk(keep_words=True)
+        for voices in (*10 * [20 * "a"], words * "b"):
+            talk.final(voices)
+        assert {label for _, label in talk.speakers.relabel()} == labels
+
+
 def test_kept_words_take_little_memory_and_thousands_are_labelled_again_alike():
     talk = Talk(keep_words=True)
     turns = [0, 1, 2, *talk.rng.integers(3, size=150)]

@@ -17,6 +17,8 @@ from tutti_server.text.speakers.recording import Recording
 
 #: A voice gets a label of its own once it has said this much.
 NEW_VOICE_S = 1.0
+#: In a whole recording it needs this share of the speech, or these seconds. Less is mostly an exclamation.
+FILE_VOICE_SHARE, FILE_VOICE_S = 0.04, 2.0
 #: A shorter run says more of its word than of its voice. It gets a label, but is not remembered.
 SHORTEST_RUN_S = 0.5
 #: A word counts for its length, within these limits. A long one is mostly the silence after it.
@@ -61,7 +63,12 @@ class Speakers:
     def relabel(self) -> list[tuple[float, int]]:
         """With all of the speech known: each time from which another person speaks, and that one's label."""
         assert self._recording, "the words were not kept"
-        return self._recording.changes(self._voices(self._memory).means) if self._memory else []
+        if not self._memory:
+            return []
+        clusters = voices_in(self._memory)
+        least_s = min(FILE_VOICE_S, FILE_VOICE_SHARE * clusters.seconds.sum(), clusters.seconds.max())
+        voices = clusters[clusters.seconds >= least_s]
+        return self._recording.changes(at_most(self._max_speakers, voices).means)
 
     @property
     def _last_label(self) -> int:
