@@ -6,19 +6,16 @@ Run it after fit_voices.py. FOLDER holds clips of many speakers, and a manifest.
 A rotation changes no distance.
 """
 
-import argparse
 import io
 import json
-from pathlib import Path
 
 import av
 import numpy as np
-from fit_voices import filtered, noise, room_response, speech_of, through_telephone
+from fit_voices import filtered, make_parser, noise, room_response, speech_of, through_telephone
 
 from tutti.audio import read_audio
 from tutti_server.batcher.records import SAMPLE_RATE, Audio, Floats
 from tutti_server.models.common.checkpoint import Checkpoint
-from tutti_server.models.loading import DEFAULT_MODEL
 from tutti_server.models.parakeet import voices
 from tutti_server.models.parakeet.backends.loading import load_network, read_shape
 from tutti_server.models.parakeet.network import Network
@@ -59,11 +56,7 @@ def shifts(network: Network, clip: Audio, rng: np.random.Generator) -> Floats:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--model", default=DEFAULT_MODEL)
-    parser.add_argument("--out", default=str(voices.PROJECTION))
-    flags = parser.parse_args()
+    flags = make_parser(__doc__).parse_args()
     rows = map(json.loads, (flags.folder / "manifest.jsonl").read_text("utf-8").splitlines())
     clips = (speech_of(read_audio(flags.folder / row["audio_filepath"]) / np.float32(32768)) for row in rows)
     checkpoint, rng = Checkpoint(flags.model), np.random.default_rng(0)

@@ -4,6 +4,7 @@ python scripts/fit_voices.py FOLDER [--model NAME] [--out FILE]
 
 FOLDER is laid out as Common Voice is: LANGUAGE/validated.tsv, whose columns `client_id` and `path` give the
 speaker of each file in LANGUAGE/clips. docs/speakers.md names the clips behind the shipped projection.
+Run fit_channels.py afterwards.
 """
 
 import argparse
@@ -150,11 +151,16 @@ def by_second(voice: Voice) -> Floats:
     return np.array([crop[at : at + 3].mean(axis=0) for crop in voice.crops for at in range(0, len(crop), 3)])
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def make_parser(description: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--model", default=DEFAULT_MODEL)
     parser.add_argument("--out", default=str(voices.PROJECTION))
+    return parser
+
+
+def main() -> None:
+    parser = make_parser(__doc__)
     flags = parser.parse_args()
     if not any(flags.folder.glob("*/validated.tsv")):
         parser.error(f"{flags.folder} holds no LANGUAGE/validated.tsv")
