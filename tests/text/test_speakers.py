@@ -151,6 +151,12 @@ def test_an_exclamation_in_a_long_recording_gets_no_label_at_the_end_but_a_sente
         assert {label for _, label in talk.speakers.relabel()} == labels
 
 
+def test_an_odd_phrase_that_a_voice_repeats_over_a_long_recording_does_not_add_up_to_a_person():
+    talk = Talk(keep_words=True, noise=0.02)
+    labels = {talk.final(voices)[0] for _ in range(20) for voices in (*4 * [40 * "a"], 3 * "A")}
+    assert labels == {"0"} and talk.speakers.relabel() == [(0, 0)]
+
+
 def test_kept_words_take_little_memory_and_thousands_are_labelled_again_alike():
     talk = Talk(keep_words=True)
     turns = [0, 1, 2, *talk.rng.integers(3, size=150)]

@@ -24,6 +24,9 @@ IMBALANCE_POWER, IMBALANCE_LIMIT = 0.7, 0.52
 #: A short cluster's mean is unsure, and among more speech some lie further out by chance. As in the Bayesian
 #: information criterion, the allowance for that is this, times the logarithm of their seconds and these.
 CHANCE, CHANCE_S = 0.2, 10.0
+#: Over hours, a voice's odd phrases add up to a cluster. So the limit keeps an allowance of at least this,
+#: over the length of the smaller cluster's runs.
+ODD_RUNS = 0.6
 #: How much longer a distance is over all axes than over the voice's.
 _ALL_AXES = 1.23
 
@@ -34,17 +37,16 @@ class Clusters:
 
     #: Of the embeddings.
     totals: Array
-    #: Of 1, the time, and its square: how much was said, when, and over how long.
+    #: Of 1, the time, its square, and the run's seconds: how much was said, when, and in what pieces.
     moments: Array
     #: How many of the seconds each label was given.
     labels: Array
 
     @classmethod
-    def of_words(cls, embeddings: Array, seconds: Array, times: Array, labels: int) -> Self:
+    def of_words(cls, embeddings: Array, seconds: Array, times: Array, runs: Indices, labels: int) -> Self:
         weights = seconds[:, None]
-        return cls(
-            embeddings * weights, times[:, None] ** (0, 1, 2) * weights, np.zeros((len(times), labels))
-        )
+        moments = np.column_stack([times[:, None] ** (0, 1, 2), np.bincount(runs, seconds)[runs]])
+        return cls(embeddings * weights, moments * weights, np.zeros((len(times), labels)))
 
     @property
     def seconds(self) -> Array:
@@ -101,8 +103,11 @@ def _compare(clusters: Clusters) -> tuple[Array, Array]:
     together, unsure = np.add.outer(seconds, seconds), np.add.outer(1 / seconds, 1 / seconds)
     imbalance = (together * unsure / 4) ** IMBALANCE_POWER
     chance = CHANCE * np.log(together + CHANCE_S) * unsure
-    in_sequence = voice / (np.minimum(IN_SEQUENCE * imbalance, IMBALANCE_LIMIT) + chance)
-    in_turn = whole / (np.minimum(IN_TURN * imbalance, _ALL_AXES * IMBALANCE_LIMIT) + _ALL_AXES * chance)
+    runs_s = clusters.moments[:, 3] / seconds
+    smaller_runs_s = np.where(seconds[:, None] < seconds, runs_s[:, None], runs_s)
+    limit = IMBALANCE_LIMIT + np.maximum(chance, ODD_RUNS / np.minimum(smaller_runs_s, smaller_runs_s.T))
+    in_sequence = voice / np.minimum(IN_SEQUENCE * imbalance + chance, limit)
+    in_turn = whole / np.minimum(IN_TURN * imbalance + _ALL_AXES * chance, _ALL_AXES * limit)
 
     middles = clusters.moments[:, 1] / seconds
     spreads = np.sqrt(abs(clusters.moments[:, 2] / seconds - middles**2))

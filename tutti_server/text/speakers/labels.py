@@ -77,7 +77,7 @@ class Speakers:
     def _labels(self, embeddings: Array, seconds: Array, costs: Array, times: Array) -> list[int]:
         runs = runs_of(embeddings, seconds, costs)
         remembered = np.bincount(runs, seconds)[runs] >= SHORTEST_RUN_S
-        words = Clusters.of_words(embeddings, seconds, times, self._max_speakers)
+        words = Clusters.of_words(embeddings, seconds, times, runs, self._max_speakers)
         new = words[remembered].joined(runs[remembered])
         if not (speech := self._memory + new if self._memory else new):
             return [0] * len(times)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from tutti_server.text.speakers.clusters import Array, Clusters, voices_in
+from tutti_server.text.speakers.clusters import Array
 from tutti_server.text.speakers.paths import Discriminant, best_path, scatter_of
 
 #: After each, the voices and the scatter are measured again on the words that each voice was given.
@@ -33,13 +33,12 @@ class Recording:
             discriminant = Discriminant(means, scatter)
             errors = [discriminant.errors(block, seconds[at]) for at, block in _blocks(embeddings)]
             path = best_path(np.vstack(errors), costs)
-            parts = []
-            scatter = np.zeros_like(scatter)
+            scatter, totals = np.zeros_like(scatter), np.zeros_like(means)
             for at, block in _blocks(embeddings):
                 scatter += scatter_of(block - means[path[at]], seconds[at])
-                parts.append(Clusters.of_words(block, seconds[at], starts[at], 0).joined(path[at]))
-            voices = np.concatenate([np.unique(path[at]) for at, _ in _blocks(embeddings)])
-            means = voices_in(sum(parts[1:], parts[0]).joined(voices)).means
+                np.add.at(totals, path[at], block * seconds[at, None])
+            spoken = np.bincount(path, seconds, len(means))
+            means = totals[spoken > 0] / spoken[spoken > 0, None]
         firsts = np.flatnonzero(np.diff(path, prepend=-1))
         times = np.append(0, (ends[:-1] + starts[1:]) / 2)[firsts].round(3).tolist()
         labels: dict[int, int] = {}
