@@ -28,6 +28,7 @@ from tutti.events import Final, Relabel, Word
 from tutti_server.batcher.records import SAMPLE_RATE
 from tutti_server.gateway.server.runner import embedded
 from tutti_server.gateway.settings import Settings
+from tutti_server.models.loading import DEFAULT_MODEL
 from tutti_server.session.options import FILE_DEFAULTS
 from tutti_server.text.speakers.labels import Speakers
 
@@ -252,7 +253,7 @@ def main() -> None:
         + "|---" * 7
         + "|"
     )
-    with embedded(Settings(device="cpu")) as url:
+    with embedded(Settings(model=DEFAULT_MODEL, device="cpu")) as url:
         for name in flags.sets or (*RECORDED, *SPLICED, "cost"):
             if name == "cost":
                 report_cost(url, flags.folder)
