@@ -8,10 +8,10 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from itertools import count, groupby
+from itertools import count, groupby, pairwise
 
 from tutti import phrases, scripts
-from tutti.events import Final, from_wire, to_wire
+from tutti.events import Final, from_wire, main_speaker, to_wire
 from tutti.phrases import LINE_CHARS as LINE_CHARS
 from tutti.phrases import LONGEST_CUE_S as LONGEST_CUE_S
 from tutti.phrases import Token, text_of
@@ -99,10 +99,11 @@ class Formatter:
         """The final's part of the document, or what it completes if finals are joined.
 
         An empty final shows only in JSON lines. Channels do not finish in the order of time,
-        so all of their text waits for `flush`.
+        so all of their text waits for `flush`. Elsewhere than in JSON, a translation replaces the text.
         """
         if self._format is Format.JSONL:
             return json_line(to_wire(final))
+        final = translated(final)
         speeches = list(_by_speaker(final))
         if self._format is Format.TEXT and len(speeches) == 1:
             # One line needs no words, and a program may have edited the text alone.
@@ -280,6 +281,21 @@ def render(
     events = (from_wire(each) if isinstance(each, dict) else each for each in finals)
     yield from (formatter.add(event) for event in events if isinstance(event, Final))
     yield formatter.flush()
+
+
+def translated(final: Final) -> Final:
+    """The final with its translation for its text, if it has one. That has no word times."""
+    if not final.translation or final.translation == final.text:
+        return final
+    start, end = (final.words[0].start, final.words[-1].end) if final.words else (final.start, final.end)
+    speaker = main_speaker(final.words) if final.speaker is None else final.speaker
+    return replace(final, text=final.translation, start=start, end=end, words=(), speaker=speaker)
+
+
+def joined(texts: Iterable[str]) -> str:
+    """With a space between them where their script has one."""
+    parts = ["", *filter(None, texts)]
+    return "".join(scripts.gap_between(before, text) + text for before, text in pairwise(parts)).lstrip()
 
 
 def voice_of(channel: int | None, speaker: int | None) -> str:

@@ -50,6 +50,8 @@ class _Source:
     next_turn: int = 0
     #: The finals with text since the last `turn_end`.
     open_turn: list[Final] = field(default_factory=list)
+    #: The translation of the part of that turn which earlier sessions gave.
+    translation: str = ""
     #: A new session cannot know the earlier voices, so its labels go on from those in use.
     speakers: int = 0
     first_speaker: int = 0
@@ -155,6 +157,9 @@ class Ledger:
         self.resume_token = None
         for channel, source in self._sources.items():
             source.first_segment, source.first_speaker = source.next_segment, source.speakers
+            source.translation = " ".join(
+                final.translation for final in source.open_turn if final.translation
+            )
             if channel is not None:
                 self._mute(channel, self._byte_at(source.end_s) - self._first_byte)
         self._restore()
@@ -237,7 +242,9 @@ class Ledger:
         words = tuple(_moved(word, self._origin_s, source.first_speaker) for word in turn.words)
         start, end, time = map(self._time, (turn.start, turn.end, turn.time))
         turn = replace(turn, turn=source.next_turn, start=start, end=end, time=time, words=words)
-        source.next_turn, source.open_turn = turn.turn + 1, []
+        if source.translation:
+            turn = replace(turn, translation=f"{source.translation} {turn.translation or ''}".rstrip())
+        source.next_turn, source.open_turn, source.translation = turn.turn + 1, [], ""
         return turn
 
     def _source(self, channel: int | None) -> _Source:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Self
 
 from tutti.events import Ack, Error, Event, Final, Partial, Relabel, TurnEnd, to_wire
-from tutti.formats import Formatter, json_line, plain
+from tutti.formats import Formatter, joined, json_line, plain
 from tutti.jobs import NO_SPEECH
 from tutti_server.cli.flags import OutputFormat
 from tutti_server.cli.result_file import ResultFile
@@ -108,12 +108,10 @@ class Transcript:
                 return formatter.flush(min([event.settled, *starts]))
             case Final() if not self._turns:
                 return formatter.add(event)
-            case TurnEnd(turn=turn, text=text, start=start, end=end, words=words, channel=channel):
-                return formatter.add(
-                    Final(
-                        segment=turn, text=text, start=start, end=end, words=words, reason="", channel=channel
-                    )
-                )
+            case TurnEnd():
+                same = ("text", "start", "end", "words", "channel", "translation")
+                fields = {name: getattr(event, name) for name in same}
+                return formatter.add(Final(segment=event.turn, reason="", **fields))
         return ""
 
     def _as_json(self, event: Event) -> str:
@@ -131,14 +129,17 @@ class Transcript:
         if self._target.format is OutputFormat.JSONL:
             return ""
         events = sorted(self._events, key=lambda event: event.start or 0)
+        spoken = [event for event in events if isinstance(event, Final)]
         document = {
             "file": self._target.label or self._target.source,
             "complete": self.whole,
             "duration_s": round(self.taken_s, 3),
             "warnings": self._warnings,
-            "text": " ".join(event.text for event in events if isinstance(event, Final) and event.text),
+            "text": joined(final.text for final in spoken),
             "segments": [to_wire(event) for event in events if not isinstance(event, TurnEnd)],
         }
+        if translation := joined(final.translation or "" for final in spoken):
+            document["translation"] = translation
         if self._turns:
             document["turns"] = [to_wire(event) for event in events if isinstance(event, TurnEnd)]
         return json_line(document)

@@ -94,7 +94,7 @@ def _option(default: Any, help: str, scope: Scope = Scope.SPEECH, **more: Any) -
     return field(default=default, metadata={"option": Option(default, help, scope, **more)})
 
 
-def _language(code: str) -> str:
+def tidy_language(code: str) -> str:
     """Models know languages, not regions: en-US is en. Only Chinese keeps its script, if Traditional."""
     language, *rest = code.strip().lower().replace("_", "-").split("-")
     if language == "zh" and "hans" not in rest and {"hant", "tw", "hk", "mo"} & set(rest):
@@ -117,10 +117,14 @@ class Options:
     relabel: bool = _option(False, "Label the speakers again at the end.", Scope.CONNECTION)
 
     language: str | None = _option(
-        None, "A code such as en; by default it is detected.", configure=True, tidy=_language
+        None, "A code such as en; by default it is detected.", configure=True, tidy=tidy_language
     )
     languages: tuple[str, ...] = _option(
-        (), "The only languages that may be spoken, with commas.", configure=True, tidy=_language, commas=True
+        (),
+        "The only languages that may be spoken, with commas.",
+        configure=True,
+        tidy=tidy_language,
+        commas=True,
     )
     model: str | None = _option(
         None, "Use only this one of the server's models.", tidy=str.strip, most_chars=1000

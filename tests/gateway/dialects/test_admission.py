@@ -90,7 +90,7 @@ async def test_a_refusals_log_line_names_the_route_and_the_option_and_not_its_va
         ("/v1/listen", "redact"),
         ("/v1/audio/transcriptions", "language"),
         ("/v1/realtime", "language"),
-        ("/v2/listen", "language"),
+        ("/v2/listen", "languages"),
         ("/v1/stream", "endpoint_ms"),
     ]
     assert "secret" not in str([vars(line) for line in lines])

@@ -114,11 +114,8 @@ async def test_each_configure_is_answered_in_order_and_a_bad_one_changes_nothing
         ["oboe"],
         {"eot_threshold": 0.8, "eot_timeout_ms": 10_000},
     )
-    assert [(row.language, row.hints) for row in (rows[0], rows[-1])] == [
-        (None, ("flute",)),
-        ("fr", ("oboe",)),
-    ]
-    assert [end.get("languages") for end in ends(messages)] == [None, ["fr"]]
+    assert [row.hints for row in (rows[0], rows[-1])] == [("flute",), ("oboe",)]
+    assert [end.get("languages_hinted") for end in ends(messages)] == [None, ["fr"]]
 
 
 async def test_the_english_model_is_held_to_english_and_takes_a_container(fake):

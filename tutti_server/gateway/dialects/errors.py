@@ -11,7 +11,15 @@ from tutti_server.gateway.access.refusal import Refusal, log_refusal
 _DEEPGRAM_PATHS = ("/v1/listen", "/v2/listen", "/v1/auth/")
 _OPENAI_PATHS = ("/v1/audio/", "/v1/models", "/v1/realtime")
 #: What the client can mend. Any other code is the server's own trouble.
-_CLIENT_FAULTS = ("bad_option", "bad_message", "bad_audio", "after_end", "limit", "idle")
+_CLIENT_FAULTS = (
+    "bad_option",
+    "bad_message",
+    "bad_audio",
+    "after_end",
+    "limit",
+    "idle",
+    "unsupported_language",
+)
 _HEADER_CHARS = 1000
 
 

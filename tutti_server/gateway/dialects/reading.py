@@ -3,6 +3,7 @@
 import io
 import json
 import wave
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
@@ -11,13 +12,13 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from tutti.errors import OptionError
-from tutti.events import TurnEnd
+from tutti.events import Final, TurnEnd
 from tutti_server.batcher.records import ModelInfo
 from tutti_server.gateway.access.refusal import Refusal
 from tutti_server.gateway.settings import MOST_VALUES
 from tutti_server.gateway.streams.stream import Stream
-from tutti_server.recognition.candidates import candidates, languages_of
-from tutti_server.session.options import MAX_HINT_CHARS, MAX_HINTS, Options
+from tutti_server.recognition.candidates import candidates, languages_of, plain_code
+from tutti_server.session.options import MAX_HINT_CHARS, MAX_HINTS, Options, tidy_language
 from tutti_server.session.parsing import pairs_of, parse_options, usable_hints
 
 #: Frameworks ask for 10 or 25 ms. Cutting at every gap that short would cost words.
@@ -76,6 +77,8 @@ def past_wav_header(data: bytes, options: Options) -> bytes:
 def options_for(
     models: Sequence[ModelInfo],
     *,
+    model: str | None = None,
+    language: str | None = None,
     languages: Sequence[str] = (),
     hints: Iterable[str] = (),
     endpoint_ms: float | None = None,
@@ -86,15 +89,16 @@ def options_for(
 ) -> Options:
     """What only tunes is clamped, or left out where the model has no use for it. Raises Refusal.
 
-    A `preferred` option is left out where the model or the language cannot honour it.
+    A `preferred` option is left out where the model or the language cannot honour it. A `model` counts only
+    if it is one of the server's, since clients send their own provider's names.
     """
     query = pairs_of({**(exact or {}), **more_exact})
     for name, pause_ms in (("endpoint_ms", endpoint_ms), ("turn_max_ms", turn_max_ms)):
         if pause_ms is not None:
             query.append((name, str(round(min(max(pause_ms, SHORTEST_PAUSE_MS), LONGEST_PAUSE_MS)))))
-    # With several languages to choose from, the model detects which.
-    if languages_of(models) and len(languages) == 1 and languages[0].lower() not in _ANY_LANGUAGE:
-        query.append(("language", languages[0]))
+    named = [each for each in models if each.name == model]
+    query += [("model", each.name) for each in named]
+    query += _language_options(named or models, language, languages)
     try:
         writer = models[candidates(models, parse_options(query, models))[0]]
         query += [("hint", hint) for hint in _usable(hints, writer)]
@@ -106,6 +110,34 @@ def options_for(
             options = parse_options([*query, (name, str(value))], models)
             query.append((name, str(value)))
     return options
+
+
+def is_one_language(code: str | None) -> bool:
+    return (code or "").lower() not in _ANY_LANGUAGE
+
+
+def _language_options(
+    models: Sequence[ModelInfo], language: str | None, languages: Sequence[str]
+) -> list[tuple[str, str]]:
+    if not (known := languages_of(models)):
+        return []
+    if language and is_one_language(language):
+        return [("language", language)]
+    codes = [tidy_language(code) for code in languages]
+    # Speech in a language that the server lacks must not be taken for one of the others.
+    lacks_one = len(codes) > 1 and not all(plain_code(code) in known for code in codes)
+    return (
+        [] if lacks_one or not all(map(is_one_language, codes)) else [("languages", code) for code in codes]
+    )
+
+
+def languages_in(events: Iterable[Final | TurnEnd]) -> list[str]:
+    """Their languages, the one with the most words first."""
+    words: Counter[str] = Counter()
+    for event in events:
+        if event.language and event.text:
+            words[event.language] += len(event.words) or len(event.text.split())
+    return [code for code, _ in words.most_common()]
 
 
 def changes_between(old: Options, new: Options) -> dict[str, object]:

@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import AsyncGenerator, AsyncIterable, Iterable
+from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Sequence
 from contextlib import AsyncExitStack, aclosing
 from dataclasses import replace
 from itertools import pairwise
@@ -13,15 +13,16 @@ from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from tutti.events import Error, Final, Relabel
+from tutti.formats import joined, spelled
 from tutti_server.gateway.access.refusal import Refusal
 from tutti_server.gateway.dialects.errors import header_text
 from tutti_server.gateway.streams.files import Progress, transcribe_file
-from tutti_server.recognition.records import join
 from tutti_server.session.options import Options
 
 PRIVATE = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff", "X-Accel-Buffering": "no"}
 #: These say nothing of the file, so another try may succeed.
 _WORKER_FAULTS = ("worker_hung", "worker_failed")
+UNSUPPORTED = "unsupported_language"
 
 
 class StreamedAnswer(StreamingResponse):
@@ -74,12 +75,16 @@ class Recording:
                     yield part
 
     async def _events(self) -> AsyncGenerator[Final | Relabel, None]:
-        """Raises Refusal, also for a lost segment, which no answer could mark."""
+        """Raises Refusal, also for a lost segment, which no answer could mark.
+
+        Segments in a language that no model has would be lost at every try, so the rest comes with a warning.
+        """
         request = self._request
         run = transcribe_file(
             request.app.state.service, self._path, self._options, request.state.caller.owner
         )
         has_words = False
+        foreign: list[Error] = []
         async with aclosing(run) as items:
             async for item in items:
                 match item:
@@ -88,6 +93,8 @@ class Recording:
                         yield item
                     case Relabel():
                         yield item
+                    case Error() if item.code == UNSUPPORTED:
+                        foreign.append(item)
                     case Error() if item.segment is not None:
                         raise Refusal(503 if item.code in _WORKER_FAULTS else 500, item.code, item.message)
                     case Error():
@@ -96,8 +103,17 @@ class Recording:
                         self.duration_s = item.done_s
                         if await request.is_disconnected():
                             raise Refusal(400, "bad_request", "the connection closed before the answer")
+        if foreign and not has_words:
+            raise Refusal(400, UNSUPPORTED, foreign[0].message)
+        if foreign:
+            self.warnings[UNSUPPORTED] = left_out(foreign)
         if not has_words:
             self.warnings.setdefault("no_speech", "no speech was found in the file")
+
+
+def left_out(foreign: Sequence[Error]) -> str:
+    count = f"{len(foreign)}, the first at {foreign[0].start or 0:.1f} s"
+    return f"segments left out, in a language that none of the server's models can write: {count}"
 
 
 def parts_of(final: Final, pause_s: float) -> list[Final]:
@@ -108,22 +124,22 @@ def parts_of(final: Final, pause_s: float) -> list[Final]:
         for index, (before, after) in enumerate(pairwise(words), 1)
         if before.speaker != after.speaker or after.start - before.end >= pause_s
     ]
-    # Where spaces do not part the words, as in Chinese, the text cannot be made from them.
-    if not cuts or join(list(words)) != final.text:
+    # A translation has no word times to cut it by.
+    if not cuts or final.translation is not None:
         return [final]
-    runs = [words[start:end] for start, end in pairwise([0, *cuts, len(words)])]
+    texts = ["".join(each) for each in spelled(final.text, [word.word for word in words])]
     return [
         replace(
             final,
-            text=join(list(run)),
-            start=run[0].start,
-            end=run[-1].end,
-            words=run,
-            speaker=run[0].speaker,
+            text="".join(texts[start:end]).strip(),
+            start=words[start].start,
+            end=words[end - 1].end,
+            words=words[start:end],
+            speaker=words[start].speaker,
         )
-        for run in runs
+        for start, end in pairwise([0, *cuts, len(words)])
     ]
 
 
 def text_of(finals: Iterable[Final]) -> str:
-    return " ".join(final.text for final in finals)
+    return joined(final.text for final in finals)

@@ -10,8 +10,9 @@ from itertools import groupby, pairwise
 from typing import Any
 
 from tutti.events import Final
-from tutti.formats import Format, Formatter, json_line, tokens_of, voice_of
+from tutti.formats import Format, Formatter, joined, json_line, tokens_of, voice_of
 from tutti.jobs import Job, ResultFormat
+from tutti.scripts import gap_between
 from tutti_server.gateway.jobs.queue import JobQueue
 from tutti_server.gateway.jobs.store import Segment
 from tutti_server.gateway.jobs.store_thread import pages_by_time
@@ -79,13 +80,16 @@ async def document(
             yield await asyncio.to_thread(_formatted, formatter, page)
         yield formatter.flush()
         return
-    yield json.dumps(asdict(job)).removesuffix("}") + ', "text": "'
-    gap = ""
-    async for page in pages():
-        if text := " ".join(filter(None, (json.loads(each.event).get("text") for each in page))):
-            yield gap + json.dumps(text)[1:-1]
-            gap = " "
-    yield '", "segments": ['
+    yield json.dumps(asdict(job)).removesuffix("}")
+    for field in ("text", "translation") if job.options.get("translate") else ("text",):
+        yield f', "{field}": "'
+        last = ""
+        async for page in pages():
+            if text := joined(json.loads(each.event).get(field) or "" for each in page):
+                yield json.dumps((gap_between(last, text) if last else "") + text)[1:-1]
+                last = text
+        yield '"'
+    yield ', "segments": ['
     gap, talk_ms = "", Counter[tuple[int | None, int | None]]()
     async for page in pages():
         yield gap + ",".join(each.event for each in page)

@@ -21,10 +21,11 @@ from tutti.events import (
 from tutti_server.gateway.dialects.deepgram.query import read_flux_query
 from tutti_server.gateway.dialects.deepgram.streaming import Streaming
 from tutti_server.gateway.dialects.errors import asks_for_reconnect
-from tutti_server.gateway.dialects.reading import ended_at
+from tutti_server.gateway.dialects.reading import ended_at, languages_in
 from tutti_server.gateway.streams.inbox import Control
 from tutti_server.gateway.streams.outbox import Outgoing
 from tutti_server.gateway.streams.websocket import Message, converse
+from tutti_server.recognition.candidates import plain_code
 
 router = APIRouter()
 
@@ -150,7 +151,10 @@ class Flux(Streaming):
         return self._turn_info(event, text, words + _untimed(partial))
 
     def _turn_info(self, event: str, text: str, words: list[Message]) -> Message:
-        language = self.query.options.language
+        options = self.query.options
+        languages = languages_in(self._finals) or ([plain_code(options.language)] if options.language else [])
+        # Clients read the first of `languages`, so it is never empty.
+        known = {"languages": languages, "languages_hinted": list(options.languages)}
         return {
             "type": "TurnInfo",
             "event": event,
@@ -160,14 +164,14 @@ class Flux(Streaming):
             "transcript": text,
             "words": words,
             "end_of_turn_confidence": _CONFIDENCES.get(event, 0.0),
-        } | ({"languages": [language]} if language else {})
+        } | {name: codes for name, codes in known.items() if codes}
 
     def _configure_answer(self) -> Message:
         answer = self.configure_answer()
         if answer["type"] == "ConfigureSuccess":
             options = self.query.options
             answer["thresholds"] = self.query.thresholds | {"eot_timeout_ms": options.turn_max_ms}
-            answer["language_hints"] = [options.language] if options.language else []
+            answer["language_hints"] = [options.language] if options.language else options.languages
             answer["numerals"] = options.numerals
         return answer
 

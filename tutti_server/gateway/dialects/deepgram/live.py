@@ -37,7 +37,7 @@ class Live(Streaming):
         super().__init__(socket, read_query, "Finalize")
         count = self.query.options.channels if self.query.options.split_channels else 1
         self._channels = [_Channel(index) for index in range(count)]
-        model_id, description = shapes.model_of(self.models[0].name)
+        model_id, description = shapes.model_of(self.model_name)
         self._metadata = {"request_id": self.request_id, "model_info": description, "model_uuid": model_id}
         self._digest = hashlib.sha256()
         self._heard_s = 0.0
@@ -76,7 +76,7 @@ class Live(Streaming):
             case Done():
                 digest, duration_s = self._digest.hexdigest(), self.stream.taken_s
                 summary = shapes.metadata(
-                    self.request_id, self.models[0].name, digest, duration_s, len(self._channels)
+                    self.request_id, self.model_name, digest, duration_s, len(self._channels)
                 )
                 return [{"type": "Metadata"} | summary]
         return []
@@ -143,7 +143,7 @@ class Live(Streaming):
         return [{"type": "UtteranceEnd", "channel": self._place(channel), "last_word_end": last_s}]
 
     def _results(self, channel: _Channel, event: Partial | Final) -> Message:
-        words = event.words if isinstance(event, Final) else ()
+        finals = [event] if isinstance(event, Final) else []
         return {
             "type": "Results",
             "channel_index": self._place(channel),
@@ -153,7 +153,9 @@ class Live(Streaming):
             "speech_final": False,
             "from_finalize": False,
             "channel": {
-                "alternatives": [shapes.alternative(event.text, words, punctuate=self.query.layout.punctuate)]
+                "alternatives": [
+                    shapes.alternative(event.text, finals, punctuate=self.query.layout.punctuate)
+                ]
             },
             "metadata": self._metadata,
         }

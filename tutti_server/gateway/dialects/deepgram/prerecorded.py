@@ -22,6 +22,7 @@ from tutti_server.gateway.inputs.decoder import open_upload
 from tutti_server.gateway.inputs.uploads import read_body, storage_refusal, temporary_path, temporary_upload
 from tutti_server.gateway.jobs.submit import submit_for_dialect
 from tutti_server.gateway.service import Service
+from tutti_server.recognition.candidates import candidates
 from tutti_server.session.audio.pcm import PcmDecoder
 from tutti_server.session.options import Options
 
@@ -70,7 +71,8 @@ async def _transcribe(request: Request, query: Query) -> Response:
         sha256, channels = await asyncio.to_thread(_prepare, upload.path, query.options)
         recording = Recording(request, upload.path, query.options)
         finals = await recording.finals()
-    model = request.app.state.service.model.name
+    models = request.app.state.service.models
+    model = models[candidates(models, query.options)[0]].name
     metadata = shapes.metadata(str(uuid.uuid4()), model, sha256, recording.duration_s, channels)
 
     def respond() -> Response:

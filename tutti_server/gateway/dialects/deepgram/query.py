@@ -34,6 +34,7 @@ _REFUSED = {
 _ONLY_NUMBERS = ("true", "numbers", "aggressive_numbers", "ssn")
 #: Flux's `eot_threshold`, and the shortest pause that then ends a turn. At 1, only the timeout does.
 _EOT_THRESHOLDS, _EOT_PAUSES_MS = (0.5, 0.7, 0.9, 0.99, 1), (300, 500, 1000, 1500, LONGEST_PAUSE_MS)
+_ON = ("true", "1", "yes", "on")
 _NUMBER = r"-?[0-9]{1,12}(\.[0-9]{1,20})?"
 
 
@@ -67,15 +68,19 @@ def read_query(params: QueryParams, models: Sequence[ModelInfo], *, posted: bool
     endpoint_ms = None if endpointing in ("true", "false") else _number(params, "endpointing")
     asked = _common(params, posted=posted)
     detects = is_on(params, "detect_language")
-    languages = ([] if detects else params.getlist("language")[-1:]) or params.getlist("language_hint")
-    if asked["redact"] and not languages and not detects:
+    # In place of true, `detect_language` may list the languages to choose from.
+    listed = [code for code in params.getlist("detect_language") if code.lower() not in (*OFF, *_ON)]
+    languages = listed or params.getlist("language_hint")
+    language = None if detects else params.get("language") or _stated(params, languages)
+    if asked["redact"] and not (language or languages or detects):
         # Deepgram's default, and redaction must know the language.
-        languages = ["en"]
+        language = "en"
     preferred = {"numerals": True} if is_on(params, "numerals", "smart_format") else {}
     if params.get("filler_words") and not is_on(params, "filler_words"):
         preferred["fillers"] = False
     options = options_for(
         models,
+        language=language,
         languages=languages,
         endpoint_ms=FILE_ENDPOINT_MS if posted and endpoint_ms is None else endpoint_ms,
         preferred=preferred,
@@ -114,10 +119,11 @@ def read_flux_query(params: QueryParams, models: Sequence[ModelInfo]) -> Query:
         pause_ms = min(Options().endpoint_ms, timeout_ms)
     else:
         pause_ms = min(np.interp(threshold, _EOT_THRESHOLDS, _EOT_PAUSES_MS), timeout_ms)
-    english = params.get("model", "").endswith("-en")
+    english, hinted = params.get("model", "").endswith("-en"), params.getlist("language_hint")
     options = options_for(
         models,
-        languages=["en"] if english else params.getlist("language_hint"),
+        language="en" if english else _stated(params, hinted),
+        languages=hinted,
         endpoint_ms=pause_ms,
         turn_max_ms=timeout_ms,
         turns=True,
@@ -173,6 +179,11 @@ def is_on(params: QueryParams, *names: str) -> bool:
     return any(params.get(name, "").lower() not in OFF for name in names)
 
 
+def _stated(params: QueryParams, hinted: Sequence[str]) -> str | None:
+    """Hints only limit the choice of language, unless a lone one has to say whose rules write numbers."""
+    return hinted[0] if len(hinted) == 1 and is_on(params, "numerals", "smart_format", "redact") else None
+
+
 def _common(params: QueryParams, *, posted: bool) -> dict[str, Any]:
     """The arguments of `options_for` that every route reads alike."""
     for name, deed in (_REFUSED if posted else _REFUSED | {"callback": "call back about a stream"}).items():
@@ -184,6 +195,7 @@ def _common(params: QueryParams, *, posted: bool) -> dict[str, Any]:
     raw = None if fault else _RAW.get(params.get("encoding", "").lower())
     keywords = [re.sub(f":{_NUMBER}$", "", word) for word in params.getlist("keywords") if ":-" not in word]
     return {
+        "model": params.get("model"),
         "hints": params.getlist("keyterm") + keywords,
         "encoding": raw or "container",
         "sample_rate": params.get("sample_rate") if raw else None,

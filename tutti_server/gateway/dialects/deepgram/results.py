@@ -7,6 +7,7 @@ from itertools import groupby
 
 from tutti import phrases
 from tutti.events import Final, Word
+from tutti.formats import tokens_of
 from tutti.phrases import Token
 from tutti_server.gateway.dialects.deepgram import shapes
 from tutti_server.gateway.dialects.deepgram.query import Layout
@@ -33,7 +34,8 @@ def answer(
         alternative = _alternative(own, layout) | (
             {"paragraphs": _paragraphs(own)} if layout.paragraphs else {}
         )
-        results["channels"].append({"alternatives": [alternative]})
+        detected = {"detected_language": codes[0]} if (codes := alternative.get("languages")) else {}
+        results["channels"].append({"alternatives": [alternative]} | detected)
     if layout.utterance_split_s is not None:
         runs = [run for own in channels for run in _utterances(own, layout.utterance_split_s)]
         results["utterances"] = sorted(
@@ -43,8 +45,7 @@ def answer(
 
 
 def _alternative(finals: Sequence[Final], layout: Layout) -> Message:
-    words = [word for final in finals for word in final.words]
-    return shapes.alternative(text_of(finals), words, punctuate=layout.punctuate)
+    return shapes.alternative(text_of(finals), finals, punctuate=layout.punctuate)
 
 
 def _utterances(finals: Sequence[Final], pause_s: float) -> list[list[Final]]:
@@ -72,7 +73,7 @@ def _paragraphs(finals: Sequence[Final]) -> Message:
     paragraphs: list[Message] = []
     texts = []
     for speaker, own in groupby(finals, lambda final: final.speaker):
-        tokens = [Token(word.word, word.start, word.end) for final in own for word in _timed(final)]
+        tokens = [token for final in own for token, _ in tokens_of(final)]
         for index, paragraph in enumerate(_parted(tokens)):
             text = phrases.text_of(paragraph)
             texts.append(text if speaker is None or index else f"Speaker {speaker}: {text}")

@@ -22,6 +22,7 @@ from tutti_server.gateway.dialects.reading import (
 from tutti_server.gateway.service import Service
 from tutti_server.gateway.streams.inbox import Control
 from tutti_server.gateway.streams.websocket import Dialect, Message
+from tutti_server.recognition.candidates import candidates
 from tutti_server.session.parsing import reconfigured
 
 
@@ -40,6 +41,7 @@ class Streaming(Dialect):
         #: The query in force for the events being rendered, and the one for the audio now arriving.
         self.query = self._latest = self.read_query(self._params, self.models)
         super().__init__(service.open(self.query.options, socket.state.caller.owner))
+        self.model_name = self.models[candidates(self.models, self.query.options)[0]].name
         self.request_id = shapes.request_id_of(self.stream.name)
         #: For each `Configure` that waits for its answer, the new query or what was wrong.
         self._outcomes: deque[Query | Refusal] = deque()

@@ -112,7 +112,9 @@ class Config:
         asked, pcm = self.transcription, self.format.type == "audio/pcm"
         return options_for(
             models,
-            languages=[asked.language] if asked.language else asked.languages or [],
+            model=asked.model,
+            language=asked.language,
+            languages=asked.languages or [],
             hints=hints_of(asked.keywords or [], asked.prompt or ""),
             endpoint_ms=self.turn_detection.silence_duration_ms if self.turn_detection else None,
             turns=self.semantic,

@@ -4,7 +4,8 @@ import math
 import re
 from collections.abc import Iterable
 
-from tutti.events import Word
+from tutti.events import Final, TurnEnd, Word
+from tutti_server.gateway.dialects.reading import languages_in
 from tutti_server.gateway.streams.websocket import Message
 
 _MOST_TERM_WORDS = 4
@@ -52,6 +53,10 @@ def logprobs(words: Iterable[Word]) -> list[Message]:
     return [
         {"token": word.word, "logprob": logprob(word), "bytes": list(word.word.encode())} for word in words
     ]
+
+
+def detected(events: Iterable[Final | TurnEnd]) -> Message:
+    return {"languages": [{"code": code} for code in languages_in(events)]}
 
 
 def usage(seconds: float) -> Message:

@@ -3,7 +3,7 @@
 import asyncio
 import json
 import zlib
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import AsyncExitStack, aclosing
 from statistics import fmean
 from string import ascii_uppercase
@@ -14,16 +14,18 @@ from starlette.datastructures import ImmutableMultiDict
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 
 from tutti.events import Final
-from tutti.formats import render
+from tutti.formats import render, translated
+from tutti.scripts import gap_between
 from tutti_server.batcher.records import ModelInfo
 from tutti_server.gateway.access.refusal import Refusal, refuse_redact
 from tutti_server.gateway.dialects.errors import openai_error
 from tutti_server.gateway.dialects.openai import shapes
-from tutti_server.gateway.dialects.reading import bad_option, options_for, shown
+from tutti_server.gateway.dialects.reading import bad_option, languages_in, options_for, shown
 from tutti_server.gateway.dialects.recording import Recording, StreamedAnswer, text_of
 from tutti_server.gateway.inputs.uploads import temporary_upload
 from tutti_server.gateway.service import Service
 from tutti_server.gateway.streams.websocket import Message
+from tutti_server.recognition.candidates import plain_code
 from tutti_server.session.options import FILE_ENDPOINT_MS, Options, Scope, table
 
 router = APIRouter()
@@ -39,19 +41,29 @@ _SEGMENT_PAUSE_MS = 500
 
 @router.get("/v1/models")
 async def models(request: Request) -> Response:
-    """OpenAI's list of models, which holds the one that this server runs."""
-    return JSONResponse({"object": "list", "data": [_model(request)]})
+    """OpenAI's list of models, which holds those that this server runs."""
+    return JSONResponse({"object": "list", "data": list(map(_model, request.app.state.service.models))})
 
 
 @router.get("/v1/models/{name:path}")
 async def model(request: Request, name: str) -> Response:
-    """Every name stands for the model that this server runs."""
-    return JSONResponse(_model(request))
+    """A name that the server lacks stands for its first model."""
+    models = request.app.state.service.models
+    return JSONResponse(_model(next((each for each in models if each.name == name), models[0])))
 
 
-@router.post("/v1/audio/translations", include_in_schema=False)
-async def translations() -> Response:
-    raise bad_option("this server cannot translate; use /v1/audio/transcriptions for the words as spoken")
+@router.post("/v1/audio/translations")
+async def translations(request: Request) -> Response:
+    """OpenAI's translation of the form's `file` into English."""
+    service: Service = request.app.state.service
+    service.check_ready()
+    async with temporary_upload(request) as upload:
+        form = _form(request, upload.fields)
+        options = _options(Form([*form.multi_items(), ("translate", "en")]), service.models)
+        _check_translation(form)
+        recording = Recording(request, upload.path, options)
+        finals = list(map(translated, await recording.finals()))
+    return await asyncio.to_thread(_answer, finals, recording, form, options)
 
 
 @router.post("/v1/audio/transcriptions")
@@ -61,10 +73,9 @@ async def transcriptions(request: Request) -> Response:
     service.check_ready()
     async with AsyncExitStack() as stack:
         upload = await stack.enter_async_context(temporary_upload(request))
-        query = [
-            pair for pair in request.query_params.multi_items() if pair[0] in (*_TUTTI_OPTIONS, "language")
-        ]
-        form = Form([(name.removesuffix("[]"), value) for name, value in (*query, *upload.fields) if value])
+        form = _form(request, upload.fields)
+        if "translate" in form:
+            raise bad_option("this route gives the words as spoken; use /v1/audio/translations", "translate")
         streams, options = form.get("stream", "").lower() in ("true", "1"), _options(form, service.models)
         _check_format(form, streams=streams)
         recording = Recording(request, upload.path, options, (_silence_ms(form) or _SEGMENT_PAUSE_MS) / 1000)
@@ -78,8 +89,13 @@ async def transcriptions(request: Request) -> Response:
     return await asyncio.to_thread(_answer, whole, recording, form, options)
 
 
-def _model(request: Request) -> Message:
-    return {"id": request.app.state.service.model.name, "object": "model", "created": 0, "owned_by": "tutti"}
+def _model(model: ModelInfo) -> Message:
+    return {"id": model.name, "object": "model", "created": 0, "owned_by": "tutti"}
+
+
+def _form(request: Request, fields: Iterable[tuple[str, str]]) -> Form:
+    query = [pair for pair in request.query_params.multi_items() if pair[0] in (*_TUTTI_OPTIONS, "language")]
+    return Form([(name.removesuffix("[]"), value) for name, value in (*query, *fields) if value])
 
 
 def _silence_ms(form: Form) -> float | None:
@@ -92,9 +108,12 @@ def _options(form: Form, models: Sequence[ModelInfo]) -> Options:
     ours: dict[str, Any] = {name: form.getlist(name) for name in form if name in _TUTTI_OPTIONS}
     if form.get("response_format") == "diarized_json":
         ours["speakers"] = True
+    stated = form.getlist("language")
     return options_for(
         models,
-        languages=form.getlist("language") or form.getlist("languages"),
+        model=form.get("model"),
+        language=stated[0] if len(stated) == 1 else None,
+        languages=stated or form.getlist("languages"),
         hints=shapes.hints_of(form.getlist("keywords"), form.get("prompt", "")),
         endpoint_ms=None if "endpoint_ms" in ours else _silence_ms(form) or FILE_ENDPOINT_MS,
         exact=ours,
@@ -116,13 +135,22 @@ def _check_format(form: Form, *, streams: bool) -> None:
         raise bad_option("word timestamps need response_format=verbose_json", "timestamp_granularities")
 
 
+def _check_translation(form: Form) -> None:
+    _check_format(form, streams=False)
+    if form.get("response_format") == "diarized_json" or "word" in form.getlist("timestamp_granularities"):
+        raise bad_option("a translation has no speakers or word times; leave them out", "response_format")
+    if form.get("stream", "").lower() in ("true", "1"):
+        raise bad_option("a translation comes whole; leave stream out", "stream")
+
+
 async def _deltas(
     final: Final | None, rest: AsyncIterator[Final], recording: Recording, form: Form
 ) -> AsyncIterator[Message]:
     finals: list[Final] = []
     try:
         while final:
-            delta = {"type": "transcript.text.delta", "delta": f" {final.text}" if finals else final.text}
+            gap = gap_between(finals[-1].text, final.text) if finals else ""
+            delta = {"type": "transcript.text.delta", "delta": gap + final.text}
             if final.speaker is None:
                 yield delta | _logprobs([final], form)
             else:
@@ -139,6 +167,7 @@ async def _deltas(
     else:
         yield (
             {"type": "transcript.text.done", "text": text_of(finals)}
+            | shapes.detected(finals)
             | _logprobs(finals, form)
             | _warning(recording)
         )
@@ -151,14 +180,16 @@ def _answer(finals: list[Final], recording: Recording, form: Form, options: Opti
     if format in ("srt", "vtt"):
         return PlainTextResponse("".join(render(finals, format)), headers=headers)
     body = {"text": text_of(finals), "usage": shapes.usage(recording.duration_s)} | _logprobs(finals, form)
-    body |= _warning(recording)
+    body |= _warning(recording) | ({} if options.translate else shapes.detected(finals))
     if format == "diarized_json":
         segments = [_diarized_segment(number, final) for number, final in enumerate(finals)]
         body |= {"task": "transcribe", "duration": recording.duration_s, "segments": segments}
     if format == "verbose_json":
+        # Clients take any text here for a code, so it is empty where no words tell the language.
+        spoken = (*languages_in(finals), plain_code(options.language or ""))[0]
         body |= {
-            "task": "transcribe",
-            "language": options.language or "unknown",
+            "task": "translate" if options.translate else "transcribe",
+            "language": "english" if options.translate else spoken,
             "duration": recording.duration_s,
         }
         body["segments"] = [_segment(number, final) for number, final in enumerate(finals)]

@@ -33,6 +33,7 @@ class _Item:
     end_s: float = 0.0
     text: str = ""
     words: list[Word] = field(default_factory=list)
+    finals: list[Final] = field(default_factory=list)
     #: The deltas so far, joined; and the open segment's words among them.
     sent: str = ""
     sent_words: list[str] = field(default_factory=list)
@@ -105,6 +106,7 @@ class Turns:
             reason = outcome.reason
             item.text = f"{item.text} {outcome.text}".strip()
             item.words += outcome.words
+            item.finals += [outcome] if outcome.text else []
             if reason != "finalize" or self.cuts[0].commits:
                 messages += self._live_delta(outcome.text.split())
         item.sent_words = []
@@ -159,7 +161,7 @@ class Turns:
             error = openai_error(item.failure.code, item.failure.message)
             return [*messages, self._about(f"{_TRANSCRIPTION}.failed", content_index=0, error=error)]
         completed = self._about(f"{_TRANSCRIPTION}.completed", content_index=0, transcript=item.text)
-        completed["usage"] = shapes.usage(duration_s)
+        completed |= {"usage": shapes.usage(duration_s)} | shapes.detected(item.finals)
         if self.config.logprobs:
             completed["logprobs"] = shapes.logprobs(item.words)
         return [*messages, completed]

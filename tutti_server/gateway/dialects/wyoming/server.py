@@ -3,19 +3,21 @@
 import asyncio
 import logging
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from importlib.metadata import version
 from typing import Any
 
 from tutti.events import Done, Error, Final
+from tutti.formats import joined
 from tutti_server.batcher.records import ModelInfo
 from tutti_server.gateway.access.refusal import Refusal, refuse_redact
-from tutti_server.gateway.dialects.reading import bad_option, options_for, write_audio
+from tutti_server.gateway.dialects.reading import bad_option, languages_in, options_for, write_audio
 from tutti_server.gateway.dialects.wyoming.frames import Frame, read_frame
 from tutti_server.gateway.service import Service
 from tutti_server.gateway.settings import TURN_CHARS, WYOMING_CONNECTIONS, WYOMING_JSON_BYTES
 from tutti_server.gateway.streams.inbox import Control
+from tutti_server.recognition.candidates import languages_of, plain_code
 
 log = logging.getLogger(__name__)
 
@@ -63,7 +65,8 @@ class _Utterance:
             )
         options = options_for(
             service.models,
-            languages=_strings([request.get("language")]),
+            model="".join(_strings([request.get("name")])),
+            language="".join(_strings([request.get("language")])),
             hints=_strings(request.get("transcript_names")) + _strings(request.get("transcript_terms")),
             partial_ms=0,
             sample_rate=rate,
@@ -74,16 +77,19 @@ class _Utterance:
         self.stream.attach(self.answer.cancel)
 
     async def _gather(self) -> Frame:
-        text = ""
-        while len(text) <= TURN_CHARS:
+        finals: list[Final] = []
+        chars = 0
+        while chars <= TURN_CHARS:
             match event := (await self.stream.read()).event:
-                case Final():
-                    text = f"{text} {event.text}".strip()
+                case Final() if event.text:
+                    finals.append(event)
+                    chars += len(event.text) + 1
                 case Error():
                     # Part of a command could mean something else, so a lost segment fails the whole.
                     return _error(event.code, event.message)
                 case Done():
-                    language = self.stream.options.language
+                    text = joined(final.text for final in finals)
+                    language = (*languages_in(finals), plain_code(self.stream.options.language or ""))[0]
                     return Frame("transcript", {"text": text} | ({"language": language} if language else {}))
         return _error(
             "limit", f"the transcript is longer than {TURN_CHARS} characters; send less audio at once"
@@ -141,7 +147,7 @@ class _Connection:
             case "describe":
                 # Home Assistant keeps the languages that it is told, and a warming server knows none.
                 self._service.check_ready()
-                return Frame("info", _info(self._service.model))
+                return Frame("info", _info(self._service.models))
             case "ping":
                 return Frame("pong", {"text": frame.data.get("text")})
             case "transcribe":
@@ -192,13 +198,15 @@ class _Connection:
                 pass
 
 
-def _info(model: ModelInfo) -> dict[str, Any]:
+def _info(models: Sequence[ModelInfo]) -> dict[str, Any]:
     def artifact(name: str, description: str) -> dict[str, Any]:
         about = {"name": name, "description": description, "version": _VERSION}
         return about | {"installed": True, "attribution": {"name": name, "url": ""}}
 
-    models = [artifact(model.name, model.name) | {"languages": sorted(model.languages) or ["en"]}]
-    return {"asr": [artifact("Tutti", "Streaming speech recognition") | {"models": models}]}
+    listed = [
+        artifact(each.name, each.name) | {"languages": languages_of([each]) or ["en"]} for each in models
+    ]
+    return {"asr": [artifact("Tutti", "Streaming speech recognition") | {"models": listed}]}
 
 
 def _error(code: str, message: str) -> Frame:
