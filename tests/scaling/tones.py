@@ -9,7 +9,7 @@ from enum import StrEnum
 from pathlib import Path
 
 import tutti
-from tests.fakes import ToneModel, engine_over, pcm, say
+from tests.fakes import LaterModel, ToneModel, engine_over, pcm, say
 
 #: The first replica to hear this word dies, and one that hears the next fails its batch.
 DEADLY, FAULTY = 79, 78
@@ -50,6 +50,13 @@ class Tones:
             # Long enough for a speculation to become its final, and for later finals to finish elsewhere.
             time.sleep(2)
             os.kill(os.getpid(), signal.SIGKILL)
+
+
+async def two_models(settings):
+    """Starts an engine whose later model takes three seconds over Traditional Chinese."""
+    later = LaterModel()
+    later.hook = lambda rows: time.sleep(3 * (rows[0].language == "zh-Hant"))
+    return await engine_over(ToneModel(), later)(settings)
 
 
 class Mute:

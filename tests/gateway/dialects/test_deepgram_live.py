@@ -27,7 +27,7 @@ from tests.gateway.dialects.tools import (
 )
 from tests.servers import local_server, until
 from tests.wire import chunks, of_type, read_until
-from tutti.events import Word
+from tutti.events import Final, Word
 from tutti_server.batcher.records import ModelInfo
 from tutti_server.gateway.dialects.deepgram.shapes import alternative
 from tutti_server.gateway.dialects.reading import options_for
@@ -235,9 +235,10 @@ async def test_a_draining_server_gives_the_turns_words_and_then_asks_for_a_recon
 
 def test_text_is_bare_unless_punctuation_is_asked_for():
     text = "\u00bfQu\u00e9? Don't - pay $3.50, or 50%."
-    words = [Word(word, 0, 1, 0.5) for word in text.split()]
-    assert alternative(text, words, punctuate=True)["transcript"] == text
-    bare = alternative(text, words, punctuate=False)
+    words = tuple(Word(word, 0, 1, 0.5) for word in text.split())
+    final = Final(segment=0, text=text, start=0, end=1, words=words, reason="pause")
+    assert alternative(text, [final], punctuate=True)["transcript"] == text
+    bare = alternative(text, [final], punctuate=False)
     assert bare["transcript"] == "qu\u00e9 don't pay $3.50 or 50%"
     assert "speaker" not in bare["words"][0]
     assert alternative("It's -5, PIN [number].", [], punctuate=False)["transcript"] == "it's -5 pin [number]"
