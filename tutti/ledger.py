@@ -50,8 +50,6 @@ class _Source:
     next_turn: int = 0
     #: The finals with text since the last `turn_end`.
     open_turn: list[Final] = field(default_factory=list)
-    #: The translation of the part of that turn which earlier sessions gave.
-    translation: str = ""
     #: A new session cannot know the earlier voices, so its labels go on from those in use.
     speakers: int = 0
     first_speaker: int = 0
@@ -157,9 +155,6 @@ class Ledger:
         self.resume_token = None
         for channel, source in self._sources.items():
             source.first_segment, source.first_speaker = source.next_segment, source.speakers
-            source.translation = " ".join(
-                final.translation for final in source.open_turn if final.translation
-            )
             if channel is not None:
                 self._mute(channel, self._byte_at(source.end_s) - self._first_byte)
         self._restore()
@@ -242,9 +237,10 @@ class Ledger:
         words = tuple(_moved(word, self._origin_s, source.first_speaker) for word in turn.words)
         start, end, time = map(self._time, (turn.start, turn.end, turn.time))
         turn = replace(turn, turn=source.next_turn, start=start, end=end, time=time, words=words)
-        if source.translation:
-            turn = replace(turn, translation=f"{source.translation} {turn.translation or ''}".rstrip())
-        source.next_turn, source.open_turn, source.translation = turn.turn + 1, [], ""
+        if any(final.translation not in (None, final.text) for final in source.open_turn):
+            # After a move, the server has the translations of only the later finals.
+            turn = replace(turn, translation=" ".join(final.translation or "" for final in source.open_turn))
+        source.next_turn, source.open_turn = turn.turn + 1, []
         return turn
 
     def _source(self, channel: int | None) -> _Source:

@@ -3,6 +3,8 @@
 /** What `configure` can change. Null restores the server's default. */
 export interface Changes {
   language?: string | null;
+  /** The only languages that may be spoken. */
+  languages?: string | readonly string[] | null;
   hint?: string | readonly string[] | null;
   expect?: "digits" | "letters" | null;
   numerals?: boolean | null;
@@ -23,6 +25,9 @@ export interface SessionOptions extends Changes {
   max_speakers?: number;
   redact?: "numbers";
   fillers?: boolean;
+  /** The only one of the server's models to use. */
+  model?: string;
+  translate?: "en";
 }
 
 export interface Options extends SessionOptions {

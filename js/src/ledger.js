@@ -31,8 +31,6 @@ class Source {
   nextTurn = 0;
   /** @type {Wire[]} The finals with text since the last `turn_end`. */
   openTurn = [];
-  /** The translation of the part of that turn which earlier sessions gave. */
-  translation = "";
   /** A new session cannot know the earlier voices, so its labels go on from those in use. */
   speakers = 0;
   firstSpeaker = 0;
@@ -138,7 +136,6 @@ export class Ledger {
     for (const [channel, source] of this.#sources) {
       source.firstSegment = source.nextSegment;
       source.firstSpeaker = source.speakers;
-      source.translation = source.openTurn.flatMap((final) => final.translation || []).join(" ");
       if (channel !== undefined) this.#mute(channel, this.#byteAt(source.endS));
     }
     this.#restore();
@@ -217,9 +214,10 @@ export class Ledger {
   #turnEnd(wire) {
     const source = this.#source(wire.channel);
     const move = (/** @type {Wire} */ span) => moved(span, this.#originS, source.firstSpeaker);
-    const whole = source.translation ? { translation: `${source.translation} ${wire.translation ?? ""}`.trimEnd() } : {};
+    // After a move, the server has the translations of only the later finals.
+    const translated = source.openTurn.some((final) => (final.translation ?? final.text) !== final.text);
+    const whole = translated && { translation: source.openTurn.map((final) => final.translation).join(" ") };
     source.openTurn = [];
-    source.translation = "";
     return { ...move(wire), ...whole, turn: source.nextTurn++, time: this.#time(wire.time), words: wire.words.map(move) };
   }
 

@@ -23,7 +23,7 @@ from tests.fakes import pcm, say, words_of
 from tests.scaling.crowd import assert_whole, talking
 from tests.scaling.nodes import processes, replicas, two_nodes
 from tests.scaling.ports import free_port
-from tests.scaling.tones import DEADLY, FAULTY, RUINOUS, Speaker, Tones, Vad, phrases
+from tests.scaling.tones import DEADLY, FAULTY, RUINOUS, Speaker, Tones, Vad, phrases, two_models
 from tests.servers import ROOT, Address, ServerProcess, until
 from tests.wire import END, dial, exchange, of_type, read_until, text_of
 from tutti_server.gateway.cluster.launch import deployed
@@ -275,6 +275,21 @@ class TestFaultsAndScaling:
             await asyncio.gather(at_size(tones, 2, 3), *(send_files() for _ in range(3)))
             await at_size(tones, 2, 2)
             await until(lambda: len(replicas(cluster, "model")) == 2, PATIENCE_S)
+
+
+async def test_a_replica_runs_the_first_model_beside_a_later_ones_batch(cluster):
+    settings = Settings(port=0, device="cpu", vad=Vad.LOUDNESS, max_sessions=100)
+    plan = Plan(cluster.address, Bounds(1, 1), Bounds(1, 1), replica_cpus=1)
+    with deployed(settings, plan, two_models) as gateways:
+        server = Address(await gateways.url.remote())
+        await at_size(server, 1, 1)
+        slow = asyncio.create_task(exchange(server, [pcm(say([1]))], language="zh-TW", partial_ms=0))
+        await status_when(server, lambda each: each["workers"]["busy"])
+        assert text_of(await exchange(server, [pcm(say([2]))], language="en", partial_ms=0)) == "w2"
+        assert not slow.done()
+        assert [(each["text"], each["language"]) for each in of_type(await slow, "final")] == [("w1", "zh")]
+        status = await status_when(server, lambda each: len(each["batches"]["model_compute_s"]) == 2)
+        assert [model["name"] for model in status["models"]] == ["tones", "later"]
 
 
 async def test_the_config_file_runs_the_same_application_and_its_gateways_follow_the_sessions(

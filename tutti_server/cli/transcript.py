@@ -82,6 +82,9 @@ class Transcript:
             case Final():
                 self._partials.pop((event.channel, event.segment), None)
                 self.has_text = self.has_text or bool(event.text)
+                if event.no_text == "unrecognized":
+                    span = f"from {event.start:.1f} s to {event.end:.1f} s"
+                    self.warn(f"{self._target.name}: no words were recognized in the speech {span}")
                 if self._turns and event.text:
                     self._open_turns[event.channel].append(event)
             case Error():

@@ -22,6 +22,8 @@ from tutti_server.gateway.streams.pump import Resources
 from tutti_server.gateway.streams.registry import StreamRegistry
 from tutti_server.gateway.streams.stream import Stream
 from tutti_server.gateway.streams.usage import foreseen_slots
+from tutti_server.models.common.word_lists import common_words_of
+from tutti_server.recognition.candidates import languages_of
 from tutti_server.session.options import Options
 from tutti_server.session.session import Session
 from tutti_server.session.vad.detectors import VADS
@@ -78,6 +80,9 @@ class Service(StreamRegistry):
             self._make_vad()
         except ModelError as error:
             raise StartError(str(error)) from None
+        # Finals are given their language by these, and the first final must not read them on the loop.
+        for code in languages_of([model for model in engine.models if not model.identifies_language]):
+            await asyncio.to_thread(common_words_of, code)
         scheduler = Scheduler(costs, policy_for(settings, engine.models))
         self.models = engine.models
         self.batcher = Batcher(scheduler, engine.workers, self._count_batch, settings.limits.hang_s)

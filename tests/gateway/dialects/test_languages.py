@@ -72,11 +72,11 @@ async def realtime(server, until, **transcription):
     [
         (read_query, "model=nova-3&language=zh-TW", (None, "zh-Hant", ())),
         (read_query, "model=later&language=multi", ("later", None, ())),
-        (read_query, "language=multi&language_hint=fr&language_hint=zh-CN", (None, None, ("fr", "zh"))),
+        (read_query, "language=multi&language_hint=fr&language_hint=zh-CN", (None, None, ("fr", "zh", "en"))),
         (read_query, "language=en&detect_language=true", (None, None, ())),
         (read_query, "detect_language=en&detect_language=zh", (None, None, ("en", "zh"))),
         (read_query, "language_hint=en&language_hint=ja", (None, None, ())),
-        (read_flux_query, "model=flux-general-multi&language_hint=fr", (None, None, ("fr",))),
+        (read_flux_query, "model=flux-general-multi&language_hint=fr", (None, None, ("fr", "en"))),
         (read_flux_query, "model=flux-general-multi&language_hint=en&redact=true", (None, "en", ())),
         (read_flux_query, "model=flux-general-en&language_hint=fr", (None, "en", ())),
     ],

@@ -18,6 +18,7 @@ from tutti.events import (
     TurnEnd,
     Word,
 )
+from tutti.formats import joined
 from tutti_server.gateway.dialects.deepgram.query import read_flux_query
 from tutti_server.gateway.dialects.deepgram.streaming import Streaming
 from tutti_server.gateway.dialects.errors import asks_for_reconnect
@@ -146,7 +147,7 @@ class Flux(Streaming):
         return message
 
     def _so_far(self, event: str, partial: str = "") -> Message:
-        text = " ".join([*(final.text for final in self._finals), partial]).strip()
+        text = joined([*(final.text for final in self._finals), partial])
         words = [word for final in self._finals for word in _timed(final.words) or _untimed(final.text)]
         return self._turn_info(event, text, words + _untimed(partial))
 
@@ -154,7 +155,7 @@ class Flux(Streaming):
         options = self.query.options
         languages = languages_in(self._finals) or ([plain_code(options.language)] if options.language else [])
         # Clients read the first of `languages`, so it is never empty.
-        known = {"languages": languages, "languages_hinted": list(options.languages)}
+        known = {"languages": languages, "languages_hinted": list(self.query.hinted)}
         return {
             "type": "TurnInfo",
             "event": event,
@@ -171,7 +172,7 @@ class Flux(Streaming):
         if answer["type"] == "ConfigureSuccess":
             options = self.query.options
             answer["thresholds"] = self.query.thresholds | {"eot_timeout_ms": options.turn_max_ms}
-            answer["language_hints"] = [options.language] if options.language else options.languages
+            answer["language_hints"] = [options.language] if options.language else self.query.hinted
             answer["numerals"] = options.numerals
         return answer
 

@@ -12,7 +12,8 @@ from starlette.datastructures import QueryParams
 from tutti_server.batcher.records import ModelInfo
 from tutti_server.gateway.access.refusal import OFF, refuse_redact
 from tutti_server.gateway.dialects.reading import LONGEST_PAUSE_MS, bad_option, options_for, shown, validated
-from tutti_server.session.options import FILE_ENDPOINT_MS, Options
+from tutti_server.recognition.candidates import languages_of, plain_code
+from tutti_server.session.options import FILE_ENDPOINT_MS, Options, tidy_language
 from tutti_server.session.parsing import pairs_of
 
 _RAW = {"linear16": "pcm_s16le", "linear32": "pcm_f32le", "mulaw": "mulaw", "alaw": "alaw"}
@@ -60,6 +61,7 @@ class Query:
     utterance_end_s: float | None = None
     #: Flux's, as given.
     thresholds: dict[str, float] = field(default_factory=dict)
+    hinted: tuple[str, ...] = ()
 
 
 def read_query(params: QueryParams, models: Sequence[ModelInfo], *, posted: bool = False) -> Query:
@@ -70,8 +72,9 @@ def read_query(params: QueryParams, models: Sequence[ModelInfo], *, posted: bool
     detects = is_on(params, "detect_language")
     # In place of true, `detect_language` may list the languages to choose from.
     listed = [code for code in params.getlist("detect_language") if code.lower() not in (*OFF, *_ON)]
-    languages = listed or params.getlist("language_hint")
-    language = None if detects else params.get("language") or _stated(params, languages)
+    hinted = params.getlist("language_hint")
+    languages = listed or _with_english(hinted, models)
+    language = None if detects else params.get("language") or _stated(params, hinted)
     if asked["redact"] and not (language or languages or detects):
         # Deepgram's default, and redaction must know the language.
         language = "en"
@@ -123,14 +126,14 @@ def read_flux_query(params: QueryParams, models: Sequence[ModelInfo]) -> Query:
     options = options_for(
         models,
         language="en" if english else _stated(params, hinted),
-        languages=hinted,
+        languages=_with_english(hinted, models),
         endpoint_ms=pause_ms,
         turn_max_ms=timeout_ms,
         turns=True,
         numerals=is_on(params, "numerals"),
         **_common(params, posted=False),
     )
-    return Query(options, thresholds=thresholds)
+    return Query(options, thresholds=thresholds, hinted=() if english else tuple(map(tidy_language, hinted)))
 
 
 _Terms = Annotated[list[Annotated[str, Field(max_length=1000)]], Field(max_length=1000)]
@@ -177,6 +180,13 @@ def encoding_fault(params: QueryParams) -> str | None:
 
 def is_on(params: QueryParams, *names: str) -> bool:
     return any(params.get(name, "").lower() not in OFF for name in names)
+
+
+def _with_english(hinted: list[str], models: Sequence[ModelInfo]) -> list[str]:
+    """Deepgram's hints only favour languages, and callers in any of them may answer in English."""
+    known = languages_of(models)
+    are_known = all(plain_code(tidy_language(code)) in known for code in hinted)
+    return [*hinted, "en"] if hinted and are_known and "en" in known else hinted
 
 
 def _stated(params: QueryParams, hinted: Sequence[str]) -> str | None:

@@ -1,9 +1,6 @@
 """Builds the fastest network that is right on this device."""
 
-import logging
-import os
 from collections.abc import Iterator
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -23,8 +20,6 @@ WEIGHTS_FILE = "model.safetensors"
 #: Raise it when weights.py or int8.py would prepare arrays that differ by more than rounding.
 RECIPE = 1
 
-logger = logging.getLogger(__name__)
-
 
 def read_shape(checkpoint: Checkpoint) -> Shape:
     try:
@@ -39,7 +34,7 @@ def read_shape(checkpoint: Checkpoint) -> Shape:
 def load_network(checkpoint: Checkpoint, shape: Shape, device: str, threads: int) -> Network:
     path = checkpoint.file(WEIGHTS_FILE)
     try:
-        if device == "cpu" and (kernels := choose_kernels(shape)) != "torch":
+        if device == "cpu" and (kernels := bindings.choose_kernels(native_network.fits(shape))) != "torch":
             recipe = f"{RECIPE} {bindings.INTERFACE} {shape}"
             arrays = cached(
                 path, "native", recipe, lambda: native_network.pack_all(kernels, fold(path, shape))
@@ -50,25 +45,6 @@ def load_network(checkpoint: Checkpoint, shape: Shape, device: str, threads: int
         raise checkpoint.damaged(WEIGHTS_FILE, error) from error
     except ValueError as error:
         raise ModelError(f"cannot run {checkpoint.name}: {error}") from error
-
-
-def choose_kernels(shape: Shape) -> str:
-    """The fastest arithmetic that works on this CPU, or the one that TUTTI_KERNELS names."""
-    asked = os.environ.get("TUTTI_KERNELS")
-    usable = ["torch"]
-    if asked != "torch" and native_network.fits(shape):
-        try:
-            usable[:0] = bindings.working_variants()
-        except OSError as error:
-            if not find_spec("torch"):
-                raise ModelError(
-                    f"the C kernels cannot run here: {error}. "
-                    'To run the model in torch, more slowly, run pip install ".[server]" in the clone'
-                ) from None
-            logger.warning("The model runs in torch, at a fraction of the C kernels' speed: %s", error)
-    if asked and asked not in usable:
-        raise ModelError(f"TUTTI_KERNELS={asked} cannot run here; unset it, or use {' or '.join(usable)}")
-    return asked or usable[0]
 
 
 def _torch_network(path: Path, shape: Shape, device: str, threads: int) -> Network:
