@@ -11,6 +11,7 @@ from tutti.formats import tokens_of
 from tutti.phrases import Token
 from tutti_server.gateway.dialects.deepgram import shapes
 from tutti_server.gateway.dialects.deepgram.query import Layout
+from tutti_server.gateway.dialects.reading import languages_in
 from tutti_server.gateway.dialects.recording import parts_of, text_of
 from tutti_server.gateway.streams.websocket import Message
 
@@ -34,7 +35,7 @@ def answer(
         alternative = _alternative(own, layout) | (
             {"paragraphs": _paragraphs(own)} if layout.paragraphs else {}
         )
-        detected = {"detected_language": codes[0]} if (codes := alternative.get("languages")) else {}
+        detected = {"detected_language": code for code in languages_in(own)[:1]}
         results["channels"].append({"alternatives": [alternative]} | detected)
     if layout.utterance_split_s is not None:
         runs = [run for own in channels for run in _utterances(own, layout.utterance_split_s)]
