@@ -88,6 +88,18 @@ async def test_live_work_of_the_first_model_does_not_wait_for_a_later_models_bat
         batcher.shut_down()
 
 
+async def test_a_later_model_that_fails_takes_no_worker_from_the_first():
+    later, outcomes = LaterModel(), {}
+    later.hook = lambda rows: 1 / 0
+    batcher = Batcher(Scheduler(COSTS, Policy()), engine_of([[ToneModel(), later]], 1).workers, id, 60)
+    for name, model in (("broken", 1), ("sound", 0)):
+        batcher.open(name, lambda result: outcomes.update({result.request.source: result.outcome}))
+        batcher.submit(request(name, model))
+    await until(lambda: len(outcomes) == 2 and not batcher.busy)
+    batcher.shut_down()
+    assert (outcomes["broken"].code, outcomes["sound"].text, batcher.healthy) == ("model_error", "", True)
+
+
 async def test_a_model_is_given_only_the_hints_and_the_language_that_fit_it():
     models, rows = [ToneModel(), LaterModel()], []
     models[0].hook = models[1].hook = rows.extend

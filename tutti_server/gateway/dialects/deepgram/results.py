@@ -35,7 +35,7 @@ def answer(
         alternative = _alternative(own, layout) | (
             {"paragraphs": _paragraphs(own)} if layout.paragraphs else {}
         )
-        detected = {"detected_language": code for code in languages_in(own)[:1]}
+        detected = {"detected_language": spoken[0]} if (spoken := languages_in(own)) else {}
         results["channels"].append({"alternatives": [alternative]} | detected)
     if layout.utterance_split_s is not None:
         runs = [run for own in channels for run in _utterances(own, layout.utterance_split_s)]
