@@ -7,6 +7,7 @@ a rule pays where it is positive; in brackets is the number of clips whose words
 """
 
 import argparse
+import re
 import shelve
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -17,14 +18,15 @@ from unittest.mock import patch
 import numpy as np
 from recordings import Clip, Listener, read_set, text_of
 
-from tutti_server.recognition import context, finals, repairs
+from tutti_server.models.parakeet.steering import steering
+from tutti_server.recognition import context, finals, repairs, seams
 from tutti_server.recognition.repairs import framing
 from tutti_server.session.vad import segmenter
 
 SETS = "read-clean,read-hard,calls,prompts,digits,noise,accented,languages,digits-more,numbers,calls-mixed"
-SETS += ",unbroken,counting"
+SETS += ",unbroken,counting,dictation,paused"
 #: These are sent with language=en.
-SHORT_ANSWERS = ("digits", "digits-more", "numbers", "counting")
+SHORT_ANSWERS = ("digits", "digits-more", "numbers", "counting", "dictation")
 
 
 @contextmanager
@@ -37,10 +39,12 @@ RULES: dict[str, AbstractContextManager[object]] = {
     "sentence": patch.object(context, "SENTENCE_ROW", 0),
     "context": patch.object(context, "SHORT_SEGMENT", 0),
     "overlap": patch.object(segmenter, "OVERLAP", 0),
+    "mend_seam": patch.object(seams, "is_clean", lambda *_: True),
     "with_images": patch.object(framing, "with_images", lambda audio: audio),
     "run_up": patch.object(framing, "RUN_UP", np.zeros(0, np.float32)),
     **{repair.__name__: without_repair(repair.__name__) for repair in repairs.REPAIRS},
     "noise": patch.object(finals.FinalPlan, "is_noise", lambda *_: False),
+    "digit_search": patch.object(steering, "unexpected_odds", lambda *_: None),
 }
 
 
@@ -55,7 +59,14 @@ def load(folder: Path, name: str) -> list[Clip]:
             joined(clips[at : at + 10], lambda pcm: pcm + bytes(32_000)) for at in range(0, len(clips), 20)
         ]
         return [replace(run, row={"digits": True}) for run in runs]
-    return read_set(folder / name)
+    clips = read_set(folder / name)
+    if name == "dictation":
+        return [
+            replace(clip, text=re.sub(r"\boh\b", "zero", clip.text), row={"digits": True})
+            for clip in clips
+            if clip.row["kind"] in ("postcode", "phone")
+        ]
+    return clips
 
 
 def joined(clips: list[Clip], edit: Callable[[bytes], bytes]) -> Clip:
@@ -71,7 +82,8 @@ def without_pauses(pcm: bytes) -> bytes:
 
 def heard(listener: Listener, name: str, clips: list[Clip]) -> list[str]:
     language = "en" if name in SHORT_ANSWERS else None
-    return [text_of(listener.events(clip, language=language)) for clip in clips]
+    texts = [text_of(listener.events(clip, language=language)) for clip in clips]
+    return [re.sub(r"\b[Oo]h?\b", "zero", text) for text in texts] if name == "dictation" else texts
 
 
 def main() -> None:
@@ -96,7 +108,8 @@ def report(listener: Listener, sets: dict[str, list[Clip]], rules: list[str]) ->
     print(f"| (errors with every rule) | {' | '.join(totals)} |", flush=True)
     for rule in rules:
         cells = []
-        with RULES[rule]:
+        # This one is inside the model, so what was remembered of the model does not hold.
+        with RULES[rule], patch.object(listener, "_memory", {}) if rule == "digit_search" else nullcontext():
             for name, clips in sets.items():
                 pairs = list(zip(clips, usual[name], heard(listener, name, clips), strict=True))
                 change = sum(clip.errors(off) - clip.errors(on) for clip, on, off in pairs)
