@@ -118,8 +118,8 @@ class Jobs:
     def get(self, job: Job | str) -> Job:
         return _once(lambda: self._jobs.get(job))
 
-    def list(self, state: jobs.JobState | None = None) -> list[Job]:
-        return _once(lambda: self._jobs.list(state))
+    def list(self, state: jobs.JobState | None = None, *, search: str | None = None) -> list[Job]:
+        return _once(lambda: self._jobs.list(state, search=search))
 
     def cancel(self, job: Job | str) -> Job:
         return _once(lambda: self._jobs.cancel(job))
@@ -127,8 +127,20 @@ class Jobs:
     def delete(self, job: Job | str) -> None:
         _once(lambda: self._jobs.delete(job))
 
-    def result(self, job: Job | str, format: jobs.ResultFormat = "text") -> str:
-        return _once(lambda: self._jobs.result(job, format))
+    def result(self, job: Job | str, format: jobs.ResultFormat = "text", **layout: Any) -> str:
+        return _once(lambda: self._jobs.result(job, format, **layout))
+
+    def audio(self, job: Job | str, **options: Any) -> Generator[bytes]:
+        return _blocking(self._jobs.audio(job, **options))
+
+    def edit(self, job: Job | str, **change: Any) -> Job:
+        return _once(lambda: self._jobs.edit(job, **change))
+
+    def correct(self, job: Job | str, segment: int, **change: Any) -> Final:
+        return _once(lambda: self._jobs.correct(job, segment, **change))
+
+    def restore(self, job: Job | str, segment: int, **options: Any) -> Final:
+        return _once(lambda: self._jobs.restore(job, segment, **options))
 
     def wait(self, job: Job | str) -> Job:
         return _once(lambda: self._jobs.wait(job))

@@ -91,6 +91,11 @@ def test_a_stated_language_goes_straight_to_the_first_model_that_has_it():
     assert (said(events), tasks) == ([("fr", MANDARIN)], [])
 
 
+@pytest.mark.parametrize("options", [{"language": "fr"}, {"languages": ("fr",)}, {"languages": ("fr", "zh")}])
+def test_plain_english_is_called_english_whatever_was_expected(options):
+    assert said(converse(ENGLISH, "Okay.", **options)[0]) == [("en", ENGLISH), ("fr", "Okay.")]
+
+
 @pytest.mark.parametrize("options", [{"alone": True}, {"model": "tones"}])
 def test_speech_that_no_model_can_write_is_an_error_and_the_session_goes_on(options):
     events, tasks = converse(MANDARIN, ENGLISH, **options)

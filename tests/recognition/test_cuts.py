@@ -54,7 +54,14 @@ def test_a_stall_or_a_move_inside_a_digit_gives_the_turn_of_an_unbroken_run(list
         assert [e.text for e in broken if isinstance(e, TurnEnd)] == [text_of(unbroken, TurnEnd)]
 
 
-@pytest.mark.parametrize("name", ["pause", "finalize", "forced_cut"])
+def test_a_pause_between_dictated_digits_loses_and_doubles_none(listener, folder):
+    """In fluent digits, the quietest moment is often inside a word."""
+    clips = [clip for clip in read_set(folder / "numbers") if len(clip.row["digits"]) == 5][:4]
+    found = cuts.sweep(listener, clips, "pause", seed=0)
+    assert (found["lost"], found["doubled"], found["words"]) == (0, 0, 20)
+
+
+@pytest.mark.parametrize("name", ["finalize", "forced_cut"])
 def test_a_break_in_a_postal_code_loses_and_doubles_no_digit(listener, postcodes, name):
     found = cuts.sweep(listener, postcodes[:8], name, seed=0)
     assert (found["lost"], found["doubled"]) == (0, 0) and found["words"] == 40

@@ -128,6 +128,8 @@ async def test_the_sample_page_keeps_its_words_through_a_restart(visitor):
             await speak(page, [4])
             await expect(page.locator("#said")).to_contain_text("w4")
             assert distinct(await page.locator("#said").text_content()) == ["w1", "w2", "w3", "w4"]
+            await visitor.press("Stop")
+            await page.wait_for_function("microphone.getTracks()[0].readyState === 'ended'")
             await page.goto("about:blank")
 
 

@@ -78,6 +78,8 @@ class Choice:
         has_text = bool(first.text or first.words)
         if not has_text and (first.no_text != "unrecognized" or _speech_s(plan) < _DECISIVE_S or self._fixed):
             return first
+        if plainly := self._outside_the_options(first):
+            return replace(first, language=plainly)
         if self._fixed or not self._own:
             return replace(first, language=plain_code(self._fixed) if self._fixed else first.language)
         if self.first.identifies_language:
@@ -91,6 +93,20 @@ class Choice:
         known = final.language if final.language in self._models[self._translator].languages else None
         row = replace(plan.own_window(last).row, model=self._translator, task="translate", language=known)
         return replace(final, translation=(yield row).text)
+
+    def _outside_the_options(self, first: Recognized) -> str | None:
+        """The language of sure words, if the options rule it out. Forcing another would lose them."""
+        stated = self._settings.languages or ((self._settings.language,) if self._settings.language else ())
+        if not stated or self.first.identifies_language or _confidence(first) < _VERY_SURE:
+            return None
+        reading = Reading.of(first.text or join(first.words), self.first.languages)
+        code, probability = reading.likeliest(stated[0])
+        is_plain = (
+            len(reading.words) >= _DECISIVE_WORDS
+            and probability >= _DECISIVE
+            and reading.listed_share > 1 / 2
+        )
+        return code if is_plain and code not in stated else None
 
     def _by_sound(self, plan: FinalPlan, first: Recognized, last: Recognized) -> Steps[Recognized]:
         if not first.heard_languages:
@@ -122,8 +138,9 @@ class Choice:
                     heard.text and heard.language == code and self._model_for(code) == self._identifier
                 )
                 other = yield from own.pick(heard, last) if is_written else self._written_in(code, plan, last)
+                # A strong accent can pass for another language, which then gives far less sure words.
                 is_clear = dict(heard.languages)[code] >= _DECISIVE
-                if is_clear or code == usual or _confidence(other) >= _confidence(first):
+                if is_clear or code == usual or _confidence(other) >= _confidence(first) / 2:
                     return _named(other, code, probability, is_decisive=is_decisive and is_clear)
                 code, probability = identified(
                     [each for each in heard.languages if each[0] in self._own], usual, reading

@@ -23,12 +23,17 @@ def test_real_speech_goes_through_the_blocking_client(server, hello, tmp_path):
     path = tmp_path / "Grüße & more.m4a"
     path.write_bytes(encode(hello.audio, "m4a"))
     jobs = tutti.sync.Jobs(server.http, api_key="")
-    job = jobs.submit(path)
+    job = jobs.submit(path, keep_audio=True)
     finals = [event.text for event in jobs.events(job) if isinstance(event, tutti.Final)]
     assert wer(hello.text, " ".join(finals)) < 10
     assert jobs.result(jobs.wait(job)).splitlines() == [text for text in finals if text]
     assert jobs.cancel(job).state == "done"
     assert jobs.get(job.id).name == path.name
+    assert jobs.correct(job, 0, text="Aardvark.").text == "Aardvark."
+    assert [each.id for each in jobs.list(search="aardvark")] == [jobs.edit(job, name="Talk").id]
+    assert "Aardvark" in jobs.result(job, "srt", line_chars=20)
+    assert jobs.restore(job, 0).text == finals[0]
+    assert b"".join(jobs.audio(job)) == path.read_bytes()
     jobs.delete(job)
     assert job.id not in [each.id for each in jobs.list()]
 
