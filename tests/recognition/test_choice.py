@@ -46,11 +46,11 @@ class Second:
         return [Transcript("付账", words, language=row.language or heard[0][0], languages=heard)]
 
 
-def converse(*parts, alone=False, **options):
+def converse(*parts, alone=False, pause_s=2.5, **options):
     """The events, and what the second model was asked."""
     first = First()
     models = [first] if alone else [first, Second(first)]
-    data = pcm(spoken(first, *(part for each in parts for part in (each, 2.5))))
+    data = pcm(spoken(first, *(part for each in parts for part in (each, pause_s))))
     session, events = Session("s", Options(**options), [model.info for model in models], LoudnessVad), []
 
     def route(outputs):
@@ -78,6 +78,13 @@ def test_a_switch_is_followed_both_ways_and_no_partial_shows_invented_words():
     expected = [("en", ENGLISH), ("zh", "付账"), ("zh", "付账"), ("en", ENGLISH)]
     assert said(events) == said(events, TurnEnd) == expected
     assert {event.segment for event in events if isinstance(event, Partial)} == {0, 3}
+
+
+def test_a_turn_of_two_languages_keeps_each_models_words():
+    events, _ = converse(
+        MANDARIN, ENGLISH, "Thanks.", pause_s=0.7, turns=True, turn_max_ms=1000, endpoint_ms=300
+    )
+    assert [text for _, text in said(events, TurnEnd)] == [f"付账 {ENGLISH} Thanks."]
 
 
 def test_a_short_answer_keeps_the_language_of_its_source():

@@ -5,12 +5,14 @@ from itertools import pairwise
 
 import pytest
 
-from tests.fakes import ScriptModel, pcm, spoken
+from tests.fakes import LoudnessVad, ScriptModel, pcm, spoken
 from tests.simulation import Alone
 from tutti.events import Done, Final, TurnEnd, Word
-from tutti_server.batcher.records import Transcript
+from tutti_server.batcher.records import Failure, ModelInfo, Request, Result, Transcript
 from tutti_server.recognition.records import join
 from tutti_server.recognition.seams import after_cut
+from tutti_server.session.options import Options
+from tutti_server.session.session import Session
 
 
 def timed(text, *edges):
@@ -88,6 +90,38 @@ def test_a_word_under_a_finalize_comes_once_and_no_guess_at_half_of_it_is_writte
         # The guess is all that there will ever be of the word.
         assert run.words == ["one", *["four" if cut_s < 0.6 else "five"] * (cut_s >= 0.45)]
     assert all(final.text or final.no_text for final in run.of(Final))
+
+
+@pytest.mark.parametrize("then", ["another model", "a failing context"])
+def test_a_digit_left_for_the_next_final_is_kept_when_that_has_no_context(then):
+    model = ScriptModel()
+    data, hear = pcm(spoken(model, "one five two")), model._hear
+    model._hear = lambda audio: Transcript.of([replace(word, confidence=0.7) for word in hear(audio).words])
+    plain = ModelInfo("plain", languages=frozenset({"de"}))
+    session, words = Session("s", Options(language="en", partial_ms=0), [model.info, plain], LoudnessVad), []
+    outputs = session.feed(data[:17_600], 0) + session.finalize()
+    outputs += session.configure({"language": "de"}) if then == "another model" else []
+    outputs += session.feed(data[17_600:], 0) + session.end()
+    for output in outputs:
+        if isinstance(output, Request):
+            fails = output.row.context_s > 0
+            outputs += session.take(
+                Result(output, Failure("") if fails else model.transcribe([output.row])[0])
+            )
+        elif isinstance(output, Final):
+            words.append(output.text)
+    assert words == ["one", "five two"]
+
+
+def test_a_talk_button_let_go_inside_a_word_gets_that_word_and_nothing_after_it():
+    model = ScriptModel()
+    data, hear = pcm(spoken(model, "call me now")), model._hear
+    model._hear = lambda audio: Transcript.of([replace(word, confidence=0.7) for word in hear(audio).words])
+    run = Alone(model, turns=True, language="en").feed(data[:30_000], 600)
+    run.route(run.session.finalize())
+    count = len(run.events)
+    assert [turn.text for turn in run.of(TurnEnd)] == ["call me now"]
+    assert len(run.route(run.session.tick(run.now + 10)).events) == count
 
 
 def test_a_word_said_again_right_after_a_finalize_is_not_taken_for_the_end_of_the_first():

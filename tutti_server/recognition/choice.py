@@ -66,7 +66,7 @@ class Choice:
         """Whether a partial's words are likely to have been said, and not made of another language."""
         if self._fixed or self.first.identifies_language or not self._own or not words:
             return True
-        confidence, usual = fmean(word.confidence for word in words), last.usual_language
+        confidence, usual = fmean(word.confidence for word in words), self._usual(last)
         if usual in self._own:
             return confidence >= _SHOWN
         if usual:
@@ -94,6 +94,10 @@ class Choice:
         row = replace(plan.own_window(last).row, model=self._translator, task="translate", language=known)
         return replace(final, translation=(yield row).text)
 
+    def _usual(self, last: Recognized) -> str | None:
+        allowed = list(map(plain_code, self._settings.languages))
+        return last.usual_language if last.usual_language in allowed or not allowed else None
+
     def _outside_the_options(self, first: Recognized) -> str | None:
         """The language of sure words, if the options rule it out. Forcing another would lose them."""
         stated = self._settings.languages or ((self._settings.language,) if self._settings.language else ())
@@ -111,13 +115,13 @@ class Choice:
     def _by_sound(self, plan: FinalPlan, first: Recognized, last: Recognized) -> Steps[Recognized]:
         if not first.heard_languages:
             return first
-        code, probability = identified(first.heard_languages, last.usual_language)
+        code, probability = identified(first.heard_languages, self._usual(last))
         if code != first.language:
             first = yield from self._written_in(code, plan, last)
         return _named(first, code, probability, is_decisive=_speech_s(plan) >= _DECISIVE_S)
 
     def _by_words(self, plan: FinalPlan, first: Recognized, last: Recognized) -> Steps[Recognized]:
-        usual, reading = last.usual_language, Reading.of(first.text or join(first.words), self._own)
+        usual, reading = self._usual(last), Reading.of(first.text or join(first.words), self._own)
         code, probability = reading.likeliest(usual)
         is_long, is_usual = len(reading.words) >= _DECISIVE_WORDS, usual in (None, *self._own)
         least = _SURE if is_usual and (is_long or usual in (None, code)) else _VERY_SURE
@@ -127,7 +131,7 @@ class Choice:
         if usual and not is_decisive:
             code, probability = usual, 1.0
         elif self._identifier is not None:
-            own = PlainFinal(plan.closed, plan.own_window(last))
+            own = PlainFinal(plan.closed, plan.own_window(last), plan.lead)
             # In its own language it will probably be wanted for the words, and names the language with them.
             heard = yield replace(
                 own.window.row, model=self._identifier, task="identify" if is_usual else "transcribe"
@@ -147,7 +151,7 @@ class Choice:
                 )
         elif self._is_foreign(plan, first, reading):
             failure = Failure(_UNSUPPORTED.format(self.first.name), "unsupported_language")
-            return replace(plan.wordless(last), failure=failure, recent=None)
+            return plan.failed(last, failure)
         if code not in self._own or not reading.is_all_in(code):
             first = yield from self._written_in(code, plan, last)
         return _named(first, code, probability, is_decisive=is_decisive)
@@ -165,7 +169,7 @@ class Choice:
     def _written_in(self, code: str, plan: FinalPlan, last: Recognized) -> Steps[Recognized]:
         model = self._model_for(code)
         if model != self.template.model:
-            plan = PlainFinal(plan.closed, plan.own_window(last))
+            plan = PlainFinal(plan.closed, plan.own_window(last), plan.lead)
         # The list may name a script as well.
         code = next((each for each in self._settings.languages if plain_code(each) == code), code)
         row = replace(plan.window.row, model=model, language=code)

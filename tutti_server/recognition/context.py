@@ -53,6 +53,11 @@ class Context:
         #: The audio before such a cut, and where it was.
         self._before_cut, self._cut_sample = _NOTHING, -1
 
+    @property
+    def lead(self) -> Audio:
+        """The audio right before the open segment, if that was cut from running speech."""
+        return self._before_cut if self.abuts else self._context[-OVERLAP:] if self._overlaps else _NOTHING
+
     def open(self, opened: Opened) -> None:
         self._opened, self.abuts = opened, opened.start_sample == self._cut_sample
         if opened.onset_sample - self._speech_end_sample > SENTENCE_PAUSE:
@@ -97,10 +102,8 @@ class Context:
     def whole(self, start_sample: int, end_sample: int) -> Audio:
         """The row for a whole segment."""
         audio = self._buffer.view(start_sample, end_sample)
-        if self.abuts:
-            return np.concatenate([self._before_cut, audio])
-        if self._overlaps:
-            return np.concatenate([self._context[-OVERLAP:], audio])
+        if len(self.lead):
+            return np.concatenate([self.lead, audio])
         if sentence := self.sentence(len(audio)):
             return np.concatenate([*(earlier.audio for earlier in sentence), audio])
         is_short = len(self._context) and len(audio) < SHORT_SEGMENT

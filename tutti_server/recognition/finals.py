@@ -6,8 +6,10 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Self
 
+import numpy as np
+
 from tutti.events import Word
-from tutti_server.batcher.records import SAMPLE_RATE, Row, TimedWord, Transcript
+from tutti_server.batcher.records import SAMPLE_RATE, Audio, Failure, Row, TimedWord, Transcript
 from tutti_server.recognition.records import Recognized, Steps, Window, seconds
 from tutti_server.recognition.segments import Closed
 from tutti_server.recognition.splice import DIGIT_WORDS, spelling
@@ -25,6 +27,8 @@ class FinalPlan(ABC):
 
     closed: Closed
     window: Window
+    #: The audio right before the segment, if that was cut from running speech.
+    lead: Audio
 
     @abstractmethod
     def decode(self) -> Steps[Transcript]:
@@ -43,14 +47,16 @@ class FinalPlan(ABC):
         embedded = yield Row(window.row.audio, task="embed", words=words, model=model)
         return replace(final, embedded=embedded.words, origin_s=origin_s)
 
-    def without_context(self) -> Self:
-        return replace(self, window=self.window.part(self.window.start_sample, self.window.end_sample))
+    def without_context(self, last: Recognized) -> Self:
+        return replace(self, window=self.own_window(last, self.window.end_sample))
 
-    def own_window(self, last: Recognized) -> Window:
+    def own_window(self, last: Recognized, end: int | None = None) -> Window:
         """The final's own audio, with any word that the one before left for it."""
-        start = max(round(last.end * SAMPLE_RATE), self.window.origin_sample)
-        return self.window.part(
-            start if last.ends_early else self.closed.start_sample, self.closed.end_sample
+        start, end, window = self.closed.start_sample, end or self.closed.end_sample, self.window
+        left = min(len(self.lead), max(0, start - round(last.end * SAMPLE_RATE))) if last.ends_early else 0
+        own = window.row.audio[start - window.origin_sample : end - window.origin_sample]
+        return Window.of(
+            np.concatenate([self.lead[len(self.lead) - left :], own]), start - left, end, window.row
         )
 
     def wordless(self, last: Recognized) -> Recognized:
@@ -62,7 +68,12 @@ class FinalPlan(ABC):
             no_text=no_text,
             recent=last.recent,
             usual_language=last.usual_language,
+            revisable_from=last.revisable_from,
         )
+
+    def failed(self, last: Recognized, failure: Failure) -> Recognized:
+        result = self.wordless(last)
+        return replace(result, failure=failure, recent=None, revisable_from=result.end)
 
     def is_noise(self, words: Sequence[Word]) -> bool:
         """A model makes a few unsure words of any noise: "Mm.", "Okay.", "Ha ha".

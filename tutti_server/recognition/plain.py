@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from tutti_server.batcher.records import Row, Transcript
+from tutti_server.batcher.records import Audio, Row, Transcript
 from tutti_server.recognition.buffer import AudioBuffer
 from tutti_server.recognition.finals import FinalPlan, within
 from tutti_server.recognition.partials import AgreedText, RunningText
@@ -22,9 +22,9 @@ class PlainStrategy:
         window = Window.of(self._buffer.view(start, end), start, end, template, draft=True)
         return window, _decoded(window)
 
-    def final(self, closed: Closed, template: Row) -> FinalPlan:
+    def final(self, closed: Closed, template: Row, lead: Audio) -> FinalPlan:
         start, end = closed.start_sample, closed.end_sample
-        return PlainFinal(closed, Window.of(self._buffer.view(start, end), start, end, template))
+        return PlainFinal(closed, Window.of(self._buffer.view(start, end), start, end, template), lead)
 
 
 class PlainFinal(FinalPlan):
@@ -32,7 +32,9 @@ class PlainFinal(FinalPlan):
         return _decoded(self.window)
 
     def pick(self, transcript: Transcript, last: Recognized) -> Steps[Recognized]:
-        yield from ()
+        if (window := self.own_window(last)).start_sample < self.window.start_sample:
+            whole = replace(self, window=window)
+            return (yield from whole.pick((yield from whole.decode()), last))
         wordless, words = self.wordless(last), self.window.placed(transcript.words)
         if self.is_noise(words):
             return wordless
@@ -44,6 +46,7 @@ class PlainFinal(FinalPlan):
             language=transcript.language,
             heard_languages=transcript.languages,
             recent=None,
+            revisable_from=wordless.end,
             no_text=None if transcript.text else wordless.no_text,
         )
 

@@ -89,6 +89,11 @@ class Recognizer:
         return self._segments[0].opened.start_sample if self._segments else None
 
     @property
+    def owes_a_word(self) -> bool:
+        """The last final left one for the next."""
+        return self._last.ends_early
+
+    @property
     def _strategy(self) -> TimedStrategy | PlainStrategy:
         return self._timed if self._choice.first.exact_times else self._plain
 
@@ -168,7 +173,7 @@ class Recognizer:
         self._advance(segment.task)
 
     def _start_final(self, segment: _Segment, closed: Closed, kind: Kind) -> None:
-        plan = self._strategy.final(closed, self._choice.template)
+        plan = self._strategy.final(closed, self._choice.template, self._timed.lead)
         segment.task = _Task(self._final(segment, plan, self._choice), segment, kind, closed.heard_sample)
         self._advance(segment.task)
 
@@ -190,7 +195,8 @@ class Recognizer:
                 if not plan.window.row.context_s:
                     raise
                 # The fault may lie in an earlier segment's audio.
-                plan = plan.without_context()
+                yield from self._wait_for_earlier(segment)
+                plan = plan.without_context(self._last)
                 transcript = yield from plan.decode()
             if not segment.closed:
                 self._draft(segment, plan.window, transcript)
@@ -204,7 +210,7 @@ class Recognizer:
             return final
         except _Failed as error:
             yield from self._wait_for_earlier(segment)
-            return replace(plan.wordless(self._last), failure=error.args[0], recent=None)
+            return plan.failed(self._last, error.args[0])
 
     def _wait_for_earlier(self, segment: _Segment) -> Generator[None, Transcript, None]:
         while not self._segments or segment is not self._segments[0]:

@@ -60,12 +60,6 @@ class Window:
         """Where the row would begin, if its context lay right before its own audio."""
         return self.end_sample - len(self.row.audio)
 
-    def part(self, start: int, end: int) -> "Window":
-        """These samples alone, with no context."""
-        return Window.of(
-            self.row.audio[start - self.origin_sample : end - self.origin_sample], start, end, self.row
-        )
-
     def placed(self, words: Sequence[TimedWord]) -> list[Word]:
         """The row's words on the source's clock."""
         origin = self.origin_sample / SAMPLE_RATE
@@ -118,6 +112,8 @@ class Recognized:
     ends_early: bool = False
     #: The source's last words so far, from a model with exact times. None after another, or a failure.
     recent: Sequence[Word] | None = ()
+    #: Since this time, that model has written every final.
+    revisable_from: float = 0.0
 
 
 def own_words(row: Row, transcript: Transcript) -> list[TimedWord]:

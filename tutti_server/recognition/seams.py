@@ -16,6 +16,7 @@ from tutti_server.recognition.splice import DIGIT_WORDS, is_numeral, shared, spe
 _REACH_S = 0.08
 #: Speech this long before the first word may hold a word that the model left out.
 _UNWRITTEN_S = 0.4
+_GUESS_CONFIDENCE = 0.8
 _DIGITS = DIGIT_WORDS | {"oh": "0", "o": "0"}
 _DIGIT_STRING = re.compile(r"(\d[\d-]*\d)([.,?!]?)")
 
@@ -55,6 +56,15 @@ def after_cut(written: Sequence[Word], row: Sequence[Word], cut_s: float) -> lis
         if rest and is_numeral(row[rest[0][0]]) and row[rest[0][0]].start < unmatched[-1].end:
             return None
     return [_rejoined(row[at], [unit for _, unit in run]) for at, run in groupby(rest, lambda pair: pair[0])]
+
+
+def may_be_half_a_digit(words: Sequence[Word]) -> bool:
+    """Whether the last word before a cut in loud speech is a guess that would change a number.
+
+    Any other guess is written, since the speaker may have let go of a talk button, and nothing will follow.
+    """
+    in_number = any(is_numeral(word) or spelling(word) in _DIGITS for word in words[-2:-1])
+    return in_number and words[-1].confidence < _GUESS_CONFIDENCE
 
 
 def _in_digits(words: Sequence[Word]) -> list[tuple[int, Word]]:

@@ -38,7 +38,7 @@ class Closed:
     doubtful: bool
     #: Later than `end_sample` where the cut was forced, and the speech goes on in the next segment.
     heard_sample: int
-    #: A `finalize` fell in loud speech, so the next segment opens at the cut.
+    #: A `finalize` fell in loud speech, so the next segment will open at the cut.
     in_word: bool = False
     #: Its speech will be sent to another server.
     handed_over: bool = False

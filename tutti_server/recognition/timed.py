@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from tutti.events import Word
-from tutti_server.batcher.records import Row, Transcript
+from tutti_server.batcher.records import Audio, Row, Transcript
 from tutti_server.recognition import seams
 from tutti_server.recognition.buffer import AudioBuffer
 from tutti_server.recognition.context import Context, Earlier
@@ -20,7 +20,6 @@ from tutti_server.recognition.splice import count_before, words_after
 _CUT_EARLY_S = 0.08
 #: A word that starts this long before a cut was cut through, whatever the error in its time.
 _CUT_THROUGH_S = 0.16
-_FRAGMENT_CONFIDENCE = 0.8
 #: The most that is left of a word after a quiet moment in it. After a loud one, twice as much is.
 _REMAINDER_S = 0.3
 #: More than the audio before a cut in a row can hold.
@@ -30,6 +29,10 @@ _RECENT_WORDS = 32
 class TimedStrategy:
     def __init__(self, buffer: AudioBuffer, turns: bool) -> None:
         self._context = Context(buffer, turns=turns)
+
+    @property
+    def lead(self) -> Audio:
+        return self._context.lead
 
     def open(self, opened: Opened) -> None:
         self._context.open(opened)
@@ -42,12 +45,13 @@ class TimedStrategy:
         window = Window.of(audio, start, end, template, draft=True)
         return window, decode_and_repair(window.row)
 
-    def final(self, closed: Closed, template: Row) -> FinalPlan:
+    def final(self, closed: Closed, template: Row, lead: Audio) -> FinalPlan:
         start, end, context = closed.start_sample, closed.heard_sample, self._context
         window = Window.of(context.whole(start, end), start, end, template)
         return _TimedFinal(
             closed,
             window,
+            lead,
             context.sentence(end - start),
             context.abuts,
             context.starts_in_word,
@@ -68,8 +72,8 @@ class _TimedFinal(FinalPlan):
     def decode(self) -> Steps[Transcript]:
         return decode_and_repair(self.window.row)
 
-    def without_context(self) -> Self:
-        return replace(super().without_context(), sentence=(), abuts=False)
+    def without_context(self, last: Recognized) -> Self:
+        return replace(super().without_context(last), sentence=(), abuts=False)
 
     def pick(self, transcript: Transcript, last: Recognized) -> Steps[Recognized]:
         result, placed = self.wordless(last), self.window.placed(transcript.words)
@@ -82,8 +86,7 @@ class _TimedFinal(FinalPlan):
                 result = replace(result, end=words[kept].start, ends_early=True)
             own = own[: max(0, len(own) - len(words) + kept)]
             result, words = replace(result, overlap=(words, kept)), words[:kept]
-        elif self.closed.in_word and words and words[-1].confidence < _FRAGMENT_CONFIDENCE:
-            # The model guesses at half a word. The next row has all of it.
+        elif self.closed.in_word and words and seams.may_be_half_a_digit([*(last.recent or ()), *words]):
             *words, fragment = words
             result = replace(result, end=min(max(result.start, fragment.start), result.end), ends_early=True)
             own = own[:-1]
@@ -96,14 +99,14 @@ class _TimedFinal(FinalPlan):
             and not (self.sentence or self.abuts)
         ):
             words = _capitalised(words)
-        if self.sentence:
+        if self.sentence and seconds(self.sentence[0].start_sample) >= last.revisable_from:
             sentence = self._retimed(context) + within(own, result.start, result.end)
             result = replace(result, sentence=(seconds(self.sentence[0].start_sample), sentence))
         return replace(
             result,
             words=within(words, result.start, result.end),
             no_text=None,
-            context=context,
+            context=context if last.recent else (),
             repairs=(*transcript.repairs, *["mend_seam"] * is_mended),
             recent=[*(last.recent or ()), *words][-_RECENT_WORDS:],
         )
@@ -130,7 +133,7 @@ class _TimedFinal(FinalPlan):
             )
         ):
             return own, False
-        alone = self.without_context().window
+        alone = self.without_context(last).window
         words = seams.mended(
             [] if self.abuts else own, alone.placed((yield from decode_and_repair(alone.row)).words)
         )

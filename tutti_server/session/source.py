@@ -48,8 +48,8 @@ class Source:
 
     @property
     def speaking(self) -> bool:
-        """In a segment, or in a turn."""
-        return self._segmenter.open is not None or self.transcript.in_turn
+        """In a segment, a turn or a word."""
+        return self._segmenter.open is not None or self.transcript.in_turn or self.recognizer.owes_a_word
 
     @property
     def settled_sample(self) -> int:

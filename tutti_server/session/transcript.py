@@ -7,6 +7,7 @@ from collections import deque
 from dataclasses import dataclass
 
 from tutti.events import Error, Event, Final, Partial, Relabel, Word, main_speaker
+from tutti_server.batcher.records import SAMPLE_RATE
 from tutti_server.recognition.records import Draft, Recognized, join, seconds
 from tutti_server.recognition.segments import Closed, Opened
 from tutti_server.session.options import Options
@@ -45,7 +46,7 @@ class SourceTranscript:
     def close(self, closed: Closed, options: Options) -> None:
         self._segments[-1].closed, self._segments[-1].options = closed, options
         self.segments_closed += 1
-        self.awaited_samples += closed.end_sample - closed.start_sample
+        self.awaited_samples += _work_samples(closed)
 
     def skip(self) -> None:
         """Close the open segment with no final. All before it must have been skipped too."""
@@ -102,7 +103,7 @@ class SourceTranscript:
         closed, options, start, end = segment.closed, segment.options, recognized.start, recognized.end
         assert closed
         self.segments_answered += 1
-        self.awaited_samples -= closed.end_sample - closed.start_sample
+        self.awaited_samples -= _work_samples(closed)
         if failure := recognized.failure:
             return Error(
                 code=failure.code,
@@ -136,3 +137,8 @@ class SourceTranscript:
             language=recognized.language if text else None,
             translation=translation(text, recognized.translation, options),
         )
+
+
+def _work_samples(closed: Closed) -> int:
+    """A `finalize` can cut a segment of any brevity, but its row also holds context."""
+    return max(closed.end_sample - closed.start_sample, SAMPLE_RATE * (closed.reason == "finalize"))

@@ -22,7 +22,8 @@ from tutti_server.text.formatting import ends_mid_number, format_words
 LONGEST_TURN_S = 60
 #: Where a context has fewer words than this share of those that the finals had, the model skipped some.
 _REVISED_SHARE = 0.7
-_MOST_SPOKEN_WORDS = 64
+#: Only the end of a restored turn can join what follows, and no one dictates a number of more words.
+_LAST_WORDS, _MOST_SPOKEN_WORDS = 16, 64
 
 
 class OpenTurn(BaseModel):
@@ -59,19 +60,18 @@ class Turns:
         self._due_sample = 0
         #: Why the turn ends then.
         self._reason = "pause"
-        #: The words are those of a lost session, whose speakers this one cannot know again.
-        self._is_restored = False
+        #: How many of the words are a lost session's. This one has neither their audio nor their speakers.
+        self._restored = 0
 
     def add(self, closed: Closed, final: Recognized, words: list[Word], options: Options) -> None:
         """Take a final's unformatted words. One with none, such as a cough, does not restart the wait."""
         if not words:
             self._due_sample = max(self._due_sample, closed.end_sample)
             return
-        if self._is_restored and ends_mid_number(self._words):
+        if self._restored == len(self._words) and ends_mid_number(self._words):
             # A number is one speaker's.
             old, new = self._words[-1].speaker, words[0].speaker
             self._words = [replace(w, speaker=new) if w.speaker == old else w for w in self._words]
-        self._is_restored = False
         if self.start_s is None:
             self.start_s, self._words = final.start, [*words]
         elif final.sentence:
@@ -94,18 +94,21 @@ class Turns:
 
     def _revise(self, since_s: float, again: Sequence[Word]) -> None:
         """The turn's audio from `since_s` was decoded again in one row."""
-        kept = count_before(self._words, since_s)
+        kept = max(self._restored, count_before(self._words, since_s))
         old = self._words[kept:]
+        if not old:
+            return
         new = _revised(old, list(again[count_before(again, self.start_s or 0.0) :]))
         self._words[kept:] = [replace(word, speaker=_nearest(old, word).speaker) for word in new]
 
     def restore(self, turn: OpenTurn, options: Options) -> None:
-        self.start_s, self._end_s, self._options, self._is_restored = turn.start, turn.end, options, True
-        self._words = [
+        self.start_s, self._end_s, self._options = turn.start, turn.end, options
+        self._words = [replace(word, spoken=None) for word in turn.words[:-_LAST_WORDS]] + [
             replace(word, word=each, spoken=None)
-            for word in turn.words
-            for each in (word.spoken or word.word).split(maxsplit=_MOST_SPOKEN_WORDS)
+            for word in turn.words[-_LAST_WORDS:]
+            for each in (word.spoken or "").split(maxsplit=_MOST_SPOKEN_WORDS) or [word.word]
         ]
+        self._restored = len(self._words)
         speech_end_sample = round(turn.end * SAMPLE_RATE) - TAIL
         self._due_sample = speech_end_sample + wait_ms(self._words, options) * SAMPLE_RATE // 1000
 
@@ -134,7 +137,7 @@ class Turns:
                 join(words), " ".join(texts) if any(is_translated) else None, self._options
             ),
         )
-        self.start_s, self._words, self._is_restored = None, [], False
+        self.start_s, self._words, self._restored = None, [], 0
         self._languages, self._translations = Counter(), []
         self._count += bool(words)
         return [event] if words else []

@@ -42,6 +42,8 @@ class Segmenter:
         self._speech_end_sample = 0
         self._last_cut_sample = 0
         self._sure_samples = 0
+        #: The last cut was inside a word, so whatever comes next opens a segment there.
+        self._goes_on = False
 
     @property
     def doubtful(self) -> bool:
@@ -66,10 +68,10 @@ class Segmenter:
 
     def push(self, audio: Audio) -> list[Mark]:
         self.buffer.forget_before(min(self.undecided_sample, self._judged_sample))
+        marks = self._go_on() if len(audio) else []
         self.buffer.append(audio)
         size = self._vad.frame_samples
         count = (self.buffer.end_sample - self._judged_sample) // size
-        marks: list[Mark] = []
         if count:
             frames = self.buffer.view(self._judged_sample, self._judged_sample + count * size)
             for verdict in self._vad.judge(tame(frames).reshape(count, size)):
@@ -83,11 +85,12 @@ class Segmenter:
 
     def cut(self, reason: str) -> list[Mark]:
         """End the open segment with all the audio pushed so far, even part of a frame."""
+        marks = self._go_on() if reason != "finalize" else []
         if not self.open:
             return []
         if self.paused:
             return [self._close(self.paused.end_sample, reason)]
-        marks = self._keep_within_length(self.buffer.end_sample)
+        marks += self._keep_within_length(self.buffer.end_sample)
         if not self.open:
             return marks
         now = self.buffer.end_sample
@@ -95,18 +98,23 @@ class Segmenter:
         closed = self._close(now, reason)
         if reason != "finalize" or closed.doubtful or not ends_loud(last_second):
             return [*marks, closed]
-        self._speech_end_sample = now
-        return [*marks, replace(closed, in_word=True), self._open(now)]
+        self._speech_end_sample, self._goes_on = now, True
+        return [*marks, replace(closed, in_word=True)]
 
     def hand_over(self, reason: str) -> list[Mark]:
         """Close a segment that is still being spoken with none of its audio, to be decoded whole elsewhere.
 
         Even at its quietest point, a cut can fall inside a word, which both sides would then write.
         """
+        self._goes_on = False
         if not self.open or self.paused:
             return self.cut(reason)
         self._run_start_sample = self.open.onset_sample
         return [replace(self._close(self.open.start_sample, reason), handed_over=True)]
+
+    def _go_on(self) -> list[Mark]:
+        goes_on, self._goes_on = self._goes_on, False
+        return [self._open(self._last_cut_sample)] if goes_on else []
 
     def _on_speech(self) -> list[Mark]:
         now = self._judged_sample
