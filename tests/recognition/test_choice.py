@@ -100,7 +100,7 @@ def test_a_stated_language_goes_straight_to_the_first_model_that_has_it():
 
 @pytest.mark.parametrize("options", [{"language": "fr"}, {"languages": ("fr",)}, {"languages": ("fr", "zh")}])
 def test_plain_english_is_called_english_whatever_was_expected(options):
-    assert said(converse(ENGLISH, "Okay.", **options)[0]) == [("en", ENGLISH), ("fr", "Okay.")]
+    assert said(converse(ENGLISH, "Merci.", **options)[0]) == [("en", ENGLISH), ("fr", "Merci.")]
 
 
 @pytest.mark.parametrize("options", [{"alone": True}, {"model": "tones"}])

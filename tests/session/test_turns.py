@@ -109,7 +109,8 @@ def test_a_failed_segment_does_not_hold_a_turn_open():
     outputs = session.feed(pcm(say([1, 0.6, 2, 3.0])), 0)
     first, second = (each for each in outputs if isinstance(each, Request))
     session.take(Result(first, TONES.transcribe([first.row])[0]))
-    error, turn = session.take(Result(second, Failure("it broke")))
+    [alone] = session.take(Result(second, Failure("it broke")))
+    error, turn = session.take(Result(alone, Failure("it broke")))
     assert (error.segment, turn.text) == (1, "w1")
 
 

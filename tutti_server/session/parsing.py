@@ -32,7 +32,7 @@ _JSON_TYPES = {
 
 
 def parse_options(
-    query: Iterable[tuple[str, str]], models: Sequence[ModelInfo] | ModelInfo, scope: Scope = FOR_STREAMS
+    query: Iterable[tuple[str, str]], models: Sequence[ModelInfo], scope: Scope = FOR_STREAMS
 ) -> Options:
     """The options in a query's name-value pairs, with a file's defaults unless live. Raises OptionError."""
     known = table(scope)
@@ -53,7 +53,7 @@ def parse_options(
         _check_limits(known[name], getattr(options, name))
     if options.relabel and not options.speakers:
         raise _bad("relabel", "relabel needs speakers=true; add that, or leave relabel out")
-    _check_models(options, [models] if isinstance(models, ModelInfo) else models)
+    _check_models(options, models)
     return options
 
 

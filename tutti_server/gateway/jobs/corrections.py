@@ -81,6 +81,7 @@ def corrected(final: Final, correction: Correction, options: dict[str, Any]) -> 
     return replace(
         final,
         text=text,
+        no_text=None if text else final.no_text,
         # A model that gives no word times gains none here.
         words=tuple(words) if final.words or not final.text else (),
         speaker=max(speakers, key=speakers.__getitem__) if speakers and is_relabelled else final.speaker,

@@ -18,6 +18,7 @@ from tutti_server.recognition.splice import count_before
 log = logging.getLogger(__name__)
 
 _PROGRESS_EVERY_S = 0.25
+_LANGUAGE_EVIDENCE_S = 60
 
 
 async def run_job(service: Service, thread: StoreThread, store: Store, work: Work) -> None:
@@ -53,7 +54,10 @@ async def _transcribe(service: Service, thread: StoreThread, store: Store, work:
         # A drain refuses new streams. This one opens before the loop does anything else, and only then is
         # the job shown as running.
         stack.callback(asyncio.create_task(thread.retry(store.note_progress, work.id, done_s)).cancel)
-        events = transcribe_file(service, path, options, work.owner, known=known)
+        # The choice of model follows the speech before, so some of that is decoded again.
+        again_s = _LANGUAGE_EVIDENCE_S if len(service.models) > 1 and not options.language else 0
+        skipped = {channel: end_s - again_s for channel, end_s in known.items()}
+        events = transcribe_file(service, path, options, work.owner, known=skipped)
         async for event in await stack.enter_async_context(aclosing(events)):
             if isinstance(event, Progress):
                 done_s = event.done_s

@@ -38,7 +38,7 @@ class _Request(BaseModel):
 async def correct(request: Request) -> Response:
     """A final and its correction in; the corrected final out."""
     service, body = request.app.state.service, await read_body(request, _Request)
-    options = parse_options(pairs_of(body.options), service.model)
+    options = parse_options(pairs_of(body.options), service.models)
     try:
         final = final_of(body.final, service.settings.limits.format_final_chars)
     except ValueError:

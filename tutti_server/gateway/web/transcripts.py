@@ -37,7 +37,7 @@ async def transcribe(request: Request) -> Response:
         pairs = await asyncio.to_thread(
             settle_channels, [*request.query_params.multi_items(), *upload.fields], upload.path
         )
-        options = parse_options(pairs, service.model, FOR_FILES)
+        options = parse_options(pairs, service.models, FOR_FILES)
         events = transcribe_file(service, upload.path, options, request.state.caller.owner)
         await stack.enter_async_context(aclosing(events))
         lines = (json.dumps(wire) + "\n" async for wire in _wires(events))
