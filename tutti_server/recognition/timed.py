@@ -91,7 +91,7 @@ class _TimedFinal(FinalPlan):
             result = replace(result, end=min(max(result.start, fragment.start), result.end), ends_early=True)
             own = own[:-1]
         if not words or self.is_noise(words):
-            is_elsewhere = result.ends_early or (not self.closed.doubtful and self._is_remainder(last))
+            is_elsewhere = result.ends_early or (not self.closed.doubtful and self._is_remainder(placed, last))
             return replace(result, no_text="other_final") if is_elsewhere else result
         if (
             last.recent
@@ -123,7 +123,7 @@ class _TimedFinal(FinalPlan):
             own = []
         elif self.abuts:
             words = seams.after_cut(last.recent, context + own, seconds(self.closed.start_sample))
-            if words or (words is not None and self._is_remainder(last)):
+            if words or (words is not None and self._is_remainder(context + own, last)):
                 return words, False
         elif (
             self.closed.doubtful
@@ -139,11 +139,13 @@ class _TimedFinal(FinalPlan):
         )
         return words, words != own
 
-    def _is_remainder(self, last: Recognized) -> bool:
+    def _is_remainder(self, row: list[Word], last: Recognized) -> bool:
         """Whether the speech may be just the end of a word that the final before a cut has."""
-        longest_s = _REMAINDER_S * (2 if self.starts_in_word or last.overlap[1] else 1)
-        speech_s = seconds(self.closed.speech_end_sample - self.closed.start_sample)
-        return bool(self.abuts or last.overlap[1]) and speech_s < longest_s
+        cut_s, end_s = seconds(self.closed.start_sample), seconds(self.closed.speech_end_sample)
+        # The final before can have guessed a word that had hardly begun.
+        begins_there = bool(row) and abs(row[-1].start - cut_s) < _CUT_THROUGH_S
+        longest_s = _REMAINDER_S * (2 if self.starts_in_word or last.overlap[1] or begins_there else 1)
+        return bool(self.abuts or last.overlap[1]) and end_s - cut_s < longest_s
 
     def _retimed(self, words: list[Word]) -> list[Word]:
         """The context's words. Only those of whole earlier segments can be given their true times."""
