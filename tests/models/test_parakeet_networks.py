@@ -210,7 +210,7 @@ def test_installing_with_a_compiler_builds_the_kernels():
 
 
 def test_without_the_kernels_the_model_runs_in_torch_and_says_so(saved, monkeypatch, caplog, hello):
-    monkeypatch.setattr(bindings, "find_spec", lambda name: None)
+    monkeypatch.setattr(bindings, "find_spec", lambda name: name == "torch" or None)
     monkeypatch.setattr(bindings, "library", bindings.library.__wrapped__)
     model = load_model(str(saved[0]), "cpu", 1)
     assert model.network.kernels.startswith("torch")
