@@ -28,7 +28,7 @@ _RECENT_WORDS = 32
 
 class TimedStrategy:
     def __init__(self, buffer: AudioBuffer, turns: bool) -> None:
-        self._context = Context(buffer, turns=turns)
+        self._context, self._turns = Context(buffer, turns=turns), turns
 
     @property
     def lead(self) -> Audio:
@@ -55,6 +55,7 @@ class TimedStrategy:
             context.sentence(end - start),
             context.abuts,
             context.starts_in_word,
+            self._turns,
         )
 
     def close(self, closed: Closed) -> None:
@@ -68,6 +69,8 @@ class _TimedFinal(FinalPlan):
     #: The segment before was cut from running speech with no look-ahead, and the row has both sides.
     abuts: bool
     starts_in_word: bool
+    #: A turn will want the words of the whole sentence.
+    turns: bool
 
     def decode(self) -> Steps[Transcript]:
         return decode_and_repair(self.window.row)
@@ -91,7 +94,9 @@ class _TimedFinal(FinalPlan):
             result = replace(result, end=min(max(result.start, fragment.start), result.end), ends_early=True)
             own = own[:-1]
         if not words or self.is_noise(words):
-            is_elsewhere = result.ends_early or (not self.closed.doubtful and self._is_remainder(placed, last))
+            is_elsewhere = result.ends_early or (
+                not self.closed.doubtful and self._is_remainder(placed, last)
+            )
             return replace(result, no_text="other_final") if is_elsewhere else result
         if (
             last.recent
@@ -99,7 +104,7 @@ class _TimedFinal(FinalPlan):
             and not (self.sentence or self.abuts)
         ):
             words = _capitalised(words)
-        if self.sentence and seconds(self.sentence[0].start_sample) >= last.revisable_from:
+        if self.turns and self.sentence and seconds(self.sentence[0].start_sample) >= last.revisable_from:
             sentence = self._retimed(context) + within(own, result.start, result.end)
             result = replace(result, sentence=(seconds(self.sentence[0].start_sample), sentence))
         return replace(
