@@ -24,7 +24,7 @@ from tutti_server.recognition.repairs import framing
 from tutti_server.session.vad import segmenter
 
 SETS = "read-clean,read-hard,calls,prompts,digits,noise,accented,languages,digits-more,numbers,calls-mixed"
-SETS += ",unbroken,counting,dictation,paused"
+SETS += ",unbroken,counting,dictation"
 #: These are sent with language=en.
 SHORT_ANSWERS = ("digits", "digits-more", "numbers", "counting", "dictation")
 

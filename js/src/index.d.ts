@@ -23,6 +23,8 @@ export interface SessionOptions extends Changes {
   turns?: boolean;
   speakers?: boolean;
   max_speakers?: number;
+  relabel?: boolean;
+  stall_ms?: number;
   redact?: "numbers";
   fillers?: boolean;
   /** The only one of the server's models to use. */
@@ -113,6 +115,13 @@ export interface TurnEnd {
   channel?: number;
 }
 
+/** Who spoke when, judged over all the audio: each time, with the speaker from then on. */
+export interface Relabel {
+  type: "relabel";
+  changes: [time: number, speaker: number][];
+  channel?: number;
+}
+
 /** Answers one `configure`, with the options in force after it. */
 export interface Configured extends Changes {
   type: "configured";
@@ -144,6 +153,7 @@ export type Event =
   | Partial
   | Final
   | TurnEnd
+  | Relabel
   | Configured
   | Ack
   | Problem

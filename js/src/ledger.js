@@ -160,6 +160,11 @@ export class Ledger {
         return this.#answer(event);
       case "turn_end":
         return this.#turnEnd(event);
+      case "relabel": {
+        const { firstSpeaker } = this.#source(event.channel);
+        const changes = event.changes.map((/** @type {number[]} */ [time, speaker]) => [this.#time(time), firstSpeaker + speaker]);
+        return { ...event, changes };
+      }
       case "finalized":
       case "configured":
         return this.#answered(event);
