@@ -54,7 +54,7 @@ async def test_eight_speakers_at_once_each_get_partials_and_their_own_words(serv
 
     async def speak(clip):
         # The partial is awaited before the last audio goes, so a slow machine only takes longer.
-        async with dial(server) as socket:
+        async with dial(server, language="en") as socket:
             first, rest = clip.pcm[:64_000], clip.pcm[64_000:]
             await socket.send(first)
             events = await read_until(socket, "partial")
@@ -160,7 +160,10 @@ async def test_each_side_of_a_stereo_call_is_its_own_source(server, speech):
 
 def test_partials_say_what_the_final_will_say(model, speech):
     clips = [clip for clip in speech("read-clean")[3::16] if clip.row["duration"] < 12]
-    runs = [Alone(model, VADS["silero"], partial_ms=1000).feed(c.pcm + bytes(32_000), 3200) for c in clips]
+    runs = [
+        Alone(model, VADS["silero"], partial_ms=1000, language="en").feed(c.pcm + bytes(32_000), 3200)
+        for c in clips
+    ]
     pairs = [
         (final.text, [each for each in run.of(Partial) if each.segment == final.segment][-1].text)
         for run in runs

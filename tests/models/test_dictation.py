@@ -101,8 +101,10 @@ def test_silence_and_hiss_stay_empty(model):
 
 def test_a_search_that_ends_on_no_reading_leaves_the_first_pass(model, say, monkeypatch):
     monkeypatch.setattr(SymbolSearch, "_pruned", lambda *_: [])
-    first_pass = heard(model, say("4728")).text
-    assert first_pass and heard(model, say("4728"), expect="digits").text == first_pass
+    first_pass, expecting = model.transcribe(
+        [Row(say("4728"), "en"), Row(say("4728"), "en", expect="digits")]
+    )
+    assert first_pass.text and expecting.text == first_pass.text
 
 
 def test_rows_of_one_batch_each_keep_their_own_expectation(model, say):

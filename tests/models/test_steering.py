@@ -29,7 +29,9 @@ def cut(model, hello):
     audio = hello.audio[: 5 * SAMPLE_RATE]
     words = {normalize(word.word): word for word in model.transcribe([Row(audio)])[0].words}
     end = int((words["server"].end + 0.25) * SAMPLE_RATE)
-    return lambda word: audio[int((words[word].start - 0.04) * SAMPLE_RATE) if word else 0 : end]
+    return lambda word: np.trim_zeros(
+        audio[int((words[word].start - 0.04) * SAMPLE_RATE) if word else 0 : end]
+    )
 
 
 @pytest.fixture(scope="module")

@@ -22,8 +22,8 @@ from tutti_server.recognition.records import Recognized, Settings, Steps, join, 
 _SURE, _LISTED_SHARE = 0.75, 1 / 3
 #: One word, or words in a source that has been speaking another model's language, must be this sure.
 _VERY_SURE = 0.9
-#: A partial in the source's usual language is shown from this confidence.
-_SHOWN = 0.6
+#: A partial is shown from this confidence: in the source's usual language, and before that is known.
+_SHOWN, _SHOWN_FIRST = 0.5, 0.65
 #: Fewer words or less speech than this cannot change a source's usual language.
 _DECISIVE_WORDS, _DECISIVE_S = 3, 1.0
 #: The probability at which a language is reported, and that at which it becomes the source's usual one.
@@ -31,6 +31,8 @@ _REPORTED, _DECISIVE = 0.5, 0.9
 #: With no model to ask, words are taken for another language's under this confidence. Common words count
 #: for some more, and so does a source that has spoken one of the model's languages.
 _FOREIGN, _LISTED_WORTH, _USUAL_WORTH = 0.8, 0.4, 0.15
+#: A name also gives unsure and unlisted words, or none.
+_LONGEST_NAME_S = 2.5
 _UNSUPPORTED = (
     "the speech seems to be in a language that {} lacks; serve a model that has it, or set language"
 )
@@ -71,7 +73,7 @@ class Choice:
             return confidence >= _SHOWN
         if usual:
             return confidence >= _VERY_SURE and len(words) >= _DECISIVE_WORDS
-        return confidence >= (_SURE if len(words) > 1 else _VERY_SURE)
+        return confidence >= (_SHOWN_FIRST if len(words) > 1 else _VERY_SURE)
 
     def settle(self, plan: FinalPlan, first: Recognized, last: Recognized) -> Steps[Recognized]:
         """The segment as the right model writes it, given what the first candidate made of it."""
@@ -157,9 +159,10 @@ class Choice:
         return _named(first, code, probability, is_decisive=is_decisive)
 
     def _is_foreign(self, plan: FinalPlan, first: Recognized, reading: Reading) -> bool:
-        if self._settings.languages or _speech_s(plan) < _DECISIVE_S * (1 if first.words else 2):
-            return False
         listed_share, is_known = reading.listed_share * bool(first.words), bool(first.usual_language)
+        least_s = _LONGEST_NAME_S if is_known or not first.words else _DECISIVE_S
+        if self._settings.languages or _speech_s(plan) < least_s:
+            return False
         return _confidence(first) + _LISTED_WORTH * listed_share + _USUAL_WORTH * is_known < _FOREIGN
 
     def _model_for(self, code: str) -> int:

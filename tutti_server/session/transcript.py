@@ -141,4 +141,4 @@ class SourceTranscript:
 
 def _work_samples(closed: Closed) -> int:
     """A `finalize` can cut a segment of any brevity, but its row also holds context."""
-    return max(closed.end_sample - closed.start_sample, SAMPLE_RATE * (closed.reason == "finalize"))
+    return max(closed.end_sample - closed.start_sample, SAMPLE_RATE // 2 * (closed.reason == "finalize"))

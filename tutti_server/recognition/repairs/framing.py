@@ -40,11 +40,14 @@ RETRY_CONFIDENCE = 0.6
 
 def decode_framed(row: Row) -> Steps[Transcript]:
     """Decode a row without its padding."""
-    audio = with_images(row.audio) if _needs_images(row) else row.audio
-    start, end = sound_span(audio)
+    start, end = sound_span(row.audio)
     if end - start < MIN_SAMPLES:
         return Transcript("")
-    if len(run_up := _run_up(audio := audio[start:end])):
+    audio = row.audio[start:end]
+    is_brief = (end - max(start, row.context_s * SAMPLE_RATE)) / SAMPLE_RATE < LONE_WORD_S
+    if not row.draft and (row.expect or is_brief) and _is_narrowband(audio):
+        audio = with_images(audio)
+    if len(run_up := _run_up(audio)):
         audio = np.concatenate([run_up, audio])
     return (yield from _decode_at(row, audio, start - len(run_up)))
 
@@ -75,11 +78,6 @@ def step_power(audio: Audio) -> Floats:
     power = np.vecdot(steps, steps) / STEP_SAMPLES - offset
     # That is their variance at a fraction of `var`'s cost, unless a DC offset leaves it few digits.
     return np.asarray(steps.var(axis=1) if (1000 * power < offset).any() else power, np.float32)
-
-
-def _needs_images(row: Row) -> bool:
-    is_brief = row.seconds - row.context_s < LONE_WORD_S
-    return not row.draft and bool(row.expect or is_brief) and _is_narrowband(row.audio)
 
 
 def _is_narrowband(audio: Audio) -> bool:
