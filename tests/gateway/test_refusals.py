@@ -120,7 +120,7 @@ async def test_a_container_that_declares_a_block_of_250_mb_is_refused(capped):
     async with dial(capped, bearer("a"), encoding="container") as socket:
         await socket.send(webm[: webm.index(cluster)] + cluster + b"\xff\xe7\x81\x00" + block)
         last = (await send_until_closed(socket, bytes(2**16), 3800))[-1]
-    assert (last["code"], "declares a block" in last["message"]) == ("bad_audio", True), last
+    assert (last["code"], "declares a block" in last["message"]) == ("bad_audio", True)
 
 
 async def test_sessions_that_send_nothing_give_way_to_a_speaker(capped):

@@ -21,6 +21,8 @@ _MOST_BREAKS = 1000
 #: What precedes a Matroska block: its own header, or its group's or cluster's too. Most are short.
 _BLOCK_START = re.compile(rb"[\xa0\xa3].{1,32}|\x1f\x43\xb6\x75.{1,64}", re.DOTALL)
 _SHORT_HEADER_BYTES, _LONGEST_HEADER_BYTES = 8, 48
+_CLUSTER = b"\x1f\x43\xb6\x75"
+_TIME_AND_BLOCK = re.compile(rb"(?:\xe7(?:\x81.|\x82..|\x83...|\x84....))?\xa3", re.DOTALL)
 #: One MP3 or ADTS sync word, again and again at a frame's distance.
 _FRAMES = re.compile(rb"(\xff[\xe2\xe3\xf0-\xf3\xf9-\xfd])(?>.{20,1500}?\1){15}", re.DOTALL)
 #: An MP3's first frame may state how many frames and bytes follow.
@@ -48,13 +50,8 @@ class Part:
         self._end: int | None = None
 
     def read(self, size: int) -> bytes:
-        # FFmpeg asks for a large packet all at once. It steps over one that exceeds the file.
-        if self.source.seekable:
-            too_large = MOST_BLOCK_BYTES < size < (self.source.size or 0)
-        else:
-            too_large = size > MOST_PIPED_PACKET_BYTES
-        if too_large:
-            self.source.refusal = f"it declares a block of {size / 2**20:.0f} MiB; export the sound alone"
+        # FFmpeg asks for a large packet all at once.
+        self._refuse_if_too_large(size)
         data = b"" if self.source.refusal else self._next_bytes(size)
         if self._at == len(self.head) < _KEPT_HEAD_BYTES:
             self.head += data
@@ -93,6 +90,15 @@ class Part:
         # Some headers hold a WAV's, so only what follows a packet is searched.
         at = self._last_at and self.source.find(unread.CONTAINER, self.start + self._last_at + 1)
         return Unread(at if at and self.source.peek(at, 1) else None, breaks_off=failed)
+
+    def _refuse_if_too_large(self, size: int) -> None:
+        if self.source.seekable:
+            # FFmpeg steps over a block that exceeds the file.
+            too_large = MOST_BLOCK_BYTES < size < (self.source.size or 0)
+        else:
+            too_large = size > MOST_PIPED_PACKET_BYTES
+        if too_large:
+            self.source.refusal = f"it declares a block of {size / 2**20:.0f} MiB; export the sound alone"
 
     def _source_bytes(self) -> int:
         return (self.source.size or self.start) - self.start
@@ -189,6 +195,16 @@ class Matroska(Part):
         #: How far the packets reach.
         self._reach = self._past(unread.element_bytes, at + length)
         self.header_bytes = max(self._reach, self.stated_bytes - 1)
+
+    def read(self, size: int) -> bytes:
+        # FFmpeg allocates a block before it asks for it, and if that fails, it searches the rest in silence.
+        if not self.source.seekable:
+            head = self.source.read(self.start + self._packet_end(), _LONGEST_HEADER_BYTES, least=0)
+            if head.startswith(_CLUSTER):
+                head = head[4 + unread.ebml_size(head[4:12])[0] :]
+            if found := _TIME_AND_BLOCK.match(head):
+                self._refuse_if_too_large(unread.ebml_size(head[found.end() :][:8])[1])
+        return super().read(size)
 
     def note(self, packet: Packet, *, is_audio: bool) -> None:
         # The packets of one block share a position.
