@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import signal
 from dataclasses import dataclass
 from importlib.resources import files
@@ -28,6 +29,11 @@ SLOW_FIXTURES = {
     "environment",
     "project",
 }
+#: Most tests in these start a process, load torch, or wait for a clock.
+SLOW_FILES = re.compile(
+    r"/(cuda|arm)/|test_(soak|proxies|flags|commands|jobs_command|serve_command|restarts|webhooks|load|refusals"
+    r"|connections|relabel|own|parakeet_networks|silero_files|runs|small_install)\.py"
+)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -35,7 +41,8 @@ def pytest_collection_modifyitems(items):
     """A slow fixture is shared between tests, unlike a quick one or a parameter of the same name."""
     for item in items:
         used = item._fixtureinfo.name2fixturedefs
-        if any(used[name][-1].scope != "function" for name in SLOW_FIXTURES & used.keys()):
+        has_slow_fixture = any(used[name][-1].scope != "function" for name in SLOW_FIXTURES & used.keys())
+        if has_slow_fixture or SLOW_FILES.search(item.nodeid):
             item.add_marker(pytest.mark.slow)
 
 
