@@ -1,6 +1,7 @@
 """Tutti's Python client. The names here are async; `tutti.sync` has their blocking forms."""
 
 from tutti import sync
+from tutti.accounts import Usage, UsageDay, usage
 from tutti.client import Session, connect
 from tutti.errors import (
     AudioError,
@@ -57,9 +58,12 @@ __all__ = [
     "TurnEnd",
     "TuttiError",
     "UnreachableError",
+    "Usage",
+    "UsageDay",
     "Word",
     "connect",
     "stream",
     "sync",
     "transcribe",
+    "usage",
 ]

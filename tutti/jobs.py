@@ -4,18 +4,16 @@ import asyncio
 import json
 import os
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
-from contextlib import ExitStack, aclosing, asynccontextmanager
+from contextlib import ExitStack, aclosing
 from dataclasses import dataclass, field, fields
-from typing import IO, TYPE_CHECKING, Any, Literal, cast
+from typing import IO, Any, Literal, cast
 from urllib.parse import quote
 
-from tutti.connection import DEFAULT_URL, Server
-from tutti.errors import AudioError, AuthError, BusyError, OptionError, TuttiError, UnreachableError
+from tutti.connection import DEFAULT_URL
+from tutti.errors import AudioError, BusyError, TuttiError, UnreachableError
 from tutti.events import Error, Final, from_wire
 from tutti.formats import plain
-
-if TYPE_CHECKING:
-    import httpx
+from tutti.http import HttpRoute
 
 JobState = Literal["queued", "running", "done", "failed", "cancelled"]
 ResultFormat = Literal["json", "jsonl", "text", "paragraphs", "srt", "vtt"]
@@ -24,16 +22,9 @@ JobFile = str | os.PathLike[str] | IO[bytes] | bytes
 #: The warning for a file that gives no text.
 NO_SPEECH = "no speech was found"
 
-_TIMEOUT_S = 60
 #: The server may first have to convert a day of audio.
 _AUDIO_TIMEOUT_S = 1800
 _READ_BYTES = 2**20
-_ERRORS: dict[str, type[TuttiError]] = {
-    "bad_option": OptionError,
-    "bad_audio": AudioError,
-    "too_long": AudioError,
-    "too_large": AudioError,
-}
 
 
 class JobError(TuttiError):
@@ -86,7 +77,7 @@ class Jobs:
     def __init__(
         self, url: str = DEFAULT_URL, *, api_key: str | None = None, reconnect_s: float = 120
     ) -> None:
-        self._server, self._reconnect_s = _HttpServer(url, api_key), reconnect_s
+        self._server, self._reconnect_s = HttpRoute(url, api_key, "/v1/jobs", JobError), reconnect_s
 
     async def submit(self, file: JobFile, **options: Any) -> Job:
         """Upload a path, a binary file or a file's bytes, a little at a time."""
@@ -233,75 +224,6 @@ class Jobs:
     async def _text(self, method: str, path: str, **more: Any) -> str:
         async with self._server.request(method, path, **more) as response:
             return (await response.aread()).decode(errors="replace")
-
-
-class _HttpServer(Server):
-    @property
-    def http(self) -> str:
-        return self.url.replace("ws", "http", 1)
-
-    @asynccontextmanager
-    async def request(
-        self, method: str, path: str, params: dict[str, Any] | None = None, **more: Any
-    ) -> AsyncIterator["httpx.Response"]:
-        # It is slow to import, and a caller that only streams does not need it.
-        import httpx
-
-        query = {name: value for name, value in (params or {}).items() if value is not None}
-        try:
-            async with (
-                httpx.AsyncClient(
-                    headers={"Authorization": f"Bearer {self._key}"} if self._key else None,
-                    # A transport of its own keeps it from the environment's proxies.
-                    transport=httpx.AsyncHTTPTransport() if self._is_local else None,
-                    timeout=_TIMEOUT_S,
-                ) as client,
-                client.stream(method, f"{self.http}/v1/jobs{path}", params=query, **more) as response,
-            ):
-                if not response.is_success:
-                    await response.aread()
-                    raise self._error(response)
-                yield response
-        except httpx.HTTPError as error:
-            cause = plain(str(error)) or type(error).__name__
-            raise UnreachableError(
-                f"no Tutti server answers at {self.http}: {cause}; check the URL"
-            ) from None
-
-    async def events(self, response: "httpx.Response") -> AsyncIterator[tuple[str | None, dict[str, Any]]]:
-        id, rest = None, b""
-        async for data in response.aiter_bytes():
-            # Not by aiter_lines, which would also give the half line that a dropped connection leaves.
-            *lines, rest = (rest + data).split(b"\n")
-            for line in lines:
-                name, _, value = line.decode(errors="replace").partition(": ")
-                if name == "id":
-                    id = value
-                elif name == "data":
-                    yield id, self.json(value)
-
-    def json(self, text: str) -> dict[str, Any]:
-        try:
-            return dict(json.loads(text))
-        except (ValueError, TypeError):
-            raise UnreachableError(f"{self.http} does not speak Tutti's protocol; check the URL") from None
-
-    def _error(self, response: "httpx.Response") -> TuttiError:
-        status = response.status_code
-        try:
-            body = response.json()
-            code, message = str(body["code"]), plain(body["message"])
-        except (ValueError, TypeError, KeyError):
-            if status == 413:
-                return AudioError(f"a proxy before {self.http} refuses a file this large; raise its limit")
-            return UnreachableError(f"no Tutti server answers at {self.http}: HTTP {status}; check the URL")
-        if status in (401, 403):
-            return AuthError(f"{self.http}: {message}", code)
-        if status == 503:
-            wait = response.headers.get("Retry-After", "")
-            return BusyError(message, code, float(wait) if wait.isdecimal() else None)
-        is_edit = response.request.method == "PATCH" and code == "too_large"
-        return (OptionError if is_edit else _ERRORS.get(code, JobError))(message, code)
 
 
 def _job_of(wire: dict[str, Any]) -> Job:

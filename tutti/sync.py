@@ -7,13 +7,13 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, 
 from contextlib import AsyncExitStack, contextmanager
 from typing import Any, TypeVar
 
-from tutti import client, jobs, streaming
+from tutti import accounts, client, jobs, streaming
 from tutti.connection import DEFAULT_URL
 from tutti.errors import SessionError
 from tutti.events import Error, Event, Final
 from tutti.jobs import Job
 
-__all__ = ["Jobs", "Session", "connect", "stream", "transcribe"]
+__all__ = ["Jobs", "Session", "connect", "stream", "transcribe", "usage"]
 
 T = TypeVar("T")
 
@@ -104,6 +104,11 @@ def stream(audio: streaming.Audio, url: str = DEFAULT_URL, **options: Any) -> Ge
 def transcribe(audio: streaming.Audio, url: str = DEFAULT_URL, **options: Any) -> Generator[Final]:
     """`tutti.transcribe`, as a plain iterator."""
     return _blocking(streaming.transcribe(audio, url, **options))
+
+
+def usage(url: str = DEFAULT_URL, **options: Any) -> accounts.Usage:
+    """`tutti.usage`, as a plain call."""
+    return _once(lambda: accounts.usage(url, **options))
 
 
 class Jobs:

@@ -198,6 +198,19 @@ export class TuttiError extends Error {
 /** Open a session. `url` is the server's, as ws://, wss://, http:// or https://. */
 export function connect(url?: string | URL, options?: Options): Promise<Session>;
 
+export interface Usage {
+  account: string;
+  /** The sum of `days`. */
+  audio_s: number;
+  /** One for each day in UTC, model and kind, oldest first. */
+  days: { day: string; model: string; kind: "stream" | "file" | "job"; audio_s: number }[];
+  /** False where the server has no data folder, and so counts only since its start. */
+  stored: boolean;
+}
+
+/** What the key's account has used. `since` and `until` are the first and the last day, such as "2026-01-31". */
+export function usage(url?: string | URL, options?: { token?: Options["token"]; since?: string; until?: string }): Promise<Usage>;
+
 /** Open a session that streams the microphone until its `end()`. Browsers only; call it from a click. */
 export function listen(url?: string | URL, options?: Options & { audio?: MediaTrackConstraints }): Promise<Session>;
 

@@ -2,6 +2,7 @@
 
 import { dial } from "./browser.js";
 import { openMicrophone } from "./microphone.js";
+import { readUsage } from "./server.js";
 import { Session } from "./session.js";
 
 export { TuttiError } from "./errors.js";
@@ -9,6 +10,9 @@ export { openMicrophone };
 
 /** @type {typeof import("tutti-asr").connect} */
 export const connect = async (url, options = {}) => new Session(dial, url, options).open();
+
+/** @type {typeof import("tutti-asr").usage} */
+export const usage = (url, options) => readUsage(dial, url, options);
 
 /** @type {typeof import("tutti-asr").listen} */
 export async function listen(url, { audio, ...options } = {}) {

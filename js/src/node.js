@@ -5,6 +5,7 @@ import { json } from "node:stream/consumers";
 import { WebSocket } from "ws";
 
 import { TuttiError, refusal, unreachable } from "./errors.js";
+import { readUsage } from "./server.js";
 import { Session } from "./session.js";
 
 export { TuttiError };
@@ -12,6 +13,9 @@ export { TuttiError };
 /** @type {typeof import("tutti-asr").connect} */
 export const connect = async (url, options = {}) =>
   new Session(dial, url, { ...options, token: options.token ?? process.env.TUTTI_API_KEY }).open();
+
+/** @type {typeof import("tutti-asr").usage} */
+export const usage = (url, options = {}) => readUsage(dial, url, { ...options, token: options.token ?? process.env.TUTTI_API_KEY });
 
 export async function openMicrophone() {
   throw new TuttiError("microphone", "only a browser has a microphone to open; in Node, send() your own audio");

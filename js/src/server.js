@@ -1,6 +1,6 @@
 // Opens one WebSocket to a server, and turns each way that this can fail into a TuttiError.
 
-import { TuttiError, unreachable } from "./errors.js";
+import { TuttiError, refusal, unreachable } from "./errors.js";
 import { Signal } from "./signal.js";
 
 /**
@@ -16,6 +16,13 @@ const DEFAULT_URL = "ws://127.0.0.1:8000";
 const OPEN_TIMEOUT_MS = 20_000;
 /** Proxies refuse long URLs, so hints that take more go in a message. */
 const URL_HINT_CHARS = 2000;
+
+/** @type {(dial: Dial, ...rest: Parameters<typeof import("tutti-asr").usage>) => Promise<import("tutti-asr").Usage>} */
+export async function readUsage(dial, url, { token, since, until, ...others } = {}) {
+  const [unknown] = Object.keys(others);
+  if (unknown) throw new TuttiError("bad_option", `unknown option ${unknown}; use token, since and until`);
+  return new Server(dial, url, token, AbortSignal.timeout(OPEN_TIMEOUT_MS)).usage({ since, until });
+}
 
 export class Server {
   #dial;
@@ -64,6 +71,20 @@ export class Server {
   /** @type {(token: string, seq: number) => Promise<Connection>} */
   resume(token, seq) {
     return this.#connect(new URLSearchParams({ resume: token, seq: String(seq) }), "");
+  }
+
+  /** @param {{since?: string, until?: string}} days */
+  async usage(days) {
+    const query = new URLSearchParams(Object.entries(days).filter(([, day]) => day));
+    const secret = await this.#secret();
+    const headers = secret ? { Authorization: `Bearer ${secret}` } : undefined;
+    const answer = await fetch(`${this.root}/v1/usage?${query}`, { headers, cache: "no-store", signal: this.#signal }).catch(() => {
+      throw unreachable(this.root);
+    });
+    const body = await answer.json().catch(() => null);
+    if (!answer.ok) throw refusal(this.root, answer.status, body, Number(answer.headers.get("retry-after")) || undefined, "request");
+    if (!body?.days) throw foreign(this.root);
+    return body;
   }
 
   async #secret() {

@@ -5,6 +5,7 @@ import logging
 import re
 import ssl
 import subprocess
+from dataclasses import replace
 
 import pytest
 from websockets.asyncio.client import connect
@@ -15,7 +16,7 @@ from tests.servers import local_server
 from tests.wire import dial, exchange, read_until, text_of
 from tutti_server.gateway.access.keys import Keys
 from tutti_server.gateway.server import listener
-from tutti_server.gateway.settings import StartError
+from tutti_server.gateway.settings import Settings, StartError
 
 SPEECH = pcm(say([1, 2, 1.0]))
 KEYS = ("first-key", "second-key")
@@ -79,17 +80,18 @@ async def test_a_stream_token_opens_streams_and_nothing_else(tmp_path):
 
 def test_a_token_of_the_first_release_is_still_valid():
     signature = hmac.new(b"first-key", b"token until 1000", "sha256").hexdigest()
-    assert Keys(KEYS).identify(f"tutti.1000.{signature}", 999)[1:] == (True, False)
+    caller = Keys(Settings(api_key=KEYS)).identify(f"tutti.1000.{signature}", 999)
+    assert (caller.by_token, caller.streams_only) == (True, False)
 
 
 def test_a_token_expires_cannot_be_extended_and_dies_with_its_key():
-    keys = Keys(KEYS)
-    owner = keys.identify(KEYS[0], 0).owner
-    token = keys.token(owner, 1000)
-    assert keys.identify(token, 999) == (owner, True, False)
+    keys = Keys(Settings(api_key=KEYS))
+    caller = keys.identify(KEYS[0], 0)
+    token = caller.token(1000)
+    assert keys.identify(token, 999) == replace(caller, by_token=True)
     assert keys.identify(token, 1000) is None
     assert keys.identify(token.replace(".1000.", ".2000."), 999) is None
-    assert Keys(KEYS[1:]).identify(token, 999) is None
+    assert Keys(Settings(api_key=KEYS[1:])).identify(token, 999) is None
 
 
 async def test_a_keys_cap_counts_its_tokens_and_leaves_other_keys_alone():

@@ -9,7 +9,7 @@ from tests.fakes import ToneModel
 from tutti.errors import OptionError
 from tutti_server.gateway.access.keys import Keys
 from tutti_server.gateway.dialects.native import parse_control
-from tutti_server.gateway.settings import Limits
+from tutti_server.gateway.settings import Limits, Settings
 from tutti_server.gateway.streams.inbox import Control
 from tutti_server.session.options import Options
 from tutti_server.session.parsing import parse_options
@@ -74,8 +74,8 @@ def test_oversize_and_deeply_nested_messages_are_refused_in_little_memory(text):
 
 
 def test_no_changed_token_or_key_is_accepted():
-    random, keys = Random(3), Keys(["the-key"])
-    secrets = ["the-key", keys.token(keys.identify("the-key", 0).owner, 1000)]
+    random, keys = Random(3), Keys(Settings(api_key=("the-key",)))
+    secrets = ["the-key", keys.identify("the-key", 0).token(1000)]
     for _ in range(10_000):
         secret = mutate(random, random.choice(secrets))
         assert (keys.identify(secret, 0) is not None) == (secret in secrets)

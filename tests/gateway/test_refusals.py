@@ -86,7 +86,7 @@ async def test_audio_far_ahead_of_the_model_waits_on_the_disk_up_to_the_keys_sha
                 await socket.send(bytes(MIB))
             await status_when(capped, lambda status: not status["in_use"]["audio_waiting_bytes"])
         last = (await read_until(socket))[-1]
-    assert (last["code"], "audio are waiting for this key" in last["message"]) == ("limit", True)
+    assert (last["code"], "audio are waiting for this account" in last["message"]) == ("limit", True)
 
 
 async def test_configures_that_wait_behind_audio_are_bounded(capped):

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from tutti.errors import TuttiError
-from tutti_server.cli import bench, jobs, mic, replay, serve, transcribe
+from tutti_server.cli import admin, bench, jobs, mic, replay, serve, transcribe, usage
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -16,9 +16,10 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (serve.serve, replay.replay, transcribe.transcribe, mic.mic, bench.bench):
+for command in (serve.serve, replay.replay, transcribe.transcribe, mic.mic, bench.bench, usage.usage):
     app.command()(command)
 app.add_typer(jobs.app, name="jobs")
+app.add_typer(admin.app, name="admin")
 
 
 def _show_version(asked: bool) -> None:

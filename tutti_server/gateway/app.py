@@ -1,5 +1,6 @@
 """The ASGI app: every route, behind the guard."""
 
+from datetime import date
 from importlib.metadata import version
 from typing import Annotated, Any, Literal
 
@@ -11,13 +12,16 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import HTTPConnection
 from starlette.responses import JSONResponse, Response
 
+from tutti.accounts import Usage
 from tutti_server.gateway.access.guard import Guard, grant_token
-from tutti_server.gateway.access.keys import MAX_TOKEN_S, Keys
+from tutti_server.gateway.access.keys import MAX_TOKEN_S
 from tutti_server.gateway.access.refusal import Refusal, refuse_redact
 from tutti_server.gateway.dialects import native, routes
 from tutti_server.gateway.dialects.errors import refusal_response
 from tutti_server.gateway.jobs import routes as jobs
+from tutti_server.gateway.metrics.accounts import metrics_response
 from tutti_server.gateway.metrics.status import StatusCollector, status_of
+from tutti_server.gateway.metrics.usage import report_of
 from tutti_server.gateway.service import Service
 from tutti_server.gateway.web import routes as web
 
@@ -30,7 +34,7 @@ _REDACTING = "/v1/stream, /v1/jobs, /v1/listen, /v2/listen, /v1/audio/transcript
 def create_app(service: Service) -> FastAPI:
     # The interactive docs pages load their scripts from a CDN, so only the description itself is served.
     app = FastAPI(title="Tutti", version=version("tutti-asr"), docs_url=None, redoc_url=None)
-    app.state.service, app.state.keys = service, Keys(service.settings.api_key)
+    app.state.service = service
     app.state.admission = service.admission
     service.stats.registry.register(StatusCollector(service))
     prometheus.ProcessCollector(registry=service.stats.registry)
@@ -40,7 +44,7 @@ def create_app(service: Service) -> FastAPI:
     app.add_exception_handler(HTTPException, _no_such_route)
     origins = service.settings.allow_origin
     app.add_middleware(
-        Guard, keys=app.state.keys, origins=origins, refusals=service.stats.refusals, respond=refusal_response
+        Guard, keys=service.keys, origins=origins, refusals=service.stats.refusals, respond=refusal_response
     )
     if origins:
         app.add_middleware(CORSMiddleware, allow_origins=origins, allow_methods=["*"], allow_headers=["*"])
@@ -92,9 +96,18 @@ async def status(request: Request) -> Response:
 
 @router.get("/metrics")
 async def metrics(request: Request) -> Response:
-    """Prometheus metrics."""
-    text = prometheus.generate_latest(request.app.state.service.stats.registry)
-    return Response(text, media_type="text/plain; version=0.0.4")
+    """Prometheus metrics. Of the series by account, the caller's own, or all for a metrics key."""
+    service: Service = request.app.state.service
+    return metrics_response(service.stats.registry.collect(), request.state.caller.owner, service.settings)
+
+
+@router.get("/v1/usage")
+async def usage(request: Request, since: date | None = None, until: date | None = None) -> Usage:
+    """The audio of the caller's account, by day in UTC. `since` and `until` are the first and the last."""
+    if unknown := set(request.query_params) - {"since", "until"}:
+        raise Refusal(400, "bad_option", f"unknown parameter {min(unknown)!r:.60}; use since and until")
+    counter, owner = request.app.state.service.usage, request.state.caller.owner
+    return report_of(owner, await counter.read(owner), since, until, stored=bool(counter.book))
 
 
 @router.post("/v1/tokens")

@@ -10,14 +10,18 @@ from tutti.errors import OptionError
 from tutti_server.batcher.batcher import Batcher, BatchReport
 from tutti_server.batcher.records import ModelError, ModelInfo
 from tutti_server.batcher.scheduler import Scheduler
+from tutti_server.gateway.access.accounts import Ownership
 from tutti_server.gateway.access.admission import SESSIONS_PER_PROCESS, Admission, streams_carried
+from tutti_server.gateway.access.keys import Keys
 from tutti_server.gateway.access.refusal import Refusal
 from tutti_server.gateway.engine import StartEngine, policy_for, start_local_engine, time_engine
 from tutti_server.gateway.inputs.decoder import ContainerInput
 from tutti_server.gateway.inputs.input import Input, PcmInput
 from tutti_server.gateway.metrics.stats import Stats
+from tutti_server.gateway.metrics.usage import Kind, UsageCounter
 from tutti_server.gateway.settings import Settings, StartError
 from tutti_server.gateway.streams.files import Known
+from tutti_server.gateway.streams.meter import Meter
 from tutti_server.gateway.streams.pump import Resources
 from tutti_server.gateway.streams.registry import StreamRegistry
 from tutti_server.gateway.streams.stream import Stream
@@ -49,6 +53,8 @@ class Jobs(Protocol):
 
     def wake(self) -> None: ...
 
+    def follow(self, ownership: Ownership) -> None: ...
+
     async def drain(self) -> None: ...
 
     async def stop(self) -> None: ...
@@ -66,6 +72,8 @@ class Service(StreamRegistry):
         self.batcher: Batcher | None = None
         self.admission = Admission(settings)
         self.jobs: Jobs | None = None
+        self.keys, self.config_is_valid = Keys(settings, self._follow_keys), True
+        self.usage = UsageCounter(self.stats.registry)
         self._start_engine = start_engine
         self._make_vad = VADS[settings.vad]
         self._draining = False
@@ -86,6 +94,7 @@ class Service(StreamRegistry):
         scheduler = Scheduler(costs, policy_for(settings, engine.models))
         self.models = engine.models
         self.batcher = Batcher(scheduler, engine.workers, self._count_batch, settings.limits.hang_s)
+        self.usage.expect(self.keys.ownership.owners, [model.name for model in self.models])
         self._tick()
         log.info(
             "ready",
@@ -135,6 +144,12 @@ class Service(StreamRegistry):
     def uploads(self) -> int:
         return self.admission.uploads.total
 
+    def take_keys(self, settings: Settings) -> None:
+        """Put the keys and accounts of these settings in force. Open sessions go on, whatever their key."""
+        self.settings = self.admission.settings = self.settings.with_keys(settings)
+        self.keys.replace(self.settings)
+        self._follow_keys()
+
     def check_ready(self) -> None:
         """Raises Refusal unless `models` are known and at work."""
         if self.state != "ready":
@@ -158,16 +173,18 @@ class Service(StreamRegistry):
             self.check_ready()
         return self._open_stream(options, old.owner)
 
-    def open_file(self, input: Input, options: Options, owner: str, known: Known) -> Stream:
-        """A stream that takes no session's slot, and which the caller must close. Raises Refusal."""
+    def open_file(self, input: Input, options: Options, owner: str, known: Known | None) -> Stream:
+        """A stream that takes no slot, and which the caller must close. A job has `known`. Raises Refusal."""
         self.check_ready()
 
         def make_session(name: str, options: Options) -> Session:
             session = Session(name, options, self.models, self._make_vad, bulk=True)
-            session.skip(known)
+            session.skip(known or {})
             return session
 
-        return Stream(options, owner, input, self._resources(make_session))
+        kind: Kind = "file" if known is None else "job"
+        meter = Meter(self.usage, self.models, kind, max((known or {}).values(), default=0))
+        return Stream(options, owner, input, self._resources(make_session), meter)
 
     async def drain(self) -> None:
         """Admit no one, and return once every connected client has its finals."""
@@ -189,6 +206,16 @@ class Service(StreamRegistry):
         if self.batcher:
             self.batcher.shut_down()
 
+    def _follow_keys(self) -> None:
+        ownership = self.keys.ownership
+        for stream in self._streams.values():
+            stream.owner = ownership.heirs.get(stream.owner, stream.owner)
+        self.usage.hand_over(ownership.heirs)
+        if self.batcher:
+            self.usage.expect(ownership.owners, [model.name for model in self.models])
+        if self.jobs:
+            self.jobs.follow(ownership)
+
     def _admit(self, owner: str, slots: int) -> None:
         self.admission.admit(owner, slots, self.holding_slots(), self.session_limit)
 
@@ -202,7 +229,8 @@ class Service(StreamRegistry):
     def _open_stream(self, options: Options, owner: str) -> Stream:
         input: Input = ContainerInput(options) if options.encoding == "container" else PcmInput(options)
         make_session = partial(Session, models=self.models, make_vad=self._make_vad)
-        stream = Stream(options, owner, input, self._resources(make_session))
+        meter = Meter(self.usage, self.models, "stream")
+        stream = Stream(options, owner, input, self._resources(make_session), meter)
         stream.foreseen_slots = self._foreseen_slots(options)
         self._streams[stream.name] = stream
         log.info("session opened", extra={"session": stream.name, "encoding": options.encoding})

@@ -1,7 +1,7 @@
 """What an operator can set, and the limits that every server keeps."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tutti.errors import TuttiError
@@ -78,6 +78,14 @@ class Limits:
 
 
 @dataclass(frozen=True)
+class Account:
+    name: str
+    #: Each is a key, or `sha256:` and its hash.
+    keys: tuple[str, ...] = field(repr=False)
+    max_sessions: int | None = None
+
+
+@dataclass(frozen=True)
 class Settings:
     host: str = "127.0.0.1"
     port: int = 8000
@@ -92,7 +100,14 @@ class Settings:
     #: None follows the measured capacity.
     max_sessions: int | None = None
     max_sessions_per_key: int | None = None
+    #: Each is an account of its own, unless one of `accounts` has it.
     api_key: tuple[str, ...] = field(default=(), repr=False)
+    accounts: tuple[Account, ...] = ()
+    metrics_key: tuple[str, ...] = field(default=(), repr=False)
+    #: The file whose keys and accounts the server follows.
+    config: Path | None = None
+    #: Those of `api_key` and `metrics_key` that a flag or a variable set, and that the file cannot change.
+    keys_not_from_config: tuple[str, ...] = ()
     allow_origin: tuple[str, ...] = ()
     tls_cert: Path | None = None
     tls_key: Path | None = None
@@ -114,6 +129,17 @@ class Settings:
         return list(dict.fromkeys(name.strip() for name in names if name.strip())) or [self.model]
 
     @property
+    def has_keys(self) -> bool:
+        return bool(self.api_key or self.accounts)
+
+    @property
     def several_keys(self) -> bool:
-        """Then no key may have all of a limit."""
-        return len(set(self.api_key)) > 1
+        """Whether there are several accounts. Then none may have all of a limit."""
+        return len(set(self.api_key)) + len(self.accounts) > 1
+
+    def sessions_allowed(self, owner: str) -> int | None:
+        own = next((account.max_sessions for account in self.accounts if account.name == owner), None)
+        return own or self.max_sessions_per_key
+
+    def with_keys(self, other: "Settings") -> "Settings":
+        return replace(self, api_key=other.api_key, accounts=other.accounts, metrics_key=other.metrics_key)

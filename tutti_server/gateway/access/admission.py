@@ -61,14 +61,15 @@ def key_refusal(
         allowed = sessions < per_key
     else:
         allowed = not (several_keys and sessions) or is_fair(slots / _SLOTS_PER_FREE_SLOT, free_slots)
-    message = f"this key has its {sessions} sessions open; end one, or try again later"
+    message = f"this account has its {sessions} sessions open; end one, or try again later"
     return None if allowed else Refusal(503, "key_limit", message)
 
 
 class Admission:
     def __init__(self, settings: Settings) -> None:
         self.limits = limits = settings.limits
-        self._per_key, self._several_keys = settings.max_sessions_per_key, settings.several_keys
+        #: Replaced when the keys are reloaded.
+        self.settings = settings
         self.uploads = self._quota(limits.uploads_at_once, "uploads are arriving", "try again shortly")
         self.files = self._quota(limits.files_at_once, "files are at work", "try again, or use /v1/jobs")
         self.formats = self._quota(
@@ -104,7 +105,7 @@ class Admission:
     def spare_disk_bytes(self, owner: str) -> int:
         """What this key's audio must leave free on the disk."""
         held = self.uploaded.held[owner] + self.waiting_audio.held[owner]
-        return self.limits.disk_spare_bytes + (held if self._several_keys else 0)
+        return self.limits.disk_spare_bytes + (held if self._several_keys() else 0)
 
     def _session_refusal(self, owner: str, slots: int, holders: list[Holder], limit: int) -> Refusal | None:
         held = slots_by_owner(holders)
@@ -114,7 +115,11 @@ class Admission:
             message = f"the server is full at {held.total()} sessions{needs}; try again shortly"
             return Refusal(503, "overloaded", message)
         sessions = sum(holder.owner == owner for holder in holders)
-        return key_refusal(sessions, held[owner] + slots, free, self._per_key, self._several_keys)
+        allowed = self.settings.sessions_allowed(owner)
+        return key_refusal(sessions, held[owner] + slots, free, allowed, self._several_keys())
+
+    def _several_keys(self) -> bool:
+        return self.settings.several_keys
 
     def _quota(self, limit: float, what: str, way_out: str) -> Quota:
         return Quota(limit, what, way_out, several_keys=self._several_keys)

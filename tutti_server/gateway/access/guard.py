@@ -11,6 +11,7 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from tutti.errors import OptionError
+from tutti_server.gateway.access.accounts import OPERATOR
 from tutti_server.gateway.access.keys import Caller, Keys
 from tutti_server.gateway.access.refusal import Refusal, log_refusal
 
@@ -69,6 +70,10 @@ class Guard:
             raise Refusal(
                 403, "forbidden", "this token can only open streams; use the key, or a token with no scope"
             )
+        if caller.owner == OPERATOR and _path_of(connection) not in ("/metrics", "/v1/status"):
+            raise Refusal(
+                403, "forbidden", "this key can only read /metrics and /v1/status; use an account's"
+            )
         return caller
 
     def _trust(self, connection: HTTPConnection) -> Caller:
@@ -101,14 +106,14 @@ def subprotocol_of(connection: HTTPConnection) -> str | None:
 
 def grant_token(request: HTTPConnection, ttl_s: int, *, streams_only: bool = False) -> str:
     """A short-lived token that stands in for the caller's key. Raises Refusal."""
-    keys: Keys = request.app.state.keys
-    if not keys:
+    caller: Caller = request.state.caller
+    if not caller.key:
         raise Refusal(
             400, "no_keys", "this server has no keys, so it needs no token; start it with --api-key"
         )
-    if request.state.caller.by_token:
+    if caller.by_token:
         raise Refusal(403, "forbidden", "a token cannot make tokens; use the key")
-    return keys.token(request.state.caller.owner, math.ceil(time.time()) + ttl_s, streams_only)
+    return caller.token(math.ceil(time.time()) + ttl_s, streams_only)
 
 
 def _secrets(connection: HTTPConnection) -> Iterator[str]:

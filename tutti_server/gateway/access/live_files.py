@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from tutti_server.batcher.bucket import TokenBucket
@@ -34,7 +34,7 @@ class LiveFile:
 
 
 class LiveFiles:
-    def __init__(self, longest_s: float, *, several_keys: bool) -> None:
+    def __init__(self, longest_s: float, *, several_keys: Callable[[], bool]) -> None:
         self._longest_s, self._several_keys = longest_s, several_keys
         self._at_work: Counter[str] = Counter()
         self._audio: dict[str, TokenBucket] = {}
@@ -43,7 +43,7 @@ class LiveFiles:
     def place(self, owner: str, capacity: int) -> Iterator[LiveFile | None]:
         """None if workers that carry `capacity` streams have enough live files. The file is then bulk."""
         held, free = self._at_work[owner], most_live_files(capacity) - self._at_work.total() - 1
-        if free < 0 or (self._several_keys and held and not is_fair(held + 1, free)):
+        if free < 0 or (self._several_keys() and held and not is_fair(held + 1, free)):
             yield None
             return
         audio = self._audio.setdefault(owner, TokenBucket(2 * self._longest_s))

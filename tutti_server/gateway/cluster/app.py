@@ -1,13 +1,10 @@
 """The server's own app, with slots and figures that come from the roster."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-import prometheus_client as prometheus
 from fastapi import FastAPI
 from prometheus_client.core import Metric
-from prometheus_client.registry import Collector
 from starlette.middleware import Middleware
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
@@ -18,6 +15,7 @@ from tutti_server.gateway.app import create_app
 from tutti_server.gateway.cluster.records import Whole
 from tutti_server.gateway.cluster.service import ClusterService
 from tutti_server.gateway.cluster.totals import counted_metrics, whole_status
+from tutti_server.gateway.metrics.accounts import metrics_response
 from tutti_server.gateway.metrics.status import StatusCollector, status_of
 
 
@@ -48,14 +46,6 @@ class _Reserving:
             await self.app(scope, receive, send)
 
 
-@dataclass
-class _Collected(Collector):
-    metrics: Iterable[Metric]
-
-    def collect(self) -> Iterable[Metric]:
-        return self.metrics
-
-
 async def _health(request: Request) -> Response:
     """Serve replaces a hung or failed model replica; restarting a gateway would only drop its sessions."""
     return JSONResponse({"state": request.app.state.service.state})
@@ -80,8 +70,8 @@ async def _metrics(request: Request) -> Response:
     replicas = Metric("tutti_replicas", "Replicas at work", "gauge")
     for kind, count in status["replicas"].items():
         replicas.add_sample(replicas.name, {"kind": kind}, count)
-    text = prometheus.generate_latest(_Collected([*gauges, replicas, *counted_metrics(whole)]))
-    return Response(text, media_type="text/plain; version=0.0.4")
+    metrics = [*gauges, replicas, *counted_metrics(whole)]
+    return metrics_response(metrics, request.state.caller.owner, service.settings)
 
 
 def _status_of_all(service: ClusterService, whole: Whole) -> dict[str, Any]:

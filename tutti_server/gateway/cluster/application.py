@@ -33,7 +33,7 @@ def application(settings: Settings, plan: Plan, start_engine: StartEngine | None
     """Settings travel as constructor arguments, which Ray neither logs nor shows. Raises StartError."""
     _check_address(settings)
     gpus, cpus = replica_gpus(settings, plan), plan.replica_cpus or DEFAULT_REPLICA_CPUS
-    limits, keyless = settings.limits, replace(settings, api_key=())
+    limits, keyless = settings.limits, settings.with_keys(Settings())
     replicas = _deployment(
         ModelReplica,
         "model",

@@ -20,6 +20,7 @@ from tutti_server.gateway.cluster.records import Report, View
 from tutti_server.gateway.cluster.roster_replica import RosterReplica
 from tutti_server.gateway.cluster.service import ClusterService
 from tutti_server.gateway.server.listener import listen
+from tutti_server.gateway.server.reloading import following_config
 from tutti_server.gateway.server.runner import raise_file_limit
 from tutti_server.gateway.settings import Settings, StartError
 
@@ -42,10 +43,11 @@ class GatewayReplica:
             settings, set_up_replica(), tell_roster, partial(ReplicaWorker, replicas)
         )
         self._stack.callback(self._service.close)
-        if os.environ.get("TUTTI_API_KEY") and not settings.api_key:
+        if os.environ.get("TUTTI_API_KEY") and not settings.has_keys:
             raise StartError(
                 "this node has TUTTI_API_KEY, but the one that deployed Tutti has not; set it on all"
             )
+        await self._stack.enter_async_context(following_config(self._service))
         app = create_cluster_app(self._service)
         # Only a ready gateway listens, or it would turn away its share of its neighbours' clients.
         await self._service.start()

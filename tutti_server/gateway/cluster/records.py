@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from tutti_server.batcher.cost import Cost
@@ -59,6 +59,8 @@ class Report:
     figures: Figures
     wants_whole: bool = False
     several_keys: bool = False
+    #: For those in `asks` whose account has a limit of its own.
+    sessions_allowed: dict[str, int | None] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -44,7 +44,7 @@ class Roster:
         gateway = self._gateways[report.gateway] = _Gateway(
             report.sessions, report.slots, report.figures, now
         )
-        verdicts = [self._grant(gateway, owner, report.several_keys) for owner in report.asks]
+        verdicts = [self._grant(gateway, owner, report) for owner in report.asks]
         limit, whole = self.limit(), None
         if report.wants_whole:
             whole = self._totals.whole(self._figures(), self.replicas, limit, now)
@@ -94,11 +94,12 @@ class Roster:
         cores = sum(each.cpu for each in self._figures())
         return max(self._slots().total() / SESSIONS_PER_PROCESS, cores) / TARGET_LOAD
 
-    def _grant(self, gateway: _Gateway, owner: str, several_keys: bool) -> Denial | None:
-        full, slots, per_key = self._full(gateway), self._slots(), self._settings.max_sessions_per_key
+    def _grant(self, gateway: _Gateway, owner: str, report: Report) -> Denial | None:
+        full, slots = self._full(gateway), self._slots()
+        per_key = report.sessions_allowed.get(owner, self._settings.max_sessions_per_key)
         sessions = sum(each.sessions[owner] for each in self._gateways.values())
         free = self.limit() - slots.total() - 1
-        if refusal := key_refusal(sessions, slots[owner] + 1, free, per_key, several_keys):
+        if refusal := key_refusal(sessions, slots[owner] + 1, free, per_key, report.several_keys):
             return Denial("overloaded", full) if full else Denial(refusal.code, refusal.message)
         # Even with no free slot, since its gateway may evict an idle session for it.
         gateway.sessions[owner] += 1

@@ -208,8 +208,9 @@ class ClusterService(Service):
         slowdown = self.batcher.slowdowns[0] if self.batcher else 1.0
         figures = Figures(status, counts, delays_s, slowdown, self._measure_cpu())
         asks = [each.owner for each in this.asks]
+        allowed = {owner: self.settings.sessions_allowed(owner) for owner in asks}
         return Report(
-            self._name, sessions, slots, asks, figures, this.wants_whole, self.settings.several_keys
+            self._name, sessions, slots, asks, figures, this.wants_whole, self.settings.several_keys, allowed
         )
 
     def _keep_unreported(self, batches: dict[str, Any]) -> None:

@@ -38,7 +38,7 @@ class Attempt:
 
 class Deliveries:
     def __init__(self, folder: Folder, limits: Limits) -> None:
-        self._limits = limits
+        self._limits, self._heir_of = limits, folder.heir_of
         self._run, self._transaction = folder.database.execute, folder.transaction
 
     def add(self, job: str, webhook: Webhook) -> None:
@@ -72,7 +72,7 @@ class Deliveries:
             change, value = "next_at = ?", time.time() + RETRY_S[attempt.number - 1]
             self._update(attempt, change, value, error)
         else:
-            change = "url = NULL, next_at = NULL, state = ?"
+            change = "url = NULL, secret = NULL, next_at = NULL, state = ?"
             self._update(attempt, change, "failed" if error else "delivered", error)
 
     def put_back(self, attempt: Attempt) -> None:
@@ -80,13 +80,18 @@ class Deliveries:
         self._update(attempt, "next_at = ?", time.time(), "the server stopped before the answer")
 
     def secret_of(self, owner: str) -> str:
-        """Each key has its own, so that one cannot sign for another."""
-        find = "SELECT secret FROM webhook_secrets WHERE owner = ?"
+        """Each account has its own, so that one cannot sign for another."""
+        owner, find = self._heir_of(owner), "SELECT secret FROM webhook_secrets WHERE owner = ?"
         if not self._run(find, (owner,)).fetchone():
             secret = SECRET_PREFIX + base64.b64encode(secrets.token_bytes(32)).decode()
             with self._transaction(durable=True):
                 self._run("INSERT OR IGNORE INTO webhook_secrets VALUES (?, ?)", (owner, secret))
         return str(self._run(find, (owner,)).fetchone()[0])
+
+    def secret_for(self, attempt: Attempt) -> str:
+        """A job that changed hands keeps the secret that its receiver knows."""
+        [kept] = self._run("SELECT max(secret) FROM webhooks WHERE job = ?", (attempt.job,)).fetchone()
+        return kept or self.secret_of(attempt.owner)
 
     def state_of(self, job: str) -> dict[str, Any] | None:
         row: sqlite3.Row | None = self._run(

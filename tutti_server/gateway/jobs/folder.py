@@ -77,6 +77,20 @@ MIGRATIONS = (
     ALTER TABLE segments ADD COLUMN original TEXT;
     CREATE TABLE shards (number INTEGER PRIMARY KEY AUTOINCREMENT, chars INTEGER NOT NULL DEFAULT 0);
     """,
+    """
+    ALTER TABLE jobs ADD COLUMN counted_s REAL NOT NULL DEFAULT 0;
+    CREATE TABLE usage (
+        owner TEXT NOT NULL,
+        day TEXT NOT NULL,
+        model TEXT NOT NULL,
+        kind TEXT NOT NULL,
+        audio_s REAL NOT NULL,
+        PRIMARY KEY (owner, day, model, kind)
+    );
+    CREATE TABLE accounts (server TEXT NOT NULL, owner TEXT NOT NULL, has_keys INTEGER NOT NULL);
+    CREATE TABLE keys (fingerprint TEXT PRIMARY KEY, owner TEXT NOT NULL);
+    ALTER TABLE webhooks ADD COLUMN secret TEXT;
+    """,
 )
 DATABASE = "jobs.sqlite"
 _BUSY_S = 30
@@ -90,6 +104,8 @@ class Folder:
         #: Names this run of this server.
         self.server = secrets.token_hex(8)
         self._life = self._lock_of(self.server)
+        #: Who took over from each former owner, in whose name requests and jobs may still be under way.
+        self.heirs: dict[str, str] = {}
         try:
             for each in (path, self.audio, path / "servers"):
                 each.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -116,6 +132,9 @@ class Folder:
         finally:
             if durable:
                 self.database.execute("PRAGMA synchronous = NORMAL")
+
+    def heir_of(self, owner: str) -> str:
+        return self.heirs.get(owner, owner)
 
     def is_alive(self, server: str) -> bool:
         """The system frees a lock however its process ends. A dead server's is removed."""

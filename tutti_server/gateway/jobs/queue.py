@@ -4,12 +4,14 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing, suppress
+from functools import partial
 
+from tutti_server.gateway.access.accounts import Ownership
 from tutti_server.gateway.access.refusal import Refusal
 from tutti_server.gateway.jobs.playback import Playback
 from tutti_server.gateway.jobs.run import run_job
 from tutti_server.gateway.jobs.store import Store
-from tutti_server.gateway.jobs.store_thread import StoreThread
+from tutti_server.gateway.jobs.store_thread import StoredBook, StoreThread
 from tutti_server.gateway.jobs.webhooks import Bodies, WebhookSender
 from tutti_server.gateway.service import Service
 
@@ -34,6 +36,10 @@ class JobQueue:
 
     def wake(self) -> None:
         self._woken.set()
+
+    def follow(self, ownership: Ownership) -> None:
+        """The next request finds its account's jobs. If this fails, the upkeep tries again and reports it."""
+        self.thread.start(partial(self.store.owners.follow, ownership))
 
     def interrupt(self, id: str) -> None:
         """Another server's run stops by itself, when it next has something to record."""
@@ -88,6 +94,7 @@ class JobQueue:
         await self.thread.call(self.store.adopt, self._service.model.name, of_any_model=first)
         await self.thread.call(self.store.expire)
         await self.thread.call(self.store.record_cancels)
+        await self.thread.call(self.store.owners.follow)
         if first:
             await self.thread.call(self.store.remove_stray_audio)
         # A search does this too, and tells its caller of any fault.
@@ -120,8 +127,11 @@ async def keeping_jobs(service: Service, bodies: Bodies | None = None) -> AsyncI
     with closing(StoreThread()) as thread:
         store = await thread.call(Store, service.settings.data_dir, service.settings)
         jobs = service.jobs = JobQueue(service, thread, store, bodies or {})
+        jobs.follow(service.keys.ownership)
+        service.usage.book = StoredBook(thread, store)
         try:
-            yield
+            async with service.usage.saving():
+                yield
         finally:
             await jobs.stop()
             await thread.call(store.close)

@@ -13,6 +13,7 @@ from tutti_server.gateway.jobs.store import Store, Work
 from tutti_server.gateway.jobs.store_thread import StoreThread
 from tutti_server.gateway.service import Service
 from tutti_server.gateway.streams.files import Progress, transcribe_file
+from tutti_server.gateway.streams.meter import writer_of
 from tutti_server.recognition.splice import count_before
 
 log = logging.getLogger(__name__)
@@ -49,6 +50,7 @@ async def _transcribe(service: Service, thread: StoreThread, store: Store, work:
     now = asyncio.get_running_loop().time
     done_s, noted_at, wanted = 0.0, now(), True
     warnings: list[str] = []
+    writer = writer_of(service.models, options)
     service.check_ready()
     async with AsyncExitStack() as stack:
         # A drain refuses new streams. This one opens before the loop does anything else, and only then is
@@ -73,10 +75,11 @@ async def _transcribe(service: Service, thread: StoreThread, store: Store, work:
             elif fresh := _past(known.get(event.channel, -1), event):
                 fresh = replace(fresh, segment=counts[event.channel])
                 counts[event.channel] += 1
-                wanted = await thread.retry(store.add_segment, work.id, fresh)
+                writer = writer_of(service.models, options, fresh)
+                wanted = await thread.retry(store.add_segment, work.id, fresh, writer)
             if not wanted:
                 return
-    await thread.retry(store.complete, work.id, done_s, warnings)
+    await thread.retry(store.complete, work.id, done_s, warnings, writer)
     log.info("job done", extra={"job": work.id, "audio_s": done_s})
 
 

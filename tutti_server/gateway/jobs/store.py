@@ -17,7 +17,9 @@ from tutti_server.gateway.access.shares import is_fair
 from tutti_server.gateway.jobs.deliveries import Deliveries, Webhook
 from tutti_server.gateway.jobs.edits import Edits, no_such_job
 from tutti_server.gateway.jobs.folder import Folder
+from tutti_server.gateway.jobs.owners import Owners
 from tutti_server.gateway.jobs.search import Index
+from tutti_server.gateway.jobs.usage import StoredUsage
 from tutti_server.gateway.settings import Settings
 
 #: A job that is still `uploading` holds its place and its space, and no caller sees it.
@@ -59,12 +61,14 @@ def _stored(event: Final | Error) -> str:
 
 class Store:
     def __init__(self, path: Path, settings: Settings) -> None:
-        self._folder, self._limits, self._shared = Folder(path), settings.limits, settings.several_keys
+        self._folder, self._limits = Folder(path), settings.limits
         self._run, self._me = self._folder.database.execute, self._folder.server
         self._transaction = self._folder.transaction
         self.deliveries = Deliveries(self._folder, self._limits)
         self.edits = Edits(self._folder, self._check_space)
         self.index = Index(self._folder)
+        self.usage = StoredUsage(self._folder)
+        self.owners = Owners(self._folder, self.usage, several=settings.several_keys)
         #: Cancelled jobs, while a full disk keeps that from being recorded.
         self._cancelled: set[str] = set()
 
@@ -82,7 +86,7 @@ class Store:
 
     def reserve(self, owner: str, model: str) -> str:
         """Raises Refusal."""
-        id = secrets.token_hex(12)
+        id, owner = secrets.token_hex(12), self._folder.heir_of(owner)
         with self._transaction():
             if (count := self._one(f"SELECT count(*) FROM jobs WHERE {_OPEN}")) >= self._limits.jobs_queued:
                 raise Refusal(
@@ -90,7 +94,7 @@ class Store:
                 )
             own = self._one(f"SELECT count(*) FROM jobs WHERE {_OPEN} AND owner = ?", owner)
             if not self._may_add(own, self._limits.jobs_queued - count):
-                message = f"this key has its share of the queue, {own} jobs; try again as they finish"
+                message = f"this account has its share of the queue, {own} jobs; try again as they finish"
                 raise Refusal(503, "key_limit", message)
             self._run(
                 "INSERT INTO jobs (id, owner, state, server, model, created_at) VALUES (?, ?, ?, ?, ?, ?)",
@@ -127,8 +131,8 @@ class Store:
     # Callers
 
     def get(self, id: str, owner: str) -> Job:
-        """Raises Refusal. Another key's job looks like none."""
-        if row := self._run(f"{_WITH_POSITION} AND id = ?", (owner, id)).fetchone():
+        """Raises Refusal. Another account's job looks like none."""
+        if row := self._run(f"{_WITH_POSITION} AND id = ?", (self._folder.heir_of(owner), id)).fetchone():
             return self._job_of(row)
         raise no_such_job()
 
@@ -196,13 +200,16 @@ class Store:
     # Running
 
     def next_up(self, running: dict[str, str]) -> Work | None:
-        """The oldest job of the key with the fewest running. `running` has each running job's id and owner.
+        """The oldest job of the account with the fewest running. `running` has their ids and owners.
 
         The job stays `queued` until its progress is first noted. Jobs that a crash cut off start one at a
         time, so that only the one to blame uses up its tries.
         """
         self.record_cancels()
-        held, free = Counter(running.values()), self._limits.jobs_at_once - len(running)
+        held, free = (
+            Counter(map(self._folder.heir_of, running.values())),
+            self._limits.jobs_at_once - len(running),
+        )
         started, ids = "id IN (SELECT value FROM json_each(?))", json.dumps(list(running))
         retrying = self._one(f"SELECT count(*) FROM jobs WHERE {started} AND crashes", ids)
         oldest = self._run(
@@ -223,8 +230,8 @@ class Store:
         ).fetchall()
         return Counter({row[0]: row[1] for row in rows}), {row[0]: row[2] for row in rows}
 
-    def add_segment(self, id: str, event: Final | Error) -> bool:
-        """This and `note_progress` say whether the job is still this server's to run."""
+    def add_segment(self, id: str, event: Final | Error, model: str | None = None) -> bool:
+        """This and `note_progress` say whether the job is still this server's to run. `model` wrote it."""
         with self._transaction():
             wire = _stored(event)
             if not self._run(
@@ -238,6 +245,7 @@ class Store:
                 "VALUES (?, ?, ?, ?, ?, ?)",
                 (id, self._count_segments(id) + 1, event.channel, event.start, event.end, wire),
             )
+            self.usage.count_job(id, event.end or 0, model)
             return True
 
     def relabel(self, id: str, relabel: Relabel) -> bool:
@@ -262,7 +270,8 @@ class Store:
         note = f"UPDATE jobs SET state = 'running', done_s = max(done_s, ?) WHERE {_MINE}"
         return bool(self._run(note, (done_s, id, self._me)).rowcount)
 
-    def complete(self, id: str, duration_s: float, warnings: list[str]) -> None:
+    def complete(self, id: str, duration_s: float, warnings: list[str], model: str | None = None) -> None:
+        """The audio after the last final counts as usage of `model`."""
         self.record_cancels()
         failed = self._one("SELECT max(failed_segments) FROM jobs WHERE id = ?", id)
         spoken = (
@@ -271,10 +280,12 @@ class Store:
         has_words = self._one(spoken, id)
         if not failed and not has_words:
             warnings = [*warnings, NO_SPEECH]
-        self._run(
-            f"UPDATE jobs SET done_s = ?, duration_s = ?, warning = ? WHERE {_MINE}",
-            (duration_s, duration_s, "\n".join(warnings), id, self._me),
-        )
+        with self._transaction():
+            if self._run(
+                f"UPDATE jobs SET done_s = ?, duration_s = ?, warning = ? WHERE {_MINE}",
+                (duration_s, duration_s, "\n".join(warnings), id, self._me),
+            ).rowcount:
+                self.usage.count_job(id, duration_s, model)
         unsupported = "SELECT count(*) FROM segments WHERE job = ? AND json_extract(event, '$.code') = ?"
         if failed and failed == self._one(unsupported, id, "unsupported_language") and not has_words:
             message = "the speech is in a language that none of the server's models can write"
@@ -364,8 +375,8 @@ class Store:
         self._finish(where, values, "failed", json.dumps({"code": "crashed", "message": message}))
 
     def _may_add(self, own: int, free: int) -> bool:
-        """Whether a key that has `own` places may take a free one. Its first is never refused."""
-        return not (self._shared and own) or is_fair(own + 1, free - 1)
+        """Whether an account that has `own` places may take a free one. Its first is never refused."""
+        return not (self.owners.several and own) or is_fair(own + 1, free - 1)
 
     def _check_space(self, id: str, what: str) -> None:
         """Call it in the transaction in which the job has grown. Raises Refusal."""
@@ -375,8 +386,8 @@ class Store:
             raise Refusal(507, "data_full", f"{what} would take the data folder past {limit}; {way_out}")
         owner = "SELECT owner FROM jobs WHERE id = ?"
         own = f"SELECT total(text_bytes + audio_bytes * {_HAS_AUDIO}) FROM jobs WHERE owner = ({owner})"
-        if self._shared and not is_fair(int(self._one(own, id)), free):
-            message = f"{what} would take this key past its share of the data folder; {way_out}"
+        if self.owners.several and not is_fair(int(self._one(own, id)), free):
+            message = f"{what} would take this account past its share of the data folder; {way_out}"
             raise Refusal(507, "key_limit", message)
 
     def _release_audio(self, id: str) -> None:

@@ -13,6 +13,7 @@ from tutti_server.gateway.access.refusal import Refusal
 from tutti_server.gateway.inputs.uploads import storage_refusal
 from tutti_server.gateway.jobs.folder import DATABASE
 from tutti_server.gateway.jobs.store import Segment, Store
+from tutti_server.gateway.metrics.usage import Entry
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +39,10 @@ class StoreThread:
         except OSError as error:
             raise storage_refusal(error) from None
 
+    def start(self, call: Callable[[], object]) -> None:
+        """It runs before any later call. Its outcome is dropped."""
+        self._thread.submit(call)
+
     async def retry(self, function: Callable[P, T], *arguments: P.args, **named: P.kwargs) -> T:
         """For accepted work, which waits out a full disk and loses nothing."""
         while True:
@@ -56,6 +61,19 @@ class StoreThread:
 
     def close(self) -> None:
         self._thread.shutdown(wait=False)
+
+
+class StoredBook:
+    """The data folder, as the `Book` of a service's usage."""
+
+    def __init__(self, thread: StoreThread, store: Store) -> None:
+        self._thread, self._usage = thread, store.usage
+
+    async def add(self, entries: list[Entry]) -> None:
+        await self._thread.call(self._usage.add, entries)
+
+    async def read(self, owner: str) -> list[Entry]:
+        return await self._thread.call(self._usage.read, owner)
 
 
 async def pages_by_time(

@@ -122,7 +122,7 @@ class WebhookSender:
         # The list may have changed since the job was taken.
         url = httpx.URL(allowed_webhook(attempt.webhook.url, self._hosts).url)
         body = await self._body(attempt)
-        secret = await self._thread.call(self._store.deliveries.secret_of, attempt.owner)
+        secret = await self._thread.call(self._store.deliveries.secret_for, attempt)
         headers = {"Content-Type": "application/json", "User-Agent": "Tutti"} | _signed(
             secret, attempt.job, body
         )

@@ -34,6 +34,7 @@ class Observed(Protocol):
     models: Sequence[ModelInfo]
     batcher: Batcher | None
     admission: Admission
+    config_is_valid: bool
 
     @property
     def stats(self) -> Stats: ...
@@ -145,6 +146,7 @@ class StatusCollector(Collector):
         sessions, workers, partials = status["sessions"], status["workers"], status["partials"]
         gauge, counter = GaugeMetricFamily, CounterMetricFamily
         yield gauge("tutti_ready", "1 while new sessions are welcome", status["state"] == "ready")
+        yield gauge("tutti_config_valid", "0 while the config file is bad", self._service.config_is_valid)
         yield gauge("tutti_load", "Slots taken over the session limit; 1 is full", status["load"])
         yield gauge("tutti_session_limit", "The most sessions admitted", sessions["limit"])
         yield gauge(

@@ -2,19 +2,24 @@
 
 import os
 import re
+from collections.abc import Iterable
 from dataclasses import fields, replace
 from enum import StrEnum
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from platformdirs import user_data_path
 
+from tutti_server.gateway.server.config import Config, bare_keys, check_key, check_keys_differ, read_config
 from tutti_server.gateway.server.plan import Bounds, Plan
 from tutti_server.gateway.server.ray_flags import check_ray_flags
 from tutti_server.gateway.settings import Limits, Settings, StartError
 
 _DEFAULT = Settings()
+#: With the accounts, these follow the config file while the server runs.
+KEY_FLAGS = ("api_key", "metrics_key")
 
 
 class VadName(StrEnum):
@@ -43,11 +48,29 @@ def _port_flag(name: str, meaning: str, default: int | None) -> Any:
     return _flag(name, meaning, parser=parse, metavar="PORT")
 
 
+def _use_config(context: typer.Context, path: Path | None) -> Path | None:
+    """Runs before the other flags are read. The file's values become their defaults."""
+    if path:
+        # Not resolved: Kubernetes changes a mounted file by pointing a link elsewhere.
+        path = path.expanduser().absolute()
+        context.default_map, context.meta["accounts"] = read_config(path, context)
+    return path
+
+
 def read_flags(
     context: typer.Context,
     address: Annotated[
         str | None,
         typer.Argument(envvar="TUTTI_RAY_ADDRESS", help="After --ray: the cluster's HOST:PORT, or auto."),
+    ] = None,
+    config: Annotated[
+        Path | None,
+        _flag(
+            "config",
+            "A TOML file with any of these flags, and accounts.",
+            is_eager=True,
+            callback=_use_config,
+        ),
     ] = None,
     host: Annotated[str, _flag("host", "The address to listen on.")] = _DEFAULT.host,
     port: Annotated[int, _port_flag("port", "0 takes a free port.", _DEFAULT.port)] = _DEFAULT.port,
@@ -74,9 +97,12 @@ def read_flags(
         int | None, _flag("max-sessions", "By default, what the model's measured speed allows.", min=1)
     ] = None,
     max_sessions_per_key: Annotated[
-        int | None, _flag("max-sessions-per-key", "A cap for each key.", min=1)
+        int | None, _flag("max-sessions-per-key", "A cap for each account that has none.", min=1)
     ] = None,
     api_key: Annotated[list[str] | None, _flag("api-key", "Repeat it, or join keys with commas.")] = None,
+    metrics_key: Annotated[
+        list[str] | None, _flag("metrics-key", "Reads only the status, and every account's metrics.")
+    ] = None,
     allow_origin: Annotated[
         list[str] | None, _flag("allow-origin", "A site whose pages may use the server; repeatable.")
     ] = None,
@@ -129,13 +155,16 @@ def read_flags(
     """A Typer command. The plan is None without --ray. Raises StartError."""
     check_ray_flags(context)
     # A flag sets the setting of its name. Those below are read or put together first.
+    accounts = context.meta.get("accounts", ())
     given = locals()
     settings = replace(
         Settings(**{each.name: given[each.name] for each in fields(Settings) if each.name in given}),
         model=_models(context, model) if model else _DEFAULT.model,
-        api_key=_keys(api_key or []),
+        api_key=bare_keys(keys_in("api_key", api_key or []), accounts),
+        metrics_key=keys_in("metrics_key", metrics_key or []),
+        keys_not_from_config=tuple(name for name in KEY_FLAGS if _is_set_outside_config(context, name)),
         allow_origin=_origins(allow_origin or []),
-        data_dir=None if no_jobs else (data_dir or user_data_path("tutti", appauthor=False)).expanduser(),
+        data_dir=None if no_jobs else data_folder(data_dir),
         webhook_host=_webhook_hosts(webhook_host or []),
         limits=Limits(
             jobs_queued=max_jobs,
@@ -144,8 +173,11 @@ def read_flags(
             job_keep_s=keep_jobs_h * 3600,
         ),
     )
-    if max_sessions_per_key and not settings.api_key:
-        raise StartError("--max-sessions-per-key needs --api-key; without keys, use --max-sessions")
+    check_keys_differ(settings)
+    if max_sessions_per_key and not settings.has_keys:
+        raise StartError("--max-sessions-per-key needs --api-key or accounts; or use --max-sessions")
+    if metrics_key and not settings.has_keys:
+        raise StartError("--metrics-key needs --api-key or accounts; without keys, anyone reads the metrics")
     if no_jobs and settings.webhook_host and not ray:
         raise StartError("--webhook-host cannot go with --no-jobs: only jobs call back; leave one out")
     if not ray:
@@ -154,7 +186,28 @@ def read_flags(
     return replace(settings, data_dir=None), Plan(address, *counts, replica_gpus, replica_cpus, scale_down_s)
 
 
-def _split(values: list[str]) -> tuple[str, ...]:
+def data_folder(given: Path | None) -> Path:
+    return (given or user_data_path("tutti", appauthor=False)).expanduser()
+
+
+def config_in(path: Path) -> Config:
+    """Raises StartError."""
+    return read_config(path, _own_context())
+
+
+@cache
+def _own_context() -> typer.Context:
+    command = typer.Typer(add_completion=False)
+    command.command()(read_flags)
+    return typer.Context(typer.main.get_command(command))
+
+
+def _is_set_outside_config(context: typer.Context, name: str) -> bool:
+    source = context.get_parameter_source(name)
+    return bool(source and source.name in ("COMMANDLINE", "ENVIRONMENT"))
+
+
+def _split(values: Iterable[str]) -> tuple[str, ...]:
     return tuple(part for value in values for part in re.split(r"[,\s]+", value) if part)
 
 
@@ -164,14 +217,12 @@ def _models(context: typer.Context, values: list[str]) -> str:
     return os.environ[_variable("model")] if source and source.name == "ENVIRONMENT" else ",".join(values)
 
 
-def _keys(values: list[str]) -> tuple[str, ...]:
+def keys_in(name: str, values: Iterable[str]) -> tuple[str, ...]:
+    """The keys of one of KEY_FLAGS. Raises StartError."""
+    what, may_be_hashed = ("an --api-key", False) if name == "api_key" else ("a --metrics-key", True)
     # An unset shell variable must not quietly leave the server open.
-    if not all(_split([value]) for value in values):
-        raise StartError("an --api-key is empty; give a key, or leave the flag out")
-    keys = _split(values)
-    if not all(key.isascii() and key.isprintable() for key in keys):
-        raise StartError("an --api-key holds a character that a header cannot carry; use ASCII")
-    return keys
+    keys = (key for value in values for key in _split([value]) or [""])
+    return tuple(check_key(key, what, may_be_hashed=may_be_hashed) for key in keys)
 
 
 def _origins(values: list[str]) -> tuple[str, ...]:

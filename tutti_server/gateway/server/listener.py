@@ -72,7 +72,7 @@ async def listen(
                 socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, round(2000 * settings.limits.unread_s)
             )
         host, port = sock.getsockname()[:2]
-        if not settings.api_key and not ipaddress.ip_address(host).is_loopback:
+        if not settings.has_keys and not ipaddress.ip_address(host).is_loopback:
             log.warning("listening beyond loopback with no --api-key: anyone who reaches the port can use it")
         serving = asyncio.create_task(server.serve([]))
         accepting = asyncio.create_task(server.accept(sock, settings.limits))

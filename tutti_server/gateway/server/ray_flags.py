@@ -29,9 +29,10 @@ def check_ray_flags(context: typer.Context) -> None:
             "--wyoming-port cannot go with --ray: its sessions would escape the deployment's limits; "
             "give Home Assistant a plain `tutti serve`"
         )
-    if _given(context, ["api_key"], ("COMMANDLINE",)):
+    if _given(context, ["api_key", "metrics_key"], ("COMMANDLINE",)):
         raise StartError(
-            "Ray logs and shows the command line and the config file, so with --ray set keys in TUTTI_API_KEY"
+            "Ray logs and shows the command line and Serve's config file, "
+            "so with --ray set keys in TUTTI_API_KEY, or in the file of --config"
         )
     if flags["device"] not in ("auto", "cpu", "cuda"):
         raise StartError("Ray gives each replica its GPU, so with --ray, --device is auto, cpu or cuda")
@@ -40,7 +41,9 @@ def check_ray_flags(context: typer.Context) -> None:
 
 
 def _given(
-    context: typer.Context, names: Iterable[str], sources: tuple[str, ...] = ("COMMANDLINE", "ENVIRONMENT")
+    context: typer.Context,
+    names: Iterable[str],
+    sources: tuple[str, ...] = ("COMMANDLINE", "ENVIRONMENT", "DEFAULT_MAP"),
 ) -> str | None:
     """The first of these flags that the user set."""
     for name in names:

@@ -19,6 +19,7 @@ from tutti_server.gateway.dialects.wyoming.server import listen_wyoming
 from tutti_server.gateway.engine import StartEngine, start_local_engine
 from tutti_server.gateway.jobs.queue import keeping_jobs
 from tutti_server.gateway.server.listener import bind, listen
+from tutti_server.gateway.server.reloading import following_config
 from tutti_server.gateway.service import Service
 from tutti_server.gateway.settings import Settings
 
@@ -29,6 +30,7 @@ async def running(service: Service) -> AsyncIterator[str]:
     host, wyoming_port = service.settings.host, service.settings.wyoming_port
     async with (
         keeping_jobs(service, WEBHOOK_BODIES),
+        following_config(service),
         listen(create_app(service), service.settings) as url,
         nullcontext() if wyoming_port is None else listen_wyoming(service, bind(host, wyoming_port)),
     ):
@@ -59,6 +61,9 @@ def serve(
 
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: loop.call_soon_threadsafe(on_signal))
+        if settings.config and sys.platform != "win32":
+            # Service managers send it to ask for a reload, which the server does unasked.
+            signal.signal(signal.SIGHUP, lambda *_: None)
         async with running(service) as url:
             # A full collection over torch's objects would hold the loop for a tenth of a second.
             gc.freeze()

@@ -27,7 +27,7 @@ class FileHost(Protocol):
     @property
     def free_capacity(self) -> int: ...
 
-    def open_file(self, input: Input, options: Options, owner: str, known: Known) -> Stream: ...
+    def open_file(self, input: Input, options: Options, owner: str, known: Known | None) -> Stream: ...
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ async def transcribe_file(
     with ExitStack() as stack:
         if known is None:
             stack.enter_context(admission.files.hold(owner))
-        skipped = known if known and _finals_stand_alone(options) else {}
+        skipped = known if known is None or _finals_stand_alone(options) else {}
         stream = stack.enter_context(closing(host.open_file(file, options, owner, skipped)))
         event = (await stream.read()).event
         short = known is None and (file.duration_s or 0) <= limits.live_file_s

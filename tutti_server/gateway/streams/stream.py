@@ -6,10 +6,11 @@ import logging
 import secrets
 from collections.abc import Callable, Mapping
 
-from tutti.events import Draining, Error, Event, Partial
+from tutti.events import Draining, Error, Event, Final, Partial
 from tutti_server.batcher.bucket import TokenBucket
 from tutti_server.gateway.inputs.input import Input
 from tutti_server.gateway.streams.inbox import Control, ControlMessage
+from tutti_server.gateway.streams.meter import Meter
 from tutti_server.gateway.streams.outbox import Outbox, Outgoing, is_last
 from tutti_server.gateway.streams.pump import Ending, Phase, Pump, Resources
 from tutti_server.session.options import Options
@@ -31,8 +32,11 @@ _EVICTION = Ending(Error(code="idle", message=_EVICTED, fatal=True))
 class Stream:
     """Lives on the event loop, and knows no protocol."""
 
-    def __init__(self, options: Options, owner: str, input: Input, resources: Resources) -> None:
+    def __init__(
+        self, options: Options, owner: str, input: Input, resources: Resources, meter: Meter
+    ) -> None:
         self.name, self.owner = secrets.token_hex(8), owner
+        self._meter = meter
         self.limits, self._stats = resources.admission.limits, resources.stats
         self.resume_token = f"{self.name}.{secrets.token_urlsafe(24)}" if options.resumable else None
         self.received_bytes = self.received_controls = 0
@@ -162,6 +166,7 @@ class Stream:
     # From the service
 
     def tick(self, now: float) -> None:
+        self._meter.tick(self.owner, self.options, self.taken_s, now)
         if not self.attached:
             return
         self.pump.acknowledge()
@@ -197,6 +202,7 @@ class Stream:
             self.pump.close()
             audio_s = round(self.taken_s, 3)
             self._stats.count_audio(audio_s)
+            self._meter.count(self.owner, self.options, audio_s)
             log.info("session closed", extra={"session": self.name, "audio_s": audio_s})
 
     def _waits_for_client(self) -> bool:
@@ -210,6 +216,8 @@ class Stream:
             self._stats.count_partial(sent=sent)
             if not sent:
                 return
+        elif isinstance(event, Final):
+            self._meter.count(self.owner, self.options, min(event.end, self.taken_s), event)
         elif isinstance(event, Error):
             self._stats.count_error(event.code)
             log.warning(

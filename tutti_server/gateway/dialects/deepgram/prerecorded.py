@@ -94,7 +94,7 @@ async def grant(request: Request) -> Response:
     if not isinstance(ttl_s, int | float) or not 1 <= ttl_s <= MAX_TOKEN_S:
         raise bad_option(f"ttl_seconds must be a number from 1 to {MAX_TOKEN_S}")
     # A server without keys takes any token, and the client's code still expects one.
-    token = grant_token(request, int(ttl_s)) if request.app.state.keys else "no-key-needed"
+    token = grant_token(request, int(ttl_s)) if request.state.caller.key else "no-key-needed"
     answer = {"access_token": token, "expires_in": int(ttl_s)}
     return JSONResponse(answer, headers={"Cache-Control": "no-store"})
 
