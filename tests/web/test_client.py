@@ -214,6 +214,18 @@ async def test_each_mistake_is_named_and_closing_frees_the_slot(js):
         assert (await js(SEND, spoken([1])))["code"] == "after_end"
 
 
+async def test_usage_gives_the_accounts_audio_or_says_why_not(js):
+    async with local_server(api_key=(KEY,)) as server:
+        await exchange(server, [bytes(64_000)], headers={"Authorization": f"Bearer {KEY}"})
+        ask = "(url, options) => usage(url, options)"
+        used = await js(ask, server.url, {"token": KEY})
+        assert (used["audio_s"], used["days"][0]["kind"]) == (2, "stream")
+        assert (await js(ask, server.url, {"token": KEY, "until": "2020-01-01"}))["days"] == []
+        wrong = [{"token": "wrong"}, {"token": KEY, "since": "May"}, {"key": KEY}]
+        codes = [(await js(ask, server.url, options))["code"] for options in wrong]
+    assert codes == ["unauthorized", "bad_option", "bad_option"]
+
+
 async def test_the_installed_types_accept_right_use_and_reject_wrong(project):
     (project / "use.ts").write_text("""
         import { connect, TuttiError } from "tutti-asr";

@@ -1,11 +1,12 @@
 """Reads the file of `--config`: any flag of `tutti serve`, and accounts. No message quotes a key."""
 
 import difflib
+import os
 import re
 import tomllib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args, get_type_hints
 
 import typer
 
@@ -105,24 +106,24 @@ def _by_name(table: dict[str, Any], known: Iterable[str], fault: str) -> dict[st
 def _flag_value(value: object, flag: Any, folder: Path, context: typer.Context) -> str | list[str]:
     if isinstance(value, list) and not flag.multiple:
         raise StartError(f"{flag.name} takes one value, and not a list")
-    texts = [_text(each, flag, folder) for each in (value if isinstance(value, list) else [value])]
+    kind = get_type_hints(context.command.callback)[flag.name]
+    texts = [_text(each, flag.name, kind, folder) for each in (value if isinstance(value, list) else [value])]
     result = texts if flag.multiple else texts[0]
     try:
-        flag.type_cast_value(context, result)
+        flag.process_value(context, result)
     except typer.BadParameter as error:
         raise StartError(f"{flag.name} is not valid: {error.message}") from None
     return result
 
 
-def _text(value: object, flag: Any, folder: Path) -> str:
-    is_switch = getattr(flag, "is_flag", False)
-    if not isinstance(value, str | int | float) or (isinstance(value, bool) and not is_switch):
-        raise StartError(f"{flag.name} takes {'true or false' if is_switch else 'a number or quoted text'}")
+def _text(value: object, name: str, kind: object, folder: Path) -> str:
+    if not isinstance(value, str | int | float) or (isinstance(value, bool) and kind is not bool):
+        raise StartError(f"{name} takes {'true or false' if kind is bool else 'a number or quoted text'}")
     if not (text := str(value).strip()):
-        raise StartError(f"{flag.name} is empty; give a value, or leave it out")
+        raise StartError(f"{name} is empty; give a value, or leave it out")
     # The file means the same wherever the server is started.
-    if flag.type.name == "path" or text.startswith(("./", "../")):
-        return str(folder / Path(text).expanduser())
+    if Path in (kind, *get_args(kind)) or text.startswith(("./", "../")):
+        return str(folder / os.path.expanduser(text))
     return text
 
 
