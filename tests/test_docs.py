@@ -51,7 +51,7 @@ CODECS = {"wav": "pcm_s16le", "flac": "flac", "mp3": "mp3", "mp4": "aac", "m4a":
 #: Not the project's. Outside the guides they are not run, but the files and extras they name are checked.
 OTHER_PROGRAMS = re.compile(
     "apt|cat|cd|ct2-transformers-converter|docker|export|ffmpeg|haproxy|hf|kill|kubectl|nginx|node|npm|nproc"
-    "|openssl|pip|pytest|serve|source|wait"
+    "|chmod|openssl|pip|pytest|sed|serve|sleep|source|wait"
 )
 READERS = {
     "json": lambda code: [json.loads(each) for each in re.split(r"\n(?=\{)", code)],
@@ -168,8 +168,8 @@ def test_the_example_of_a_class_serves_the_example_of_a_result(monkeypatch):
 
 
 def lines_of(code):
-    """The shell's lines: a backslash or an open quote goes on to the next."""
-    pending = ""
+    """The shell's lines: a backslash or an open quote goes on to the next. A here-document is left out."""
+    pending, code = "", re.sub(r" <<EOF\n.*?\nEOF$", "", code, flags=re.S | re.M)
     for line in code.replace("\\\n", " ").splitlines():
         pending += line + "\n"
         try:
@@ -235,7 +235,7 @@ def check_names(word):
 
 @each_example("sh")
 def test_a_shell_example_names_real_commands_flags_and_files(code, folder):
-    for name in re.findall(r"\w+\.pem", code):
+    for name in re.findall(r"\w+\.(?:pem|toml)", code):
         (folder / name).touch()
     for program, *arguments in (command for line in lines_of(code) for command in commands_of(line)):
         for word in (program, *arguments):
@@ -297,7 +297,7 @@ def follow(guide, server, folder):
     (folder / "tutti").write_text(f"""#!/bin/sh
         case $1 in
             serve) set -- "$@" --port {server.port} ;;
-            transcribe) ;;
+            transcribe | admin) ;;
             *) set -- "$@" --url {server.url} ;;
         esac
         exec {shlex.join(TUTTI)} "$@"
@@ -340,14 +340,16 @@ def test_the_guide_to_recorded_calls_gives_what_it_shows(server, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_guide_to_a_server_starts_measures_and_stops_one(tmp_path):
+def test_the_guide_to_a_server_starts_one_changes_its_key_measures_and_stops_it(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as unused:
         server = Address(f"http://127.0.0.1:{unused.getsockname()[1]}")
     output = follow(ROOT / "docs/server.md", server, tmp_path)
     assert SAID in output
     assert "WER" in output
     assert json.loads(output.splitlines()[-1])["sessions"]["total"] >= 2
-    assert '"draining"' in (tmp_path / "server.log").read_text()
+    log = (tmp_path / "server.log").read_text()
+    assert ('"draining"' in log, log.count("keys reloaded"), output.count(SAID)) == (True, 2, 3)
+    assert len(re.findall(r"^support .* (stream|job) +[1-9]", output, re.M)) == 4
     assert (tmp_path / "data/jobs.sqlite").exists()
 
 

@@ -44,7 +44,8 @@ def bearer(key):
 class Operator:
     """Has a config file, and a data folder beside it."""
 
-    def __init__(self, folder, caplog):
+    def __init__(self, folder, caplog, capfd):
+        self._stdout = capfd
         self.path, self.data, self._log = folder / "tutti.toml", folder / "data", caplog
 
     def write(self, text="", **accounts):
@@ -71,7 +72,7 @@ class Operator:
         """The output, or the error."""
         command = ["admin", *arguments, "--config", str(self.path)]
         result = await asyncio.to_thread(CliRunner().invoke, app, command)
-        return str(result.exception) if result.exit_code else result.output
+        return str(result.exception) if result.exit_code else self._stdout.readouterr().out + result.output
 
     def restore_first_release(self, hook=None):
         """It is never made again. "old-key" has a done job with a pending webhook, and one cut off."""
@@ -80,12 +81,12 @@ class Operator:
 
 
 @pytest.fixture
-def operator(tmp_path, caplog, monkeypatch):
+def operator(tmp_path, caplog, capfd, monkeypatch):
     for name in ("TUTTI_DATA_DIR", "TUTTI_API_KEY"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setattr(reloading, "_POLL_S", 0.02)
     caplog.set_level(logging.INFO, "tutti_server")
-    return Operator(tmp_path, caplog)
+    return Operator(tmp_path, caplog, capfd)
 
 
 async def names(server, key):
@@ -93,7 +94,7 @@ async def names(server, key):
 
 
 async def status_for(server, key):
-    return (await server.get("/v1/status", headers=bearer(key))).status_code
+    return (await server.get("/v1/status", headers=bearer(key) if key else {})).status_code
 
 
 async def token_of(server, key):
