@@ -2,11 +2,13 @@
 
 python benchmarks/gateway.py [--streams 125,250,500] [--vad silero,webrtc] [--seconds 20]
 
-The server is held to one core and the clients to another. Lag runs from sending audio to its `ack`.
+The server is held to one core and the clients to another. Lag runs from when audio is due to be
+sent to its `ack`, so it includes the clients' own lateness, which the last column shows.
 """
 
 import argparse
 import asyncio
+import gc
 import json
 import multiprocessing
 import os
@@ -19,7 +21,8 @@ from multiprocessing.connection import Connection
 import numpy as np
 import psutil
 import uvloop
-from websockets.asyncio.client import connect
+from websockets.asyncio.client import ClientConnection, connect
+from websockets.frames import Frame, Opcode
 
 from tutti.audio import read_audio
 from tutti_server.batcher.records import ModelInfo, Row, TimedWord, Transcript
@@ -53,44 +56,65 @@ def serve(vad: str, core: int, pipe: Connection) -> None:
     runner.serve(Settings(port=0, vad=vad, max_sessions=10_000), pipe.send, start)
 
 
-async def call(url: str, audio: bytes, frame_s: float, start: float, lags: list[float]) -> None:
+def messages_of(frame_s: float) -> list[bytes]:
+    """The samples as WebSocket frames, masked once for all the streams."""
+    clips = sorted(str(path) for path in files("tutti.samples").iterdir() if path.name.endswith(".flac"))
+    audio = b"".join(read_audio(clip).tobytes() + bytes(BYTES_PER_S) for clip in clips)
     size = round(frame_s * BYTES_PER_S)
-    async with connect(url, proxy=None, compression=None, open_timeout=60) as socket:
+    starts = range(0, len(audio) - size + 1, size)
+    return [Frame(Opcode.BINARY, audio[at : at + size]).serialize(mask=True) for at in starts]
 
-        async def read() -> None:
-            async for text in socket:
-                if (event := json.loads(text))["type"] == "ack":
-                    lags.append(time.monotonic() - start - event["bytes"] / BYTES_PER_S)
 
-        async with asyncio.TaskGroup() as group:
-            group.create_task(read())
-            for number in count():
-                await asyncio.sleep(start + (number + 1) * frame_s - time.monotonic())
-                offset = number % (len(audio) // size) * size
-                await socket.send(audio[offset : offset + size])
+async def send(
+    sockets: Sequence[ClientConnection], starts: Sequence[float], frame_s: float, late: list[float]
+) -> None:
+    """One task sends for all the streams, so that the clients cost less than the server."""
+    messages = messages_of(frame_s)
+    turns = sorted(range(len(sockets)), key=lambda index: (starts[index] - starts[0]) % frame_s)
+    for number in count():
+        for index in turns:
+            waited, phase_s = divmod(starts[index] - starts[0], frame_s)
+            if number >= waited:
+                due = starts[0] + phase_s + (number + 1) * frame_s
+                if (wait_s := due - time.monotonic()) > 0:
+                    await asyncio.sleep(max(wait_s, 0.001))
+                place = number + len(messages) * index // len(sockets)
+                sockets[index].transport.write(messages[place % len(messages)])
+                late.append(time.monotonic() - due)
+        await asyncio.sleep(0)
+
+
+async def read(socket: ClientConnection, start: float, lags: list[float]) -> None:
+    async for text in socket:
+        if text.startswith('{"type":"ack"'):
+            lags.append(time.monotonic() - start - json.loads(text)["bytes"] / BYTES_PER_S)
+        assert not text.startswith('{"type":"error"'), text
 
 
 async def measure(url: str, server: psutil.Process, streams: int, frame_s: float, seconds: float) -> str:
-    clips = sorted(str(path) for path in files("tutti.samples").iterdir() if path.name.endswith(".flac"))
-    audio = b"".join(read_audio(clip).tobytes() + bytes(BYTES_PER_S) for clip in clips)
+    sockets = [await connect(url, proxy=None, compression=None, open_timeout=60) for _ in range(streams)]
+    start = time.monotonic() + 1
+    starts = [start + index / streams for index in range(streams)]
     lags: list[float] = []
-    start, calls = time.monotonic() + 1, []
-    for index in range(streams):
-        turn = len(audio) * index // streams // 2 * 2
-        rotated = audio[turn:] + audio[:turn]
-        calls.append(asyncio.create_task(call(url, rotated, frame_s, start + index / streams, lags)))
+    late: list[float] = []
+    tasks = [asyncio.create_task(read(*each, lags)) for each in zip(sockets, starts, strict=True)]
+    tasks.append(asyncio.create_task(send(sockets, starts, frame_s, late)))
+    gc.disable()  # A pause of the clients would count as the server's lag.
     await asyncio.sleep(WARM_S)
     lags.clear()
-    used_s = -sum(server.cpu_times()[:2])
-    failed, _ = await asyncio.wait(calls, timeout=seconds)
-    used_s += sum(server.cpu_times()[:2])
-    for each in calls:
+    late.clear()
+    used_s, clients_s = -sum(server.cpu_times()[:2]), -time.process_time()
+    failed, _ = await asyncio.wait(tasks, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+    used_s, clients_s = used_s + sum(server.cpu_times()[:2]), clients_s + time.process_time()
+    gc.enable()
+    for each in tasks:
         each.cancel()
-    await asyncio.wait(calls)
+    await asyncio.wait(tasks)
     assert not failed, failed.pop().exception()
     p50, p99 = 1000 * np.percentile(lags, [50, 99])
     per_stream_ms = 1000 * used_s / seconds / streams
-    return f"{streams} | {used_s / seconds:.0%} | {per_stream_ms:.2f} | {p50:.0f} / {p99:.0f}"
+    clients = f"{clients_s / seconds:.0%} / {1000 * np.percentile(late, 99):.0f}"
+    return f"{streams} | {used_s / seconds:.0%} | {per_stream_ms:.2f} | {p50:.0f} / {p99:.0f} | {clients}"
 
 
 def main() -> None:
@@ -102,9 +126,8 @@ def main() -> None:
     flags = parser.parse_args()
     server_core, client_core, *_ = sorted(os.sched_getaffinity(0))
     os.sched_setaffinity(0, {client_core})
-    print(
-        "| VAD | Streams | Core in use | CPU ms per stream-second | Lag p50 / p99 ms |\n|---|---|---|---|---|"
-    )
+    heads = "VAD | Streams | Core in use | CPU ms per stream-second | Lag p50 / p99 ms"
+    print(f"| {heads} | Clients' core / p99 lateness ms |\n|---|---|---|---|---|---|")
     for vad in flags.vad.split(","):
         for streams in map(int, flags.streams.split(",")):
             ours, theirs = multiprocessing.Pipe()
