@@ -26,6 +26,7 @@ from tutti_server.gateway.streams.pump import Resources
 from tutti_server.gateway.streams.registry import StreamRegistry
 from tutti_server.gateway.streams.stream import Stream
 from tutti_server.gateway.streams.usage import foreseen_slots
+from tutti_server.gateway.streams.vad_batch import VadBatch
 from tutti_server.models.common.word_lists import common_words_of
 from tutti_server.recognition.candidates import languages_of
 from tutti_server.session.options import Options
@@ -76,6 +77,7 @@ class Service(StreamRegistry):
         self.usage = UsageCounter(self.stats.registry)
         self._start_engine = start_engine
         self._make_vad = VADS[settings.vad]
+        self._vad_batch = VadBatch()
         self._draining = False
         self._ticker: asyncio.TimerHandle | None = None
 
@@ -238,7 +240,7 @@ class Service(StreamRegistry):
 
     def _resources(self, make_session: Callable[[str, Options], Session]) -> Resources:
         assert self.batcher
-        return Resources(self.batcher, self.stats, self.admission, make_session)
+        return Resources(self.batcher, self.stats, self.admission, self._vad_batch, make_session)
 
     async def _until_all_left(self, most_s: float) -> None:
         deadline = self._loop.time() + most_s

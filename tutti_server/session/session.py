@@ -1,7 +1,7 @@
 """One client's stream: bytes, controls and results in, requests and events out, in order."""
 
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from tutti.audio.mixer import Mixer
 from tutti.errors import OptionError
@@ -14,6 +14,7 @@ from tutti_server.session.parsing import reconfigured
 from tutti_server.session.source import Output, Source
 from tutti_server.session.turns import OpenTurn
 from tutti_server.session.vad.detectors import Vad
+from tutti_server.session.vad.segmenter import Segmenter
 
 #: Once audio is this long overdue, the words so far go out as a partial.
 _CATCH_UP_S = 0.5
@@ -51,6 +52,7 @@ class Session:
         mixes = options.channels > 1 and not options.split_channels
         self._mixer = Mixer(options.channels, options.sample_rate) if mixes else None
         self._acked_bytes = 0
+        self._caught_up = True
         self._fed_at = float("-inf")
         self._credit = TokenBucket(BURST_S)
         self._burst_s = 0.0
@@ -68,7 +70,14 @@ class Session:
         return sum(source.transcript.awaited_samples for source in self.sources.values()) / SAMPLE_RATE
 
     def feed(self, data: bytes, now: float, waiting_bytes: int = 0) -> list[Output]:
-        """Take audio, behind which `waiting_bytes` more have arrived. Raises AudioError."""
+        self.receive(data, now, waiting_bytes)
+        return self.advance()
+
+    def receive(self, data: bytes, now: float, waiting_bytes: int = 0) -> None:
+        """Take audio, behind which `waiting_bytes` more have arrived. Raises AudioError.
+
+        Until `advance`, the session may only `take` results, and join a call of `judge_together`.
+        """
         samples = self._decoder.decode(data)
         self.taken_bytes += len(data)
         self.bulk = self._pace(
@@ -76,10 +85,15 @@ class Session:
         )
         if self._mixer:
             samples = self._mixer.mix(samples)
-        outputs: list[Output] = []
+        self._caught_up = not waiting_bytes
         for channel, source in enumerate(self.sources.values()):
             source.recognizer.bulk = self.bulk
-            outputs += source.push(samples[:, channel], caught_up=not waiting_bytes)
+            source.receive(samples[:, channel])
+
+    def advance(self) -> list[Output]:
+        outputs: list[Output] = []
+        for source in self.sources.values():
+            outputs += source.advance(caught_up=self._caught_up)
         if self.taken_bytes - self._acked_bytes >= _ACK_EVERY_S * self._bytes_per_second:
             outputs += self._ack()
         return outputs
@@ -120,12 +134,16 @@ class Session:
             [output for source in self.sources.values() for output in source.hand_over()], last
         )
 
+    def is_quiet(self, now: float) -> bool:
+        """Whether audio has paused. Until then, `tick` has nothing to do."""
+        return now - self._fed_at >= _ACK_AFTER_QUIET_S
+
     def tick(self, now: float, is_present_since: Callable[[float], bool] | None = None) -> list[Output]:
         """Call often while the client is connected and has no audio waiting.
 
         A stall waits until `is_present_since` the time when it fell due.
         """
-        outputs = self._ack() if now - self._fed_at >= _ACK_AFTER_QUIET_S else []
+        outputs = self._ack() if self.is_quiet(now) else []
         stall_at = self._due_at + self.options.stall_ms / 1000
         if self._due_at + _CATCH_UP_S <= now < stall_at:
             outputs += [output for source in self.sources.values() for output in source.catch_up()]
@@ -187,3 +205,8 @@ class Session:
         self._acked_bytes = self.taken_bytes
         settled_ms = min(source.settled_sample for source in self.sources.values()) * 1000 // SAMPLE_RATE
         return [Ack(bytes=self.taken_bytes, settled=settled_ms / 1000)]
+
+
+def judge_together(sessions: Iterable[Session]) -> None:
+    """Run VAD in one call over what the sessions have received. That costs less, and changes no result."""
+    Segmenter.judge_together(source.segmenter for session in sessions for source in session.sources.values())

@@ -3,8 +3,6 @@
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Sequence
 
-import numpy as np
-
 from tutti.events import Event, SpeechEnd, SpeechStart
 from tutti_server.batcher.records import SAMPLE_RATE, Audio, ModelInfo, Request, Result
 from tutti_server.recognition.candidates import candidates
@@ -39,8 +37,8 @@ class Source:
         self._options = options
         self._resampler = Resampler(options.sample_rate)
         overlapping = models[candidates(models, options)[0]].exact_times
-        self._segmenter = Segmenter(vad, options.endpoint_ms, options.max_segment_s, overlapping)
-        self.recognizer = Recognizer(name, self._segmenter.buffer, models, options)
+        self.segmenter = Segmenter(vad, options.endpoint_ms, options.max_segment_s, overlapping)
+        self.recognizer = Recognizer(name, self.segmenter.buffer, models, options)
         self.transcript = SourceTranscript(channel, options)
         self._received_samples = 0
         #: Options that take effect at a sample which the resampler still holds.
@@ -49,18 +47,22 @@ class Source:
     @property
     def speaking(self) -> bool:
         """In a segment, a turn or a word."""
-        return self._segmenter.open is not None or self.transcript.in_turn or self.recognizer.owes_a_word
+        return self.segmenter.open is not None or self.transcript.in_turn or self.recognizer.owes_a_word
 
     @property
     def settled_sample(self) -> int:
         """No final is owed for audio before this."""
         owed_sample = self.recognizer.owed_sample
-        return self._segmenter.undecided_sample if owed_sample is None else owed_sample
+        return self.segmenter.undecided_sample if owed_sample is None else owed_sample
 
-    def push(self, audio: Audio, *, caught_up: bool) -> list[Output]:
-        """Take audio at the session's rate. Unless `caught_up`, more waits, so a partial would be stale."""
+    def receive(self, audio: Audio) -> None:
+        """Take audio at the session's rate."""
         self._received_samples += len(audio)
-        outputs, segmenter = self._segment(self._resampler.push(audio)), self._segmenter
+        self.segmenter.append(self._resampler.push(audio))
+
+    def advance(self, *, caught_up: bool) -> list[Output]:
+        """Follow the audio received. Unless `caught_up`, more waits, so a partial would be stale."""
+        outputs, segmenter = self._segment(), self.segmenter
         if caught_up and not self.recognizer.bulk and segmenter.open:
             now = segmenter.buffer.end_sample
             outputs += self._written(
@@ -69,13 +71,14 @@ class Source:
         return outputs
 
     def catch_up(self) -> list[Output]:
-        now = self._segmenter.buffer.end_sample
-        return self._written(self.recognizer.catch_up(now)) if self._segmenter.open else []
+        now = self.segmenter.buffer.end_sample
+        return self._written(self.recognizer.catch_up(now)) if self.segmenter.open else []
 
     def cut(self, reason: str) -> list[Output]:
         """End the open segment and turn now, with every sample received."""
-        outputs = self._segment(self._resampler.flush()) + self._follow(self._segmenter.cut(reason))
-        return [*outputs, *self.transcript.cut(self._segmenter.buffer.end_sample, reason)]
+        self.segmenter.append(self._resampler.flush())
+        outputs = self._segment() + self._follow(self.segmenter.cut(reason))
+        return [*outputs, *self.transcript.cut(self.segmenter.buffer.end_sample, reason)]
 
     def configure(self, options: Options) -> list[Output]:
         """The options hold for every segment that closes after the audio received so far."""
@@ -83,25 +86,25 @@ class Source:
         if self._changes and self._changes[-1][0] == sample:
             self._changes.pop()
         self._changes.append((sample, options))
-        return self._segment(np.zeros(0, np.float32))
+        return self._segment()
 
     def hand_over(self) -> list[Output]:
-        return self._follow(self._segmenter.hand_over("end"))
+        return self._follow(self.segmenter.hand_over("end"))
 
     def take(self, result: Result) -> list[Output]:
         outputs = self._written(self.recognizer.take(result))
-        return [*outputs, *self.transcript.pause_until(self._segmenter.quiet_sample)]
+        return [*outputs, *self.transcript.pause_until(self.segmenter.quiet_sample)]
 
-    def _segment(self, audio: Audio) -> list[Output]:
+    def _segment(self) -> list[Output]:
         outputs: list[Output] = []
-        buffer = self._segmenter.buffer
-        while self._changes and (head := self._changes[0][0] - buffer.end_sample) <= len(audio):
-            outputs += self._follow(self._segmenter.push(audio[: max(0, head)]))
-            audio, self._options = audio[max(0, head) :], self._changes.popleft()[1]
-            self._segmenter.set_endpoint(self._options.endpoint_ms)
+        end_sample = self.segmenter.buffer.end_sample
+        while self._changes and self._changes[0][0] <= end_sample:
+            outputs += self._follow(self.segmenter.advance(self._changes[0][0]))
+            self._options = self._changes.popleft()[1]
+            self.segmenter.set_endpoint(self._options.endpoint_ms)
             self.recognizer.configure(self._options)
-        outputs += self._follow(self._segmenter.push(audio))
-        return [*outputs, *self.transcript.pause_until(self._segmenter.quiet_sample)]
+        outputs += self._follow(self.segmenter.advance(end_sample))
+        return [*outputs, *self.transcript.pause_until(self.segmenter.quiet_sample)]
 
     def _follow(self, marks: list[Mark]) -> list[Output]:
         outputs: list[Output] = []
@@ -129,7 +132,7 @@ class Source:
             if isinstance(each, Recognized):
                 self.repairs.update(each.repairs)
                 # Several finals may come at once, and a turn may end between two of them.
-                outputs += self.transcript.pause_until(self._segmenter.quiet_sample)
+                outputs += self.transcript.pause_until(self.segmenter.quiet_sample)
                 outputs += self.transcript.final(each) + self._after_final()
             else:
                 outputs += self.transcript.partial(each) if isinstance(each, Draft) else [each]

@@ -15,6 +15,7 @@ from tutti_server.gateway.access.admission import Admission
 from tutti_server.gateway.inputs.input import Input, Piece
 from tutti_server.gateway.metrics.stats import Stats
 from tutti_server.gateway.streams.inbox import Control, ControlMessage, Inbox, InboxFull
+from tutti_server.gateway.streams.vad_batch import VadBatch
 from tutti_server.gateway.streams.work import Work
 from tutti_server.session.options import CONFIGURABLE, Options
 from tutti_server.session.session import Session
@@ -32,6 +33,7 @@ class Resources:
     batcher: Batcher
     stats: Stats
     admission: Admission
+    vad_batch: VadBatch
     make_session: Callable[[str, Options], Session]
 
 
@@ -77,6 +79,9 @@ class Pump:
         self.inbox = Inbox(resources.admission, owner, self.window_bytes, self._on_disk)
         self.work = Work(resources.batcher, resources.stats, self._on_result)
         self._loop = asyncio.get_running_loop()
+        self._vad_batch = resources.vad_batch
+        #: The session has received audio, and has not advanced over it.
+        self._awaits_vad = False
         self._piece: Piece | None = None
         self._next_run: asyncio.Handle | None = None
         self._relabelling: asyncio.Future[list[Event]] | None = None
@@ -89,6 +94,9 @@ class Pump:
 
     def put(self, item: bytes | ControlMessage) -> None:
         """Only while open."""
+        self._follow_audio()
+        if self.phase is not Phase.OPEN:
+            return
         try:
             if isinstance(item, ControlMessage):
                 self.phase = Phase.ENDED if item.control is Control.END else self.phase
@@ -96,7 +104,7 @@ class Pump:
             elif self.has_backlog or len(item) > self.input.slice_bytes or not self._has_room():
                 self.inbox.put_audio(item)
             else:
-                self.step(lambda: self._use(self.input.give(item)))
+                self._step(lambda: self._use(self.input.give(item)))
         except InboxFull as full:
             self.fail("limit", str(full))
         self.wake()
@@ -106,6 +114,7 @@ class Pump:
         self.stop(Ending(Error(code=code, message=message, fatal=True)))
 
     def stop(self, ending: Ending) -> None:
+        self._follow_audio()
         if self.phase < Phase.FINISHING:
             self._close_inbox()
             self.ending = ending
@@ -123,6 +132,11 @@ class Pump:
             self._next_run = self._loop.call_soon(self._run)
 
     def step(self, step: Callable[[], Sequence[Output]]) -> None:
+        """Run a step that comes after all the audio so far."""
+        self._follow_audio()
+        self._step(step)
+
+    def _step(self, step: Callable[[], Sequence[Output]]) -> None:
         """Run one step of the session, and route its requests and events. A fault ends this stream alone."""
         if self.phase is Phase.OVER:
             return
@@ -140,7 +154,11 @@ class Pump:
             self._emit(
                 Error(code="internal", message="a fault in the server; its log has details", fatal=True)
             )
-        if self.ending_at_pause and self.phase is Phase.OPEN and not self.session.speaking:
+        if (
+            self.ending_at_pause
+            and self.phase is Phase.OPEN
+            and not (self._awaits_vad or self.session.speaking)
+        ):
             self.stop(self.ending_at_pause)
 
     def acknowledge(self) -> None:
@@ -156,10 +174,19 @@ class Pump:
         self.wake()
 
     def _on_result(self, result: Result) -> None:
-        self.step(lambda: self.session.take(result))
+        self._step(lambda: self.session.take(result))
         self.wake()
 
+    def _follow_audio(self) -> None:
+        """The batch calls this. What must come after the audio calls it sooner, and VAD then runs alone."""
+        if self._awaits_vad:
+            self._awaits_vad = False
+            self._step(self.session.advance)
+            self.wake()
+
     def _can_advance(self) -> bool:
+        if self._awaits_vad:
+            return False
         has_next = self.input.wants_bytes and (self.inbox.readable or self.phase is Phase.FINISHING)
         return (has_next or self._piece is not None) and self.phase is not Phase.OVER
 
@@ -201,7 +228,10 @@ class Pump:
                 return ()
             self.session = self._open_session()
         # How much audio a container's waiting bytes hold is not known: at least as much as PCM of their size.
-        return self.session.feed(piece.pcm, self._loop.time(), self.inbox.waiting_bytes + piece.more)
+        self.session.receive(piece.pcm, self._loop.time(), self.inbox.waiting_bytes + piece.more)
+        self._awaits_vad = True
+        self._vad_batch.add(self.session, self._follow_audio)
+        return ()
 
     def _open_session(self) -> Session:
         """Until a container tells its format, a session with no audio answers the controls."""

@@ -185,7 +185,7 @@ class Stream:
             self.pump.fail(
                 "idle", f"nothing arrived for {idle_s:g} s; open a new session when there is audio"
             )
-        else:
+        elif self.pump.session.is_quiet(now):
             self.pump.step(lambda: self.pump.session.tick(now, self._is_present_since))
 
     def drain(self) -> None:

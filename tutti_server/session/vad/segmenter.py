@@ -1,12 +1,15 @@
 """Cuts one source's audio into segments. Every cut depends on the audio alone."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from tutti_server.batcher.records import SAMPLE_RATE, Audio
 from tutti_server.recognition.buffer import AudioBuffer
 from tutti_server.recognition.quiet import ends_loud, quietest, tame
 from tutti_server.recognition.segments import OVERLAP, TAIL, Closed, Mark, Opened, Paused
-from tutti_server.session.vad.detectors import Vad, Verdict
+from tutti_server.session.vad import silero
+from tutti_server.session.vad.detectors import SileroVad, Vad
+from tutti_server.session.vad.verdicts import Verdict
 
 _MS = SAMPLE_RATE // 1000
 
@@ -23,10 +26,12 @@ LONG_ENDPOINT = 1000 * _MS
 #: A forced cut looks for a quiet stretch longer than the closure inside a "p" or a "t"; with a long endpoint,
 #: within the quietest stretch as long as a pause between sentences.
 QUIET_STRETCH, SENTENCE_PAUSE = 120 * _MS, 400 * _MS
+#: Looking up an enum's member is slow.
+_SPEECH = Verdict.SPEECH
 
 
 class Segmenter:
-    """The audio of every mark stays on `buffer` until the next `push`."""
+    """The audio of every mark stays on `buffer` until the next `append`."""
 
     def __init__(self, vad: Vad, endpoint_ms: int, max_segment_s: float, overlapping: bool) -> None:
         self.buffer = AudioBuffer()
@@ -37,7 +42,9 @@ class Segmenter:
         self.set_endpoint(endpoint_ms)
         self._longest = round(max_segment_s * SAMPLE_RATE)
         self._overlap = min(OVERLAP, self._longest // 4) if overlapping else 0
-        self._judged_sample = 0
+        #: How far the audio has been followed, in all and in whole frames; and the next frames' verdicts.
+        self._advanced_sample = self._judged_sample = 0
+        self._verdicts: Sequence[int] = ()
         self._run_start_sample = 0
         self._speech_end_sample = 0
         self._last_cut_sample = 0
@@ -67,21 +74,52 @@ class Segmenter:
         self.paused = None
 
     def push(self, audio: Audio) -> list[Mark]:
+        self.append(audio)
+        return self.advance(self.buffer.end_sample)
+
+    def append(self, audio: Audio) -> None:
+        """Advance to its end before any `cut`."""
         self.buffer.forget_before(min(self.undecided_sample, self._judged_sample))
-        marks = self._go_on() if len(audio) else []
         self.buffer.append(audio)
-        size = self._vad.frame_samples
-        count = (self.buffer.end_sample - self._judged_sample) // size
-        if count:
-            frames = self.buffer.view(self._judged_sample, self._judged_sample + count * size)
-            for verdict in self._vad.judge(tame(frames).reshape(count, size)):
-                self._judged_sample += size
-                marks += self._on_speech() if verdict else self._on_silence()
-                if verdict is Verdict.SPEECH:
-                    self._sure_samples += size
-                if self.open and not self.paused:
-                    marks += self._keep_within_length(self._judged_sample)
+
+    def advance(self, end_sample: int) -> list[Mark]:
+        if end_sample <= self._advanced_sample:
+            return []
+        self._advanced_sample, size = end_sample, self._vad.frame_samples
+        count = (end_sample - self._judged_sample) // size
+        if count > len(self._verdicts):
+            self._verdicts = [*self._verdicts, *self._vad.judge(tame(self._unjudged()).reshape(-1, size))]
+        verdicts, self._verdicts = self._verdicts[:count], self._verdicts[count:]
+        marks = self._go_on()
+        for verdict in verdicts:
+            self._judged_sample += size
+            marks += self._on_speech() if verdict else self._on_silence()
+            if verdict == _SPEECH:
+                self._sure_samples += size
+            if self.open and not self.paused:
+                marks += self._keep_within_length(self._judged_sample)
         return marks
+
+    @staticmethod
+    def judge_together(segmenters: Iterable["Segmenter"]) -> None:
+        """Give the appended audio its verdicts in one call, where the detector can. `advance` uses them."""
+        able, streams = [], []
+        for each in segmenters:
+            vad = each._vad
+            if isinstance(vad, SileroVad) and isinstance(vad.state, silero.Stream) and not each._verdicts:
+                able.append(each)
+                streams.append(vad.state)
+        if able:
+            verdicts = silero.judge(streams, [each._unjudged() for each in able])
+            for each, own in zip(able, verdicts, strict=True):
+                each._verdicts = own
+
+    def _unjudged(self) -> Audio:
+        """The whole frames that have no verdict."""
+        size, end_sample = self._vad.frame_samples, self.buffer.end_sample
+        return self.buffer.view(
+            self._judged_sample + len(self._verdicts) * size, end_sample - end_sample % size
+        )
 
     def cut(self, reason: str) -> list[Mark]:
         """End the open segment with all the audio pushed so far, even part of a frame."""
