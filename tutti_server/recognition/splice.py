@@ -1,5 +1,6 @@
 """Joins two decodings that overlap, by the words that they share: times alone are too rough."""
 
+from bisect import insort
 from collections.abc import Sequence
 from typing import Protocol, TypeVar
 
@@ -46,9 +47,11 @@ def shared(old: Sequence[Timed], new: Sequence[Timed]) -> list[tuple[int, int]]:
         for j, theirs in enumerate(new):
             apart_s = abs(ours.start - theirs.start)
             if apart_s <= _DRIFT_S and spelling(ours) == spelling(theirs):
-                score, pairs = max(each for each in chains if all(a < i and b < j for a, b in each[1][-1:]))
-                chains.append((score + 1 - apart_s, [*pairs, (i, j)]))
-    return max(chains)[1]
+                for score, pairs in reversed(chains):
+                    if not pairs or (pairs[-1][0] < i and pairs[-1][1] < j):
+                        insort(chains, (score + 1 - apart_s, [*pairs, (i, j)]))
+                        break
+    return chains[-1][1]
 
 
 def count_before(words: Sequence[Timed], time_s: float) -> int:

@@ -2,15 +2,17 @@
 
 import asyncio
 from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
-from websockets.frames import Frame
+from websockets.frames import Frame, Opcode
 from websockets.http11 import Request
 from websockets.protocol import State
 
 from tutti_server.gateway.server.pending import Pending, hang_up
 
+_BINARY = Opcode.BINARY
 _MOST_JOINED_BYTES = 16_000
 #: Of one frame, while the client's answer to a close is awaited.
 _MOST_CLOSING_BYTES = 2**17
@@ -33,6 +35,9 @@ class Link(WebSocketsSansIOProtocol):
     """ASGI has no ping, so a route finds this as `state.link`."""
 
     _pinged_at = _answered_at = float("-inf")
+    #: Set by a route while it waits to receive. It is offered a binary message that comes alone, and says
+    #: whether it took it. That saves a turn of the loop, and the way through the queue and the middleware.
+    take_binary: Callable[[bytes], bool] | None = None
 
     def __init__(self, pending: Pending, **given: Any) -> None:
         super().__init__(**given)
@@ -78,6 +83,16 @@ class Link(WebSocketsSansIOProtocol):
             self.conn.reader.buffer.clear()
             if self.transport.can_write_eof() and not self.transport.is_closing():
                 self.transport.write_eof()
+
+    def handle_events(self) -> None:
+        events = self.conn.events
+        if self.take_binary and len(events) == 1 and not self.close_sent and self.queue.empty():
+            frame = events[0]
+            is_whole = isinstance(frame, Frame) and frame.opcode is _BINARY and frame.fin
+            if is_whole and self.take_binary(bytes(frame.data)):
+                events.clear()
+                return
+        super().handle_events()
 
     def handle_ping(self) -> None:
         if self.writable.is_set():

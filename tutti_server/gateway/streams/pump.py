@@ -185,7 +185,7 @@ class Pump:
             self.wake()
 
     def _can_advance(self) -> bool:
-        if self._awaits_vad:
+        if self._awaits_vad or not (self._piece or self.inbox or self.phase is Phase.FINISHING):
             return False
         has_next = self.input.wants_bytes and (self.inbox.readable or self.phase is Phase.FINISHING)
         return (has_next or self._piece is not None) and self.phase is not Phase.OVER

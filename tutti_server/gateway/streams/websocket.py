@@ -24,6 +24,7 @@ _CLOSE_CODES = {"draining": 1012, "internal": 1011, "overloaded": 1013}
 _CLOSE_WAIT_S = 1.0
 #: uvicorn raises RuntimeError for a send that follows its own close, as after a message that is too big.
 _GONE = (WebSocketDisconnect, RuntimeError)
+_to_json = json.JSONEncoder(separators=(",", ":")).encode
 
 
 class Dialect(ABC):
@@ -32,6 +33,8 @@ class Dialect(ABC):
     #: For options that `configure` cannot change, set this and end the stream. Nothing more is read from the
     #: client until a stream with these options has taken its slot, and `restart` has been called.
     next_options: Options | None = None
+    #: Whether `take_binary` may return messages.
+    answers_binary = False
 
     def __init__(self, stream: Stream) -> None:
         self.stream = stream
@@ -153,10 +156,14 @@ class _Connection:
 
     async def _read(self) -> int:
         """Returns the code that the socket was closed with."""
-        dialect = self._dialect
+        dialect, link = self._dialect, self._socket.state.link
         while True:
             for _ in range(_AUDIO_MESSAGES_PER_YIELD):
-                message = await self._socket.receive()
+                link.take_binary = None if dialect.answers_binary else self._take_audio
+                try:
+                    message = await self._socket.receive()
+                finally:
+                    link.take_binary = None
                 if message["type"] == "websocket.disconnect":
                     return int(message["code"])
                 data = message.get("bytes")
@@ -170,8 +177,14 @@ class _Connection:
                 await self._restarted.wait()
             await asyncio.sleep(0)
 
+    def _take_audio(self, data: bytes) -> bool:
+        """Audio behind a backlog is left to `_read`, which can wait for the disk."""
+        if takes := self._attached and not self._dialect.stream.pump.inbox.waiting_bytes:
+            self._dialect.take_binary(data)
+        return takes
+
     async def _send(self, messages: list[Message]) -> None:
         if messages:
             async with self._sending:
                 for message in messages:
-                    await self._socket.send_text(json.dumps(message, separators=(",", ":")))
+                    await self._socket.send_text(_to_json(message))

@@ -38,6 +38,8 @@ async def realtime(socket: WebSocket) -> None:
 class Realtime(Dialect):
     """Starts with the protocol's defaults, and learns its options from `session.update`."""
 
+    answers_binary = True
+
     def __init__(self, stream: Stream, models: Sequence[ModelInfo], note: Callable[[Refusal], None]) -> None:
         super().__init__(stream)
         self._models, self._note = models, note
