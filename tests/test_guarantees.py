@@ -12,7 +12,11 @@ from tests.servers import local_server, until
 from tests.simulation import Alone, World
 from tests.stream_simulation import LIMITS, MAX_SEGMENT_S, Gateway
 from tests.wire import chunks, dial, exchange, of_type, read_until, text_of
-from tutti.events import Done, Error, Final, Partial, SpeechStart
+from tutti.events import Done, Error, Final, Partial, SpeechEnd, SpeechStart
+from tutti_server.gateway.streams.inbox import Control
+from tutti_server.session.options import Options
+from tutti_server.session.vad import silero
+from tutti_server.session.vad.detectors import SileroVad
 
 SEEDS = range(60)
 world = cache(World)
@@ -150,6 +154,36 @@ async def test_they_hold_over_real_sockets_and_threads(seed):
         )
         await until(lambda: not server.service.holding_slots())
         assert not any(rank["length"] for rank in (await server.status())["queue"].values())
+
+
+async def test_streams_that_share_a_call_of_vad_are_cut_as_each_is_alone(samples, monkeypatch):
+    random, sizes, judge = Random(1), [], silero.judge
+    monkeypatch.setattr(
+        silero, "judge", lambda streams, audio: sizes.append(len(audio)) or judge(streams, audio)
+    )
+
+    async def call(service, data):
+        options = {"sample_rate": random.choice([16_000, 22_050]), "endpoint_ms": 200, "partial_ms": 0}
+        stream, alone = service.open(Options(**options), ""), Alone(vad=SileroVad, **options)
+        stream.attach(lambda: None)
+        for part in chunks(data, 60_000):
+            for message in chunks(part, random.choice([333, 3200, 9999])):
+                stream.write(message)
+                for _ in range(random.randint(0, 2)):
+                    await asyncio.sleep(0)
+            stream.control(Control.FINALIZE)
+            alone.feed(part).route(alone.session.finalize())
+        stream.control(Control.END)
+        events = []
+        while Done() not in events[-1:]:
+            events.append((await stream.read()).event)
+        service.leave(stream)
+        for kind in (SpeechStart | SpeechEnd, Final):
+            assert [event for event in events if isinstance(event, kind)] == alone.end().of(kind) != []
+
+    async with local_server(vad="silero") as server:
+        await asyncio.gather(*(call(server.service, clip.pcm[:150_000]) for clip in samples * 3))
+    assert not silero.library() or max(sizes) > 4
 
 
 async def test_they_hold_for_real_speech_and_the_real_model(server, samples):

@@ -4,34 +4,62 @@ import numpy as np
 import pytest
 
 from tests.built import LIBRARIES
+from tutti_server.recognition.quiet import tame
 from tutti_server.recognition.segments import Closed
 from tutti_server.session.vad import silero
 from tutti_server.session.vad.detectors import VADS, SileroVad, Verdict
 from tutti_server.session.vad.segmenter import Segmenter
+from tutti_server.session.vad.silero_onnx import OnnxSilero
 
 
 def frames_of(audio, size):
     return audio[: len(audio) // size * size].reshape(-1, size)
 
 
-@pytest.mark.skipif("_silero" not in LIBRARIES, reason="setup.py does not build silero.c on this platform")
-def test_our_silero_gives_the_chances_of_the_published_one(samples):
-    assert isinstance(silero.new_network(), silero.CompiledNetwork), "silero.c was not built"
+needs_c = pytest.mark.skipif(
+    "_silero" not in LIBRARIES, reason="setup.py does not build silero.c on this platform"
+)
+
+
+def varied(samples):
+    """Speech and noise that rise and fall in level, so that each of the rules around the network is used."""
     noise = np.random.default_rng(1).uniform(-1, 1, 20_000).astype(np.float32)
-    audio = np.concatenate([samples[0].audio, noise, 0 * noise, samples[1].audio / 30])
-    frames = frames_of(audio, silero.FRAME_SAMPLES)
-    ours, published = (
-        np.array([(network.push(frame.tobytes()), network.chance(1.5)) for frame in frames])
-        for network in (silero.new_network(), silero.OnnxNetwork())
-    )
-    assert published[:, 1].min() < 0.1 and published[:, 1].max() > 0.9
-    np.testing.assert_allclose(ours, published, atol=1e-4)
+    voice = samples[2].audio[:64_000]
+    masked = np.pad(voice / voice.std(), 32_000) / 20 + np.resize(noise, 128_000) / 10
+    parts = [samples[0].audio, noise, 0 * noise, samples[1].audio / 30, masked, saw(2), voice / 50 + 0.1]
+    return np.concatenate(parts).astype(np.float32)
+
+
+@needs_c
+def test_our_silero_gives_the_chances_of_the_published_one_and_the_verdicts_of_the_rules_in_python(samples):
+    assert silero.library(), "silero.c was not built"
+    frames, ours, published = frames_of(varied(samples), silero.FRAME_SAMPLES), SileroVad(), OnnxSilero()
+    got = np.array([(*ours.judge(frame[None]), ours.state.chance) for frame in frames])
+    wanted = np.array([(*published.judge(frame[None]), published.chance) for frame in frames])
+    assert set(wanted[:, 0]) == set(Verdict)
+    np.testing.assert_allclose(got, wanted, atol=1e-3)
+
+
+@needs_c
+def test_a_streams_chances_are_the_same_to_the_bit_whatever_shares_the_call(samples):
+    frames, random = frames_of(varied(samples), silero.FRAME_SAMPLES), Random(1)
+    clips = [frames[(at := random.randrange(len(frames) - 80)) : at + 80] for _ in range(60)]
+    clips[7] = np.where(clips[7] > 0, np.float32("nan"), np.float32("-inf"))
+    streams, verdicts = [silero.Stream() for _ in clips], [b"" for _ in clips]
+    while left := [at for at, done in enumerate(verdicts) if len(done) < 80]:
+        called = random.sample(left, random.randint(1, len(left)))
+        audio = [clips[at][len(verdicts[at]) :][: random.randint(0, 9)] for at in called]
+        for at, more in zip(called, silero.judge([streams[at] for at in called], audio), strict=True):
+            verdicts[at] += more
+    for clip, stream, shared in zip(clips, streams, verdicts, strict=True):
+        alone = silero.Stream()
+        assert (silero.judge([alone], [tame(clip)]), alone.chance) == ([shared], stream.chance)
 
 
 @pytest.mark.parametrize("name", ["silero", "webrtc", "silero in ONNX Runtime"])
 def test_verdicts_find_speech_and_do_not_depend_on_how_many_frames_a_call_holds(name, hello, monkeypatch):
     if "ONNX" in name:
-        monkeypatch.setattr(silero, "new_network", silero.OnnxNetwork)
+        monkeypatch.setattr(silero, "library", lambda: None)
     make, random = VADS[name.split()[0]], Random(1)
     frames = frames_of(np.pad(hello.audio, 16_000), make.frame_samples)
     whole, vad, pieces = make().judge(frames), make(), []

@@ -60,4 +60,4 @@ def test_an_arm_cpu_with_no_dot_product_is_recognised_before_it_is_asked_for_one
 def test_the_vad_builds_for_arm(extensions, tmp_path):
     vad = extensions[1]
     library = build(COMPILER, tmp_path / "vad.so", *vad.sources, *vad.extra_compile_args, "-shared", "-fPIC")
-    assert b"silero_chance" in library.read_bytes()
+    assert b"silero_judge" in library.read_bytes()

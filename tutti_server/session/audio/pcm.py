@@ -10,6 +10,7 @@ from tutti.errors import AudioError
 from tutti_server.batcher.records import Audio
 from tutti_server.session.options import Options
 
+_INT16, _INT16_STEP = np.dtype("<i2"), np.array(1 / 32768, np.float32)
 _HEADER_BYTES = 12
 _CONTAINERS = {
     "WAV": rb"(RIFF|RIFX|RF64)....WAVE",
@@ -42,7 +43,7 @@ class PcmDecoder:
     def _samples(self, data: bytes) -> Audio:
         match self._options.encoding:
             case "pcm_s16le":
-                return np.frombuffer(data, "<i2").astype(np.float32) * np.float32(1 / 32768)
+                return np.frombuffer(data, _INT16).astype(np.float32) * _INT16_STEP
             case "pcm_f32le":
                 return np.frombuffer(data, "<f4")
             case law:
