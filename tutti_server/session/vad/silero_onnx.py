@@ -1,4 +1,4 @@
-"""Silero in ONNX Runtime, where silero.c was not built. It gives the same verdicts at several times the cost."""
+"""Silero in ONNX Runtime, where silero.c was not built: the same verdicts, at several times the cost."""
 
 import math
 from collections import deque
