@@ -86,10 +86,9 @@ class Link(WebSocketsSansIOProtocol):
 
     def handle_events(self) -> None:
         events = self.conn.events
-        if self.take_binary and len(events) == 1 and not self.close_sent and self.queue.empty():
-            frame = events[0]
-            is_whole = isinstance(frame, Frame) and frame.opcode is _BINARY and frame.fin
-            if is_whole and self.take_binary(bytes(frame.data)):
+        if len(events) == 1 and isinstance(frame := events[0], Frame) and frame.opcode is _BINARY:
+            is_next = frame.fin and self.queue.empty() and not self.close_sent
+            if is_next and self.take_binary and self.take_binary(bytes(frame.data)):
                 events.clear()
                 return
         super().handle_events()

@@ -178,11 +178,18 @@ class Pump:
         self.wake()
 
     def _follow_audio(self) -> None:
-        """The batch calls this. What must come after the audio calls it sooner, and VAD then runs alone."""
+        """Called before the batch has run, this runs VAD for the one stream."""
         if self._awaits_vad:
             self._awaits_vad = False
             self._step(self.session.advance)
             self.wake()
+
+    def _after_vad(self) -> None:
+        self._follow_audio()
+        if self._next_run:
+            # A backlog would otherwise take two turns of the loop for each second.
+            self._next_run.cancel()
+            self._run()
 
     def _can_advance(self) -> bool:
         if self._awaits_vad or not (self._piece or self.inbox or self.phase is Phase.FINISHING):
@@ -230,7 +237,7 @@ class Pump:
         # How much audio a container's waiting bytes hold is not known: at least as much as PCM of their size.
         self.session.receive(piece.pcm, self._loop.time(), self.inbox.waiting_bytes + piece.more)
         self._awaits_vad = True
-        self._vad_batch.add(self.session, self._follow_audio)
+        self._vad_batch.add(self.session, self._after_vad)
         return ()
 
     def _open_session(self) -> Session:
