@@ -5,6 +5,7 @@ import html
 import json
 import math
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
@@ -85,6 +86,8 @@ class Formatter:
         self._line_chars = line_chars
         #: For each channel, the voice of its latest words, and the last of those words.
         self._latest: dict[int | None, tuple[int | None, str]] = {}
+        #: For each channel, the line breaks that were dictated after those words.
+        self._breaks: Counter[int | None] = Counter()
         self._shown_label = ""
         #: For each channel, the words that the next final may still join.
         self._open: dict[int | None, _Speech] = {}
@@ -105,7 +108,7 @@ class Formatter:
             return json_line(to_wire(final))
         final = translated(final)
         speeches = list(_by_speaker(final))
-        if self._format is Format.TEXT and len(speeches) == 1:
+        if self._format is Format.TEXT and len(speeches) == 1 and not any(_breaks_of(final)[:-1]):
             # One line needs no words, and a program may have edited the text alone.
             speeches[0].tokens = [Token(plain(final.text), final.start, final.end)]
         for speech in speeches:
@@ -116,6 +119,7 @@ class Formatter:
                 self._hold(speech)
             else:
                 self._part(replace(speech, until=final.end))
+        self._breaks[final.channel] += _breaks_of(final)[-1]
         if final.channel is not None:
             return ""
         return self.flush(final.end if self._joins else math.inf)
@@ -139,7 +143,9 @@ class Formatter:
     def _follow_latest(self, speech: _Speech) -> None:
         speaker, word = self._latest.get(speech.channel, (-1, ""))
         speech.takes_over = speaker != speech.speaker
-        speech.tokens[0] = replace(speech.tokens[0], gap=scripts.gap_between(word, speech.tokens[0].text))
+        first = speech.tokens[0]
+        breaks = first.breaks + self._breaks.pop(speech.channel, 0)
+        speech.tokens[0] = replace(first, gap=scripts.gap_between(word, first.text), breaks=breaks)
         self._latest[speech.channel] = speech.speaker, speech.tokens[-1].text
 
     def _join(self, speech: _Speech) -> None:
@@ -196,7 +202,9 @@ class Formatter:
         return f"[{label}] {text}" if label else text
 
     def _line(self, speech: _Speech) -> str:
-        return self._labelled(speech, text_of(speech.tokens)) + "\n"
+        tokens = [replace(each, gap="\n" * each.breaks) if each.breaks else each for each in speech.tokens]
+        is_paragraph = self._format is Format.TEXT and tokens[0].breaks > 1
+        return "\n" * is_paragraph + self._labelled(speech, text_of(tokens)) + "\n"
 
     def _add_sentence(self, sentence: _Speech) -> str:
         """The paragraph that it ends, if any."""
@@ -331,10 +339,20 @@ def tokens_of(final: Final) -> list[tuple[Token, int | None]]:
     if not words:
         gaps, texts = zip(*scripts.split(text), strict=True)
         return [(token, final.speaker) for token in phrases.spread(texts, final.start, final.end, gaps)]
+    spellings = spelled(text, [plain(word.word) for word in words])
     return [
-        (Token(spelling, word.start, word.end, gap), final.speaker if word.speaker is None else word.speaker)
-        for word, (gap, spelling) in zip(words, spelled(text, [plain(w.word) for w in words]), strict=True)
+        (Token(spelling, w.start, w.end, gap, breaks), final.speaker if w.speaker is None else w.speaker)
+        for w, (gap, spelling), breaks in zip(words, spellings, _breaks_of(final), strict=False)
     ]
+
+
+def _breaks_of(final: Final) -> list[int]:
+    """The line breaks before each word, and after the last. A dictated one ends the word before it."""
+    counts = [0]
+    for word in final.words:
+        counts += [0] * bool(plain(word.word))
+        counts[-1] += len(word.word) - len(word.word.rstrip("\n"))
+    return counts
 
 
 def spelled(text: str, words: Sequence[str]) -> list[tuple[str, str]]:

@@ -41,6 +41,8 @@ class Token:
     end: float
     #: What goes before it: Chinese and Japanese words are not parted by spaces.
     gap: str = " "
+    #: How many line breaks were dictated before it. Subtitles ignore them.
+    breaks: int = 0
 
     @property
     def ends_sentence(self) -> bool:

@@ -19,6 +19,8 @@ _LEADING = "(\\[\u2018\u201c\u3008\u300a\u300c\u300e\u3010\uff08\u0e40-\u0e44\u0
 _UNSPACED = re.compile(f"[{_CHINESE_JAPANESE}{_SOUTHEAST_ASIAN}]")
 _NEVER_SPACED = re.compile(f"[{_CHINESE_JAPANESE}]")
 _BINDS_BACK, _BINDS_ON = re.compile(f"[{_TRAILING}]"), re.compile(f"[{_LEADING}]")
+#: With spoken punctuation, a final may begin with the end of the one before.
+_DICTATED = re.compile(r"\n|[,.](\s|$)")
 RIGHT_TO_LEFT_MARK = "\u200f"
 
 
@@ -29,6 +31,8 @@ def is_unspaced(character: str) -> bool:
 
 def gap_between(before: str, after: str) -> str:
     """What goes between two texts that were written apart."""
+    if before.endswith("\n") or _DICTATED.match(after):
+        return ""
     return "" if _NEVER_SPACED.match(before[-1:]) and _NEVER_SPACED.match(after) else " "
 
 

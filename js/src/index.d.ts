@@ -12,6 +12,8 @@ export interface Changes {
   turn_max_ms?: number | null;
 }
 
+export type Redaction = "numbers" | "identifiers" | "names";
+
 export interface SessionOptions extends Changes {
   encoding?: "pcm_s16le" | "pcm_f32le" | "mulaw" | "alaw" | "container";
   sample_rate?: number;
@@ -25,7 +27,10 @@ export interface SessionOptions extends Changes {
   max_speakers?: number;
   relabel?: boolean;
   stall_ms?: number;
-  redact?: "numbers";
+  redact?: Redaction | readonly Redaction[];
+  /** Each is "heard:written". */
+  replace?: string | readonly string[];
+  spoken_punctuation?: boolean;
   fillers?: boolean;
   /** The only one of the server's models to use. */
   model?: string;

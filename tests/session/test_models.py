@@ -1,6 +1,5 @@
 """Options against several models, and the models that they leave."""
 
-from dataclasses import replace
 from string import ascii_letters
 from urllib.parse import parse_qsl
 
@@ -66,11 +65,11 @@ def test_an_option_that_no_model_can_honour_is_refused_by_name(query, option):
     assert refusal.value.option == option
 
 
-def test_redaction_needs_a_language_once_a_later_model_could_write_another():
-    english = replace(FIRST, languages=frozenset({"en"}))
-    assert parse_options([("redact", "numbers")], [english]).redact
+def test_redaction_needs_english_among_the_languages_that_may_be_spoken():
+    for query in ("redact=numbers", "redact=numbers&languages=zh,en"):
+        assert parse_options(parse_qsl(query), BOTH).redact == ("numbers",)
     with pytest.raises(OptionError, match="language=en"):
-        parse_options([("redact", "numbers")], [english, SECOND])
+        parse_options(parse_qsl("redact=numbers&language=zh"), BOTH)
 
 
 def test_chinese_keeps_its_script_only_if_traditional():

@@ -306,7 +306,6 @@ def test_a_filler_does_not_part_a_number():
 def test_what_cannot_be_honoured_is_refused_by_name():
     many, english = ModelInfo("m", languages=frozenset({"en", "fr", "pl"})), frozenset({"en"})
     for model, query, message in [
-        (many, {"redact": "numbers"}, "redact.*set language=en"),
         (many, {"redact": "numbers", "language": "fr"}, "redact.*English only"),
         (ModelInfo("own"), {"redact": "numbers"}, "redact.*own cannot"),
         (many, {"numerals": "true", "language": "pl"}, "numerals.*'pl'.*en, fr"),

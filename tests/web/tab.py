@@ -56,8 +56,10 @@ class Tab:
         fields = "document.querySelector('#options').elements"
         await self.evaluate(
             f"""Object.entries({json.dumps(values)}).forEach(([name, value]) => {{
-                {fields}[name][value === true ? "checked" : "value"] = value;
-                {fields}[name].dispatchEvent(new Event("input", {{ bubbles: true }}));
+                const box = name === "redact" && [...{fields}[name]].find((each) => each.value === value);
+                const field = box || {fields}[name];
+                field[box || value === true ? "checked" : "value"] = box ? true : value;
+                field.dispatchEvent(new Event("input", {{ bubbles: true }}));
             }})"""
         )
 

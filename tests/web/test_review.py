@@ -153,7 +153,7 @@ async def test_a_dictation_is_heard_corrected_and_kept_in_the_browser_and_stays_
         await tab.click(".restore")
         await tab.wait_for(".text, .corrected", ["w1 w2 w3 w4 w5 w6"])
 
-        await tab.set_options(language="en", redact=True)
+        await tab.set_options(language="en", redact="numbers")
         await tab.play(wav([72]))
         await tab.wait_for(
             ".transcript:first-child:not(.active) :is(.text, .redaction, .play)",

@@ -132,7 +132,9 @@ async def test_a_number_that_is_dictated_in_groups_is_one_number(tab):
 
 async def test_a_refusal_names_the_pages_own_controls(tab, files):
     refusals = [
-        ({"redact": True}, "^“Hide numbers” works only in English. Choose English"),
+        ({"redact": "numbers", "language": "fr"}, "^Hiding works only in English. Choose English"),
+        ({"redact": "names"}, "^This server is not set up to hide people and places"),
+        ({"replace": "kubectl"}, "^The spelling “kubectl” needs what is heard, a colon"),
         ({"speakers": True}, "^This server cannot tell speakers apart. Untick"),
         ({"hint": "a" * 200}, "^The hint that begins “a+” is too long"),
     ]

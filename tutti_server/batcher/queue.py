@@ -11,10 +11,14 @@ from tutti_server.batcher.records import Request, Row
 _EMBEDDING_SHARE = 1 / 6
 #: Naming a language takes the encoder alone, over the start of the audio.
 _IDENTIFYING_SHARE, _IDENTIFYING_S = 1 / 3, 8.0
+#: The entity model takes as long over a word as Parakeet does over this much audio.
+ENTITY_WORD_S = 0.025
 
 
 def work_seconds(row: Row, tempo: float = 1.0) -> float:
     """A row's work, as the seconds of audio that its model takes as long to transcribe."""
+    if row.task == "entities":
+        return len(row.words) * ENTITY_WORD_S
     if row.task == "identify":
         return min(row.seconds, _IDENTIFYING_S) * _IDENTIFYING_SHARE
     return row.seconds * (_EMBEDDING_SHARE if row.task == "embed" else 1 / tempo)

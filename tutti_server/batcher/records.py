@@ -33,8 +33,9 @@ class Row:
     #: With no `language`, the only ones that the model may detect; or any, if there are none.
     languages: tuple[str, ...] = ()
     #: "translate" writes English. "identify" only names the language. "embed" gives `words` their embeddings.
-    task: Literal["transcribe", "translate", "identify", "embed"] = "transcribe"
-    #: The words to embed.
+    #: "entities" labels `words`, and needs no audio.
+    task: Literal["transcribe", "translate", "identify", "embed", "entities"] = "transcribe"
+    #: The words to embed or to label.
     words: tuple["TimedWord", ...] = ()
     #: Which of the server's models is to run it, counted in their order of preference.
     model: int = 0
@@ -70,6 +71,8 @@ class Transcript:
     language: str | None = None
     #: Where the model detected the language: codes with their probabilities, likeliest first.
     languages: tuple[tuple[str, float], ...] = ()
+    #: From the task "entities", for each of the row's words: "person", "place", "organisation" or None.
+    entities: tuple[str | None, ...] = ()
 
     @classmethod
     def of(cls, words: Sequence[TimedWord]) -> "Transcript":
@@ -104,6 +107,8 @@ class ModelInfo:
     expect_languages: frozenset[str] = frozenset()
     #: The model honours the task "embed".
     embeds_speakers: bool = False
+    #: The model honours the task "entities".
+    finds_entities: bool = False
     #: The model honours `Row.tempo`.
     takes_tempo: bool = False
     #: The model honours the task "identify" and `Row.languages`, and the task "translate".

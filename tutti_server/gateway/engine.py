@@ -16,7 +16,7 @@ from tutti_server.batcher.scheduler import Policy
 from tutti_server.batcher.workers import ThreadWorker, Worker, warm_up
 from tutti_server.gateway.fitting import FittedModel
 from tutti_server.gateway.settings import Settings, StartError
-from tutti_server.models.loading import default_threads, load_model
+from tutti_server.models.loading import default_threads, load_model, with_entities
 
 _ROWS_ON_A_GPU = 32
 #: One prepares or reads a batch while the GPU computes the other's.
@@ -47,6 +47,8 @@ async def start_local_engine(settings: Settings, cores: int | None = None) -> En
             [await loader.call(partial(load_model, name, device, threads)) for name in settings.model_names]
             for device in devices
         ]
+        for models in copies:
+            models[0] = await loader.call(partial(with_entities, models[0], settings.entity_model, threads))
     except ModelError as error:
         raise StartError(str(error)) from None
     finally:

@@ -92,6 +92,8 @@ class Settings:
     wyoming_port: int | None = None
     #: One model, or several in order of preference, joined by commas.
     model: str = f"{DEFAULT_MODEL},{DEFAULT_SECOND_MODEL}"
+    #: For `redact=names`. "auto" is the default one if it has been downloaded, and "none" is none.
+    entity_model: str = "auto"
     #: One device, or several joined by commas.
     device: str = "auto"
     #: For each device. None is one on a CPU, and two on a GPU.

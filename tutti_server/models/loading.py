@@ -5,7 +5,7 @@ from importlib import import_module
 from pathlib import Path
 
 from tutti_server.batcher.records import Model, ModelError
-from tutti_server.models.common.checkpoint import Checkpoint
+from tutti_server.models.common.checkpoint import Checkpoint, is_downloaded
 from tutti_server.models.common.hardware import (
     default_threads,
     disable_cudnn_attention,
@@ -13,9 +13,10 @@ from tutti_server.models.common.hardware import (
 )
 from tutti_server.models.own import OwnModel
 
-__all__ = ["DEFAULT_MODEL", "default_threads", "load_model"]
+__all__ = ["DEFAULT_ENTITY_MODEL", "DEFAULT_MODEL", "default_threads", "load_model", "with_entities"]
 
 DEFAULT_MODEL = "nvidia/parakeet-tdt-0.6b-v3"
+DEFAULT_ENTITY_MODEL = "dslim/bert-base-NER"
 
 #: A config's `model_type`, and the module here whose `load(checkpoint, device, threads)` serves it.
 FAMILIES = {
@@ -45,6 +46,19 @@ def load_model(name: str, device: str = "auto", threads: int | None = None) -> M
         raise ModelError(
             f'{name} needs {error.name}; in the clone, run: pip install ".[{_EXTRAS[error.name]}]"'
         ) from None
+
+
+def with_entities(model: Model, name: str, threads: int) -> Model:
+    """`model`, able to find names with the entity model `name`. Raises `ModelError`.
+
+    "none" is no model, and "auto" is the default one if it has been downloaded.
+    """
+    if name == "none" or (name == "auto" and not is_downloaded(DEFAULT_ENTITY_MODEL, "model.safetensors")):
+        return model
+    from tutti_server.models.entities.model import EntityModel, WithEntities
+
+    checkpoint = Checkpoint(DEFAULT_ENTITY_MODEL if name == "auto" else name)
+    return WithEntities(model, EntityModel(checkpoint, threads))
 
 
 def _load(name: str, device: str, threads: int) -> Model:

@@ -6,7 +6,7 @@ speculative final is an ordinary request. Results may come in any order, and fin
 
 import sys
 from collections import deque
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field, replace
 
 from tutti_server.batcher.records import (
@@ -73,6 +73,8 @@ class Recognizer:
     ) -> None:
         #: Set while the source runs ahead of real time.
         self.bulk = False
+        #: A last step for each final that has text, given it and the one before. Its rows are the final's.
+        self.annotate: Callable[[Recognized, Recognized], Steps[Recognized]] | None = None
         self._source, self._models, self._settings = source, models, settings
         self._choice = Choice(models, settings)
         self._timed, self._plain = TimedStrategy(buffer, settings.turns), PlainStrategy(buffer)
@@ -205,6 +207,7 @@ class Recognizer:
             final = yield from choice.settle(plan, (yield from plan.pick(transcript, last)), last)
             if final.words or final.text:
                 final = yield from choice.translate(plan, final, last)
+                final = (yield from self.annotate(final, last)) if self.annotate else final
             if final.words and self._settings.speakers:
                 final = yield from plan.embed(final, last, choice.embedder)
             return final

@@ -1,7 +1,7 @@
 """What a recognizer is given and what it gives back, besides requests and segment bounds."""
 
-from collections.abc import Generator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Generator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Protocol, TypeVar
 
@@ -114,6 +114,15 @@ class Recognized:
     recent: Sequence[Word] | None = ()
     #: Since this time, that model has written every final.
     revisable_from: float = 0.0
+    #: The entity model's labels, by the words that have them.
+    entities: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def said(self) -> list[Word]:
+        """Its words; or if the model gave none, those of its text, each with the whole segment's times."""
+        return list(self.words) or [
+            Word(word, self.start, self.end, 1.0) for word in (self.text or "").split()
+        ]
 
 
 def own_words(row: Row, transcript: Transcript) -> list[TimedWord]:

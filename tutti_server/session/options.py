@@ -135,7 +135,11 @@ class Options:
         None, "What is being dictated; needs a language.", configure=True
     )
     numerals: bool = _option(False, "Write numbers, dates and money in one form.", configure=True)
-    redact: Literal["numbers"] | None = _option(None, "Write each number as [number].")
+    redact: tuple[Literal["numbers", "identifiers", "names"], ...] = _option(
+        (), "Hide every number, what identifies a person, or people and places.", commas=True
+    )
+    replace: tuple[str, ...] = _option((), "Write a word or phrase your way, as heard:written.", tidy=_phrase)
+    spoken_punctuation: bool = _option(False, 'Turn "comma" and "new paragraph" into what they name.')
     fillers: bool = _option(True, 'Keep "um" and "uh".')
     speakers: bool = _option(False, "Label who speaks.")
     max_speakers: int = _option(MAX_SPEAKERS, "The most voices to tell apart.", range=(1, MAX_SPEAKERS))

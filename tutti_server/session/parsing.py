@@ -86,7 +86,7 @@ def _listed(value: object) -> Sequence[object]:
 def _joined(option: Option, texts: list[str]) -> object:
     """One value from all that were given."""
     if option.commas:
-        texts = [part.strip() for text in texts for part in text.split(",") if part.strip()]
+        texts = [part.strip() for text in texts for part in text.split(",") if part.strip()] or texts
     distinct = tuple(dict.fromkeys(filter(None, map(option.tidy, texts)) if option.tidy else texts))
     if option.repeats:
         return distinct
@@ -121,6 +121,9 @@ def _check_models(options: Options, models: Sequence[ModelInfo]) -> None:
     if options.speakers and not any(model.embeds_speakers for model in models):
         cause = f"{_names(models)} cannot tell speakers apart on this server"
         raise _bad("speakers", f"{cause}; leave speakers out")
+    if "names" in options.redact and not models[0].finds_entities:
+        way_out = "start it with --entity-model dslim/bert-base-NER, or leave names out"
+        raise _bad("redact", f"redact=names needs an entity model, and this server has none; {way_out}")
     for model in (*writers, *translators):
         if options.max_segment_s > model.max_audio_s:
             cause = f"max_segment_s is more than the {model.max_audio_s:g} s that {model.name} takes"

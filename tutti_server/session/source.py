@@ -2,10 +2,11 @@
 
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 
 from tutti.events import Event, SpeechEnd, SpeechStart
 from tutti_server.batcher.records import SAMPLE_RATE, Audio, ModelInfo, Request, Result
-from tutti_server.recognition.candidates import candidates
+from tutti_server.recognition.candidates import candidates, languages_of
 from tutti_server.recognition.recognizer import Recognizer
 from tutti_server.recognition.records import Draft, Recognized, seconds
 from tutti_server.recognition.segments import Closed, Mark, Opened
@@ -14,6 +15,7 @@ from tutti_server.session.options import Options
 from tutti_server.session.transcript import SourceTranscript
 from tutti_server.session.vad.detectors import Vad
 from tutti_server.session.vad.segmenter import Segmenter
+from tutti_server.text.redaction.redactor import with_entities
 
 Output = Event | Request
 
@@ -39,7 +41,10 @@ class Source:
         overlapping = models[candidates(models, options)[0]].exact_times
         self.segmenter = Segmenter(vad, options.endpoint_ms, options.max_segment_s, overlapping)
         self.recognizer = Recognizer(name, self.segmenter.buffer, models, options)
-        self.transcript = SourceTranscript(channel, options)
+        if "names" in options.redact:
+            self.recognizer.annotate = partial(with_entities, options)
+        written = languages_of([model for model in models if not model.identifies_language])
+        self.transcript = SourceTranscript(channel, options, written)
         self._received_samples = 0
         #: Options that take effect at a sample which the resampler still holds.
         self._changes: deque[tuple[int, Options]] = deque()

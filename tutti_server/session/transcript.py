@@ -1,19 +1,27 @@
 """One source's events: the recognizer's words in; partials, finals and turns out.
 
-A final's words get their speakers, and then `format_words` shapes them.
+A final's words get their speakers and are redacted, and then `format_words` shapes them.
 """
 
 from collections import deque
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 
-from tutti.events import Error, Event, Final, Partial, Relabel, Word, main_speaker
-from tutti_server.batcher.records import SAMPLE_RATE
+from tutti.events import Error, Event, Final, Partial, Relabel, main_speaker
+from tutti_server.batcher.records import SAMPLE_RATE, Failure
 from tutti_server.recognition.records import Draft, Recognized, join, seconds
 from tutti_server.recognition.segments import Closed, Opened
 from tutti_server.session.options import Options
 from tutti_server.session.turns import OpenTurn, Turns, translation, with_spoken
 from tutti_server.text.formatting import format_partial, format_words
+from tutti_server.text.redaction.redactor import Redactor
+from tutti_server.text.rules.punctuation import without_second_mark
 from tutti_server.text.speakers.labels import Speakers
+
+_WITHHELD = Failure(
+    "its speech does not seem to be English, which is all that redact covers, so its text is withheld",
+    "unsupported_language",
+)
 
 
 @dataclass
@@ -27,12 +35,16 @@ class _Segment:
 
 
 class SourceTranscript:
-    def __init__(self, channel: int | None, options: Options) -> None:
+    def __init__(self, channel: int | None, options: Options, languages: Collection[str] = ()) -> None:
+        """`languages` are those that a model may write without saying so."""
         self.segments_closed = self.segments_answered = self.awaited_samples = 0
         self._channel = channel
         self._segments: deque[_Segment] = deque()
         self._speakers = Speakers(options.max_speakers, options.relabel) if options.speakers else None
         self._turns = Turns(channel, options) if options.turns else None
+        self._redactor = Redactor(options, languages) if options.redact else None
+        #: The text of the last final that had any.
+        self._last_text = ""
         #: For each cut that waits for finals: how many segments lie before it, its sample and its reason.
         self._cuts: deque[tuple[int, int, str]] = deque()
 
@@ -80,9 +92,14 @@ class SourceTranscript:
     def partial(self, draft: Draft) -> list[Event]:
         place = draft.segment - self.segments_answered
         segment = self._segments[place]
-        text, stable = format_partial(draft.words, draft.settled, segment.options)
-        # An earlier final may yet end a turn, which no text of the next one may precede.
-        if not text or (self._turns and place):
+        # An earlier final may yet end a turn, which no text of the next one may precede, or begin a number.
+        if place and (self._turns or self._redactor):
+            return []
+        words, settled = draft.words, draft.settled
+        if self._redactor:
+            words, settled = self._redactor.partial(words, settled)
+        text, stable = format_partial(words, settled, segment.options)
+        if not text:
             return []
         start, end = seconds(segment.opened.start_sample), seconds(draft.end_sample)
         return [
@@ -104,7 +121,14 @@ class SourceTranscript:
         assert closed
         self.segments_answered += 1
         self.awaited_samples -= _work_samples(closed)
-        if failure := recognized.failure:
+        failure, said = recognized.failure, recognized.said
+        if self._redactor:
+            self._redactor.close_segment()
+            if said and not self._redactor.covers(said, recognized.language):
+                failure = _WITHHELD
+            # What is left is English, and its own translation. A model's would be unredacted.
+            recognized = replace(recognized, translation=None)
+        if failure:
             return Error(
                 code=failure.code,
                 message=f"segment {closed.segment} ({start:g}-{end:g} s) failed: {failure.message}",
@@ -117,11 +141,15 @@ class SourceTranscript:
         words, own_text = list(recognized.words), recognized.text
         if self._speakers:
             words = self._speakers.label(words, recognized.embedded, recognized.origin_s)
-        said = words or [Word(word, start, end, 1.0) for word in (own_text or "").split()]
+        said = words or said
+        shown = self._redactor.final(said, recognized.entities) if self._redactor else said
         if self._turns:
-            self._turns.add(closed, recognized, said, options)
-        written = format_words(said, options)
+            self._turns.add(closed, recognized, said, options, shown)
+        written, no_text = format_words(shown, options), "fillers"
+        if options.spoken_punctuation and written:
+            written, no_text = without_second_mark(self._last_text, written), "punctuation"
         text = own_text if own_text and written == said and not options.redact else join(written)
+        self._last_text = text or self._last_text
         if self._turns and options.numerals and not options.redact:
             written = with_spoken(written, said)
         return Final(
@@ -133,7 +161,7 @@ class SourceTranscript:
             reason=closed.reason,
             channel=self._channel,
             speaker=main_speaker(written),
-            no_text=None if text else recognized.no_text or "fillers",
+            no_text=None if text else recognized.no_text or no_text,
             language=recognized.language if text else None,
             translation=translation(text, recognized.translation, options),
         )

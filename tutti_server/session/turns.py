@@ -53,6 +53,8 @@ class Turns:
         self._channel, self._options = channel, options
         self._count = 0
         self._words: list[Word] = []
+        #: The finals' words with their marks. Those that were decoded again have not been redacted.
+        self._redacted: list[Word] = []
         self._end_s = 0.0
         #: The turn's milliseconds in each language; and each final in English, and if it was translated.
         self._languages: Counter[str] = Counter()
@@ -63,7 +65,9 @@ class Turns:
         #: How many of the words are a lost session's. This one has neither their audio nor their speakers.
         self._restored = 0
 
-    def add(self, closed: Closed, final: Recognized, words: list[Word], options: Options) -> None:
+    def add(
+        self, closed: Closed, final: Recognized, words: list[Word], options: Options, redacted: list[Word]
+    ) -> None:
         """Take a final's unformatted words. One with none, such as a cough, does not restart the wait."""
         if not words:
             self._due_sample = max(self._due_sample, closed.end_sample)
@@ -81,11 +85,12 @@ class Turns:
             if final.context and spelling(final.context[-1]) == spelling(self._words[-1]):
                 self._words[-1] = replace(self._words[-1], word=final.context[-1].word)
             self._words += words
+        self._redacted += redacted
         self._end_s, self._options = final.end, options
         if final.language:
             self._languages[final.language] += round(1000 * (final.end - final.start))
         if options.translate:
-            english = final.translation or join(format_words(words, options))
+            english = final.translation or join(format_words(redacted, options))
             self._translations.append((english, bool(final.translation)))
         self._due_sample = closed.speech_end_sample + wait_ms(self._words, options) * SAMPLE_RATE // 1000
         self._reason = "pause"
@@ -108,7 +113,7 @@ class Turns:
             for word in turn.words[-_LAST_WORDS:]
             for each in (word.spoken or "").split(maxsplit=_MOST_SPOKEN_WORDS) or [word.word]
         ]
-        self._restored = len(self._words)
+        self._redacted, self._restored = [*self._words], len(self._words)
         speech_end_sample = round(turn.end * SAMPLE_RATE) - TAIL
         self._due_sample = speech_end_sample + wait_ms(self._words, options) * SAMPLE_RATE // 1000
 
@@ -120,7 +125,7 @@ class Turns:
         """End the open turn, at `sample` unless it was due before."""
         if self.start_s is None:
             return []
-        words = format_words(self._words, self._options)
+        words = format_words(self._redacted if self._options.redact else self._words, self._options)
         time = max(self._end_s, seconds(min(sample, self._due_sample)))
         texts, is_translated = zip(*self._translations, strict=True) if self._translations else ((), ())
         event = TurnEnd(
@@ -137,7 +142,7 @@ class Turns:
                 join(words), " ".join(texts) if any(is_translated) else None, self._options
             ),
         )
-        self.start_s, self._words, self._restored = None, [], 0
+        self.start_s, self._words, self._redacted, self._restored = None, [], [], 0
         self._languages, self._translations = Counter(), []
         self._count += bool(words)
         return [event] if words else []

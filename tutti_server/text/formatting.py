@@ -1,4 +1,4 @@
-"""Shapes words as a session's options ask: fillers, then numerals, then redaction."""
+"""Shapes words as a session's options ask: fillers, replacements, numerals, punctuation and marks."""
 
 from collections.abc import Iterable, Sequence, Set
 from functools import partial
@@ -8,7 +8,16 @@ from typing import Protocol
 from tutti.errors import OptionError
 from tutti.events import Word
 from tutti_server.batcher.records import ModelInfo
-from tutti_server.text.rules import emails, fillers, numerals, other_languages, redaction
+from tutti_server.text.rules import (
+    emails,
+    fillers,
+    marks,
+    numerals,
+    other_languages,
+    punctuation,
+    redaction,
+    replacements,
+)
 from tutti_server.text.rules.lexicon import OH, REPEATS, SCALES, is_number
 from tutti_server.text.rules.reader import Reader, Rewrite, Rule, Token, apply
 
@@ -22,26 +31,45 @@ class Formatting(Protocol):
     @property
     def language(self) -> str | None: ...
     @property
+    def languages(self) -> tuple[str, ...]: ...
+    @property
     def numerals(self) -> bool: ...
     @property
     def expect(self) -> str | None: ...
     @property
-    def redact(self) -> str | None: ...
+    def redact(self) -> tuple[str, ...]: ...
+    @property
+    def replace(self) -> tuple[str, ...]: ...
+    @property
+    def spoken_punctuation(self) -> bool: ...
     @property
     def fillers(self) -> bool: ...
 
 
 def check_formatting(options: Formatting, model: ModelInfo) -> None:
     """Raises OptionError for an option that cannot be honoured in the session's language."""
-    spoken = {options.language} if options.language else set(model.languages)
-    if options.redact and spoken != {"en"}:
+    spoken = {options.language} if options.language else set(options.languages or model.languages)
+    if options.redact and "en" not in spoken:
         way_out = "set language=en" if "en" in model.languages else f"{model.name} cannot be held to it"
-        cause = "redact=numbers can be promised in English only"
-        raise OptionError(f"{cause}; {way_out}, or leave redact out", option="redact")
+        raise OptionError(f"redact works in English only; {way_out}, or leave redact out", option="redact")
+    if options.spoken_punctuation:
+        _check_language("spoken_punctuation", "true", options.language, {"en"}, model)
+    _check_replacements(options.replace)
     if options.numerals:
         _check_language("numerals", "true", options.language, other_languages.LANGUAGES | {"en"}, model)
     if not options.fillers:
         _check_language("fillers", "false", options.language, fillers.LANGUAGES, model)
+
+
+def _check_replacements(entries: Sequence[str]) -> None:
+    phrases: set[str] = set()
+    for entry in entries:
+        heard, shown = replacements.heard_of(entry), repr(entry[:40])
+        if fault := replacements.fault_of(entry):
+            raise OptionError(f"replace {shown} is not valid: {fault}; write heard:written", option="replace")
+        if heard in phrases:
+            raise OptionError(f"replace {shown} is for the same words as another; keep one", option="replace")
+        phrases.add(heard)
 
 
 def _check_language(name: str, value: str, language: str | None, known: Set[str], model: ModelInfo) -> None:
@@ -59,13 +87,18 @@ def format_words(words: Sequence[Word], options: Formatting) -> list[Word]:
     return _formatted(words, 0, _rules(options))[0]
 
 
+def respelled(words: Sequence[Word], options: Formatting) -> list[Word]:
+    """The words with their replacements, and none of the rules that follow those."""
+    return _formatted(words, 0, [*_first_rules(options), replacements.parted])[0]
+
+
 def format_partial(words: Sequence[Word], settled: int, options: Formatting) -> tuple[str, str]:
     """A partial's text and its stable prefix, where the first `settled` words will not change."""
     written, stable = _formatted(words, settled, _rules(options))
     texts = [word.word for word in written]
-    while options.redact and len(texts) > stable and redaction.may_become_number(texts[-1]):
+    while "numbers" in options.redact and len(texts) > stable and redaction.may_become_number(texts[-1]):
         texts.pop()
-    return " ".join(texts), " ".join(texts[:stable])
+    return " ".join(texts).replace("\n ", "\n"), " ".join(texts[:stable]).replace("\n ", "\n")
 
 
 def is_english(words: Sequence[Word]) -> bool:
@@ -95,8 +128,17 @@ def _english_numerals(expects_digits: bool) -> list[Rule]:
     return [numerals.unhyphenated, numerals.without_false_stop, numeral]
 
 
-def _rules(options: Formatting) -> list[Rule]:
+def _first_rules(options: Formatting) -> list[Rule]:
     rules: list[Rule] = [] if options.fillers else [partial(fillers.filler, options.language)]
+    if options.replace:
+        # Numbers are hidden before it too, or "seven:siete" would get one through.
+        rules += [redaction.redact] if "numbers" in options.redact else []
+        rules.append(partial(replacements.replacement, options.replace))
+    return rules
+
+
+def _rules(options: Formatting) -> list[Rule]:
+    rules = _first_rules(options)
     if options.numerals:
         english = [*_english_numerals(options.expect == "digits"), emails.email]
         if options.language is None:
@@ -105,7 +147,10 @@ def _rules(options: Formatting) -> list[Rule]:
             rules += english
         else:
             rules.append(partial(other_languages.numeral, options.language))
-    return [*rules, redaction.redact] if options.redact else rules
+    rules += [punctuation.punctuated, punctuation.recased] if options.spoken_punctuation else []
+    rules += [replacements.parted] if options.replace else []
+    rules += [redaction.redact] if "numbers" in options.redact else []
+    return [*rules, marks.merged] if options.redact else rules
 
 
 def _if_english(rule: Rule, reader: Reader, at: int) -> Rewrite | None:

@@ -82,7 +82,7 @@ async def test_the_language_is_detected_unless_one_is_named(fake, query):
     [
         (RAW | {"diarize": "true"}, "speakers"),
         (RAW | {"callback": "ws://127.0.0.1:1"}, "callback"),
-        (RAW | {"redact": ["false", "pci"]}, "redact"),
+        (RAW | {"redact": ["false", "phi"]}, "redact"),
         (RAW | {"profanity_filter": "true"}, "profanity_filter"),
         (RAW | {"language": "ja"}, "'ja'"),
         (RAW | {"endpointing": "s\u00f6\u00f6n\r\nX: y"}, "endpointing"),

@@ -68,7 +68,7 @@ async def test_options_are_judged_together_when_some_are_in_the_query_and_some_i
     async with serving() as server:
         whole, lacking = [
             await server.request("POST", "/v1/jobs?redact=numbers", files={"file": SHORT}, data=form)
-            for form in ({"language": "en"}, {})
+            for form in ({"language": "en"}, {"language": "fr"})
         ]
-    assert (whole.status_code, whole.json()["options"]["redact"]) == (202, "numbers")
+    assert (whole.status_code, whole.json()["options"]["redact"]) == (202, ["numbers"])
     assert (lacking.status_code, "language" in lacking.json()["message"]) == (400, True)

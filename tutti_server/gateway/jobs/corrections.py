@@ -13,8 +13,10 @@ from tutti.events import Final, Word
 from tutti.formats import plain, spelled, tokens_of
 from tutti_server.gateway.access.refusal import Refusal
 from tutti_server.gateway.jobs.terms import terms_of
+from tutti_server.recognition.records import join
 from tutti_server.session.options import Options
 from tutti_server.text.formatting import format_words
+from tutti_server.text.redaction.redactor import Redactor
 
 #: Of a channel or a speaker.
 HIGHEST_NUMBER = 999
@@ -51,6 +53,7 @@ def corrected(final: Final, correction: Correction, options: dict[str, Any]) -> 
     if len(correction.text or "") > TEXT_CHARS:
         raise too_long
     parts = _words_of(final)
+    before = [part.word for part in parts]
     first, end = correction.words or (0, len(parts))
     if correction.words and not first < end <= len(final.words):
         message = f"words is not a range of this segment's {len(final.words)} words"
@@ -71,9 +74,11 @@ def corrected(final: Final, correction: Correction, options: dict[str, Any]) -> 
     parts[first:end] = chosen
     words = [part.word for part in parts]
     text = "".join(part.gap + part.word.word for part in parts).strip()
-    if options.get("redact"):
-        words = format_words(words, Options(redact=options["redact"], language=options.get("language")))
-        text = " ".join(word.word for word in words)
+    if kinds := options.get("redact"):
+        # A job of 0.1.0 has one kind, as a string.
+        hiding = Options(redact=(kinds,) if isinstance(kinds, str) else tuple(kinds))  # type: ignore[arg-type]
+        words = format_words(Redactor(hiding).typed(words, before), hiding)
+        text = join(words)
     if len(text) > max(TEXT_CHARS, len(final.text)):
         raise too_long
     speakers = Counter(word.speaker for word in words)

@@ -69,6 +69,7 @@ def status_of(service: Observed) -> dict[str, Any]:
         "device": service.models[0].device,
         "languages": languages_of(service.models),
         "translates": any(model.translates for model in service.models),
+        "finds_names": service.models[0].finds_entities,
         "models": [
             {
                 "name": model.name,

@@ -85,6 +85,12 @@ def read_flags(
             show_default=_DEFAULT.model,
         ),
     ] = None,
+    entity_model: Annotated[
+        str,
+        _flag(
+            "entity-model", "For redact=names: dslim/bert-base-NER, a folder, none, or auto if downloaded."
+        ),
+    ] = _DEFAULT.entity_model,
     device: Annotated[str, _flag("device", "auto, cpu, cuda, or several: cuda:0,cuda:1.")] = _DEFAULT.device,
     workers: Annotated[
         int | None,

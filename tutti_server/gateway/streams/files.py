@@ -79,4 +79,6 @@ async def transcribe_file(
 
 def _finals_stand_alone(options: Options) -> bool:
     """Otherwise they depend on earlier results, and a job that starts again must redo those."""
-    return not (options.speakers or options.turns or options.numerals or options.redact)
+    return not (
+        options.speakers or options.turns or options.numerals or options.redact or options.spoken_punctuation
+    )

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from tutti_server.batcher.queue import work_seconds
+from tutti_server.batcher.queue import ENTITY_WORD_S, work_seconds
 from tutti_server.batcher.records import Kind, ModelInfo, Request
 from tutti_server.gateway.access.admission import slots_of
 from tutti_server.recognition.candidates import candidates
@@ -10,6 +10,8 @@ from tutti_server.session.options import Options
 
 #: A source is judged by this many of its last segments.
 _SEGMENTS = 4
+#: The entity model's work on a second of speech, which has about three words.
+_NAMES_WEIGHT = 3 * ENTITY_WORD_S
 
 #: What a stream of a model costs, in streams of the first.
 Weight = Callable[[int], float]
@@ -24,7 +26,7 @@ def foreseen_slots(options: Options, models: Sequence[ModelInfo], weight: Weight
         if model.translates and options.model in (None, model.name)
     )
     translating = weight(next(able)) if options.translate and options.language != options.translate else 0.0
-    return slots_of(weight(writer) + translating)
+    return slots_of(weight(writer) + translating + _NAMES_WEIGHT * ("names" in options.redact))
 
 
 class Usage:

@@ -10,7 +10,14 @@ from tutti_server.batcher.records import ModelError
 _PINNED = {
     "nvidia/parakeet-tdt-0.6b-v3": "541d1f99c6b0c3cd0b11a95167540bb8edefd82b",
     "openai/whisper-small": "973afd24965f72e36ca33b3055d56a652f456b4d",
+    "dslim/bert-base-NER": "d1a3e8f13f8c3566299d95fcfc9a8d2382a9affc",
 }
+
+
+def is_downloaded(name: str, filename: str) -> bool:
+    from huggingface_hub import try_to_load_from_cache
+
+    return isinstance(try_to_load_from_cache(name, filename, revision=_PINNED.get(name)), str)
 
 
 class Checkpoint:

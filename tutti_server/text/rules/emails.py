@@ -6,12 +6,12 @@ from tutti_server.text.rules.lexicon import words
 from tutti_server.text.rules.reader import Reader, Rewrite
 
 _MOST_WORDS = 40
-_SIGNS = {"dot": ".", "period": ".", "underscore": "_", "dash": "-", "hyphen": "-", "plus": "+"}
+SIGNS = {"dot": ".", "period": ".", "underscore": "_", "dash": "-", "hyphen": "-", "plus": "+"}
 _ATOM = re.compile(r"[a-z0-9]+([-._+][a-z0-9]+)*")
 _DOMAIN = re.compile(
     r"([a-z0-9-]+\.)+(com|org|net|edu|gov|mil|info|biz|io|ai|co|dev|app|me|us|uk|ca|au|nz|ie|in|de|fr|es|it|nl|eu)"
 )
-_PROVIDERS = words("gmail googlemail yahoo hotmail outlook icloud aol protonmail proton")
+PROVIDERS = words("gmail googlemail yahoo hotmail outlook icloud aol protonmail proton")
 _CUES = words("email e-mail mail address reach contact write send")
 _MAILBOXES = words("info support sales help admin contact hello office billing")
 #: "Find us at example.com" is no address.
@@ -30,7 +30,7 @@ def email(reader: Reader, at: int) -> Rewrite | None:
         end = at + 1
         domain = _domain(reader, end, host) if _ATOM.fullmatch(name) else None
         return reader.merge(at, domain[0], f"{name}@{domain[1]}") if domain else None
-    if key in _NOT_NAMES or key in _SIGNS or not _ATOM.fullmatch(key):
+    if key in _NOT_NAMES or key in SIGNS or not _ATOM.fullmatch(key):
         return None
     previous = reader.previous(at)
     end, name = _name(reader, at, is_announced=previous == "is" and _has_cue(reader, at))
@@ -44,7 +44,7 @@ def email(reader: Reader, at: int) -> Rewrite | None:
     if (
         is_likely
         or previous in ("is", "it's")
-        or domain[1].split(".")[0] in _PROVIDERS
+        or domain[1].split(".")[0] in PROVIDERS
         or _has_cue(reader, at)
     ):
         return reader.merge(at, domain[0], f"{name}@{domain[1]}")
@@ -63,8 +63,8 @@ def _name(reader: Reader, at: int, is_announced: bool) -> tuple[int, str]:
         if last.closing and not (len(last.key) == 1 and last.closing in (",", ".")):
             break
         key = reader[end].key
-        if key in _SIGNS and _ATOM.fullmatch(after := reader.joined(end + 1)):
-            name, end = name + _SIGNS[key] + _spelled(after), end + 2
+        if key in SIGNS and _ATOM.fullmatch(after := reader.joined(end + 1)):
+            name, end = name + SIGNS[key] + _spelled(after), end + 2
             continue
         is_initial = len(last.key) == 1 and last.key not in "ai" and not last.closing
         runs_on = _spelled(key).isdigit() or is_initial or len(last.key) == len(key) == 1 or is_announced
@@ -82,7 +82,7 @@ def _domain(reader: Reader, at: int, host: str) -> tuple[int, str] | None:
             found = at, host
         key = reader.joined(at)
         if key in ("dot", "dash", "hyphen") and (after := reader.joined(at + 1)):
-            host, at = host + _SIGNS[key] + after, at + 2
+            host, at = host + SIGNS[key] + after, at + 2
         elif key and "." not in host and key not in _NOT_NAMES and len(reader[at - 1].key) == 1:
             host, at = host + key, at + 1
         else:

@@ -1,5 +1,6 @@
 """Applies a rule to words from left to right, and knows which of its results can no longer change."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -9,7 +10,9 @@ from tutti.events import Word
 from tutti_server.text.rules.lexicon import ENGLISH_ONLY, ENGLISH_PAIRS, is_number
 
 _OPENING = "\"'([\u201c\u2018\u201e\u00ab\u00bf\u00a1"
-_CLOSING = "\"')].,;:!?\u2026\u201d\u2019\u00bb"
+_CLOSING = "\"')].,;:!?\u2026\u201d\u2019\u00bb\n"
+#: What stands for hidden words keeps its brackets, so that no rule takes it for a word.
+_MARK = re.compile(r"(\W*)(\[(?:number|identifier|name|place|\u2026)\])(\W*)")
 
 
 class Token(NamedTuple):
@@ -22,6 +25,8 @@ class Token(NamedTuple):
 
     @classmethod
     def of(cls, text: str) -> "Token":
+        if "[" in text and (mark := _MARK.fullmatch(text)):
+            return cls(mark[1], mark[2], mark[3], mark[2])
         rest = text.lstrip(_OPENING)
         body = rest.rstrip(_CLOSING)
         return cls(text.removesuffix(rest), body, rest[len(body) :], body.lower().replace("\u2019", "'"))

@@ -4,9 +4,9 @@ import re
 import unicodedata
 
 from tutti_server.text.rules.lexicon import CARDINALS, DECADES, OH, ORDINALS, REPEATS, words
+from tutti_server.text.rules.marks import NUMBER
 from tutti_server.text.rules.reader import EDGE, Reader, Rewrite, Token
 
-MARK = "[number]"
 _NAMES = {*CARDINALS, *ORDINALS, *DECADES} | words("naught nil niner fourty ninty dozen zeroth lakh crore")
 _NAME = "|".join(sorted(_NAMES))
 #: Also "sixes", "tenfold", and words that a model ran together, such as "fiveohfive".
@@ -15,34 +15,34 @@ _ROMAN = re.compile(r"(?=..)X{0,3}(IX|IV|V?I{0,3})")
 #: Parts of a number when they stand beside one.
 _BESIDE = OH | set(REPEATS) | words("ohs o's half quarter quarters")
 #: How a model mishears digits. They count between two numbers, or at the end of one.
-_SOUNDALIKES = words("to too tu for fore won juan ate tree free sex sics nein owe")
+SOUNDALIKES = words("to too tu for fore won juan ate tree free sex sics nein owe")
 _FILLERS = words("uh uhh uhm um umm er erm ah eh")
-_LINKS = _SOUNDALIKES | _FILLERS | words("point dot dash")
+_LINKS = SOUNDALIKES | _FILLERS | words("point dot dash")
 
 
 def redact(reader: Reader, at: int) -> Rewrite | None:
     end = at
     while reader[end].key in _BESIDE or (end > at and reader[end].key in _FILLERS):
         end += 1
-    if not _is_number(reader[end]):
+    if not is_any_number(reader[end]):
         return _without_number(reader, at, end)
     while True:
-        while _is_number(reader[end]) or reader[end].key in _BESIDE:
+        while is_any_number(reader[end]) or reader[end].key in _BESIDE:
             end += 1
         after = end
         while reader[after].key in _LINKS or (reader[after].key, reader[after - 1].key) == ("and", "hundred"):
             after += 1
         if after == end:
             break
-        if _is_number(reader[after]) or reader[after].key in _BESIDE:
+        if is_any_number(reader[after]) or reader[after].key in _BESIDE:
             end = after
             continue
         while after > end and reader[after - 1].key in _FILLERS:
             after -= 1
-        if after > end and reader[after - 1].key in _SOUNDALIKES and not reader.joined(after):
+        if after > end and reader[after - 1].key in SOUNDALIKES and not reader.joined(after):
             end = after
         break
-    return reader.merge(at, end, MARK)
+    return reader.merge(at, end, NUMBER)
 
 
 def _without_number(reader: Reader, at: int, end: int) -> Rewrite | None:
@@ -50,7 +50,7 @@ def _without_number(reader: Reader, at: int, end: int) -> Rewrite | None:
     keys = [reader[index].key for index in range(at, end) if reader[index].key not in _FILLERS]
     is_spelled = keys == ["o"] and len(reader[at - 1].key) == 1
     if OH & set(keys) and not is_spelled and (len(keys) > 1 or reader[end] is EDGE):
-        return reader.merge(at, end, MARK)
+        return reader.merge(at, end, NUMBER)
     return reader.keep(at, end) if keys else None
 
 
@@ -60,7 +60,8 @@ def may_become_number(text: str) -> bool:
     return key in _BESIDE or key in _LINKS or (len(key) > 1 and any(name.startswith(key) for name in _NAMES))
 
 
-def _is_number(token: Token) -> bool:
+def is_any_number(token: Token) -> bool:
+    """Whether the word may be one, in any of the ways in which a model writes them."""
     if any(character.isnumeric() for character in token.body) or _ROMAN.fullmatch(token.body):
         return True
     letters = [each for each in unicodedata.normalize("NFKD", token.key) if not unicodedata.combining(each)]

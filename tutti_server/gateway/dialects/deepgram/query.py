@@ -21,18 +21,21 @@ _CONTAINED = ("", "flac", "opus", "ogg-opus")
 #: A client that asks for one of these would be misled by a plain transcript.
 _REFUSED = {
     "detect_entities": "detect entities",
-    "dictation": "obey spoken punctuation",
     "intents": "recognise intents",
     "profanity_filter": "filter profanity",
-    "replace": "replace words",
     "search": "search audio",
     "sentiment": "judge sentiment",
     "summarize": "summarise",
     "topics": "detect topics",
     "translate": "translate",
 }
-#: What these values of `redact` hide is nothing but numbers. `pci` also hides an expiry date's month.
-_ONLY_NUMBERS = ("true", "numbers", "aggressive_numbers", "ssn")
+#: Deepgram's values of `redact` and Tutti's own, with the kinds that each stands for.
+_REDACTED = dict.fromkeys(("true", "numbers", "aggressive_numbers", "ssn"), ("numbers",)) | {
+    "pci": ("identifiers",),
+    "pii": ("identifiers", "names"),
+    "identifiers": ("identifiers",),
+    "names": ("names",),
+}
 #: Flux's `eot_threshold`, and the shortest pause that then ends a turn. At 1, only the timeout does.
 _EOT_THRESHOLDS, _EOT_PAUSES_MS = (0.5, 0.7, 0.9, 0.99, 1), (300, 500, 1000, 1500, LONGEST_PAUSE_MS)
 _ON = ("true", "1", "yes", "on")
@@ -212,18 +215,25 @@ def _common(params: QueryParams, *, posted: bool) -> dict[str, Any]:
         "channels": params.get("channels"),
         "track": (params.get("track") or None) if posted or not raw else None,
         "redact": _redact(params),
+        # A term with no colon is removed.
+        "replace": [
+            each if ":" in each else f"{each}:"
+            for each in params.getlist("replace")
+            if each.lower() not in OFF
+        ],
+        "spoken_punctuation": is_on(params, "dictation"),
     }
 
 
-def _redact(params: QueryParams) -> str | None:
+def _redact(params: QueryParams) -> list[str]:
     kinds = [
         kind for value in params.getlist("redact") for kind in value.lower().split(",") if kind not in OFF
     ]
     for kind in kinds:
-        if kind not in _ONLY_NUMBERS:
-            way_out = "it hides every number and nothing else, with redact=numbers"
+        if kind not in _REDACTED:
+            way_out = "use numbers, pci or pii"
             raise bad_option(f"this server cannot redact {shown(kind)}; {way_out}", "redact")
-    return "numbers" if kinds else None
+    return [own for kind in kinds for own in _REDACTED[kind]]
 
 
 def _number(params: QueryParams, name: str) -> float | None:

@@ -15,7 +15,7 @@ from tutti_server.gateway.streams.websocket import Message
 
 _VERSION = version("tutti-asr")
 #: A word without the punctuation around it. "don't", "-3.5", "50%" and "[number]" stay whole.
-_CORE = re.compile(r"\[number\]|(?:-(?=[$€£]?\d))?[$€£¥₹#]?\w(?:.*[\w%+#])?")
+_CORE = re.compile(r"\[(?:number|identifier|name|place|\u2026)\]|(?:-(?=[$€£]?\d))?[$€£¥₹#]?\w(?:.*[\w%+#])?")
 #: White space, and the punctuation of Chinese and Japanese, which has none beside it.
 _BETWEEN_WORDS = re.compile("[\\s\u3001\u3002\uff01\uff0c\uff1a\uff1b\uff1f]+")
 

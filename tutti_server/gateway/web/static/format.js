@@ -19,8 +19,9 @@ export const date = (unixS) => new Date(unixS * 1000).toLocaleString(undefined, 
 /** The server's messages have no capital and no full stop. */
 export const sentence = (text) => text.replace(/^\p{Ll}(?!\S*\/)/u, (first) => first.toUpperCase()).replace(/[^.!?]$/, "$&.");
 
+const HIDDEN = { identifiers: "personal details", names: "people and places" };
 /** What the option `redact` has hidden. */
-export const redaction = (kinds) => (kinds?.length ? `Redacted: ${[kinds].flat().join(", ")}` : "Not redacted");
+export const redaction = (kinds) => (kinds?.length ? `Redacted: ${[kinds].flat().map((kind) => HIDDEN[kind] ?? kind).join(", ")}` : "Not redacted");
 
 const languageNames = new Intl.DisplayNames("en", { type: "language" });
 

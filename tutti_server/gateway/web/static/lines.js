@@ -31,7 +31,7 @@ function wordOf(word) {
 function lineOf(entry, run, index) {
   if (entry.type === "error") {
     const span = `The speech from ${clock(entry.start)} to ${clock(entry.end)} could not be transcribed. `;
-    return line("failed", run.start, [span, element("small", "", entry.code === "unsupported_language" ? "This server has no model for its language." : entry.message)]);
+    return line("failed", run.start, [span, element("small", "", entry.code === "unsupported_language" ? explain(entry) : entry.message)]);
   }
   const node = line("final", run.start, run.words.length ? run.words.flatMap(wordOf) : [run.text], entry.delayS && !index ? duration(entry.delayS) : "");
   node.classList.toggle("corrected", isCorrected(entry));

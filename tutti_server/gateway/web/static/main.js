@@ -6,7 +6,7 @@ import { acceptFiles, showFileLimits } from "./files.js";
 import { keepFocus } from "./focus.js";
 import { followJobs, showJobsProblem, startJobsView } from "./jobs.js";
 import { showStatus, showStatusProblem } from "./live.js";
-import { offerLanguages, offerTranslation } from "./options.js";
+import { offerLanguages, offerNames, offerTranslation } from "./options.js";
 import { pausePlayback } from "./player.js";
 import { clearProblems, explain, showProblem } from "./problems.js";
 import { startTranscribeView } from "./transcribe.js";
@@ -52,6 +52,7 @@ function showAnswer(status) {
   setText(byId("server-model"), status.model ?? "");
   offerLanguages(status.languages);
   offerTranslation(status.translates);
+  offerNames(status.finds_names);
   showFileLimits(status);
   showStatus(status);
 }

@@ -13,12 +13,19 @@ const { language, line_chars: lineField } = form.elements;
 const keepAudio = byId("keep-audio");
 let listed = "";
 
-const chosen = () => Object.fromEntries([...new FormData(form)].filter(([, value]) => value.trim()));
+function chosen() {
+  const data = new FormData(form);
+  const values = Object.fromEntries([...data].filter(([, value]) => value.trim()));
+  return { ...values, ...(data.has("redact") && { redact: data.getAll("redact") }) };
+}
+
+const listOf = (text, separator) => text.split(separator).map((each) => each.trim()).filter(Boolean);
 
 function common() {
-  const { hint = "", turns, track, split_channels, ...options } = chosen();
+  const { hint = "", replace = "", turns, track, split_channels, ...options } = chosen();
   delete options.line_chars;
-  options.hint = hint.split(/[,\n\t]/).map((each) => each.trim()).filter(Boolean);
+  options.hint = listOf(hint, /[,\n\t]/);
+  options.replace = listOf(replace, "\n");
   return { options, turns, track, split_channels };
 }
 
@@ -50,6 +57,10 @@ export function offerTranslation(translates) {
   byId("translate").hidden = !(translates?.length ?? translates) && !form.elements.translate.checked;
 }
 
+export function offerNames(findsNames) {
+  byId("names-lacking").hidden = findsNames !== false;
+}
+
 /** List the model's languages. One that was chosen stays, so that the server can say that it lacks it. */
 export function offerLanguages(codes, current = language.value) {
   if (listed === String(codes) && current === language.value) return;
@@ -65,14 +76,14 @@ function remember() {
   setText(byId("options-count"), count ? `${count} set` : "");
   keep("keep-audio", keepAudio.checked || null);
   keepAudio.disabled = "redact" in chosen();
-  setText(byId("keep-audio-help"), keepAudio.disabled ? "Not while numbers are hidden: the audio would give them away." : "To listen to it later. It is deleted with its job.");
+  setText(byId("keep-audio-help"), keepAudio.disabled ? "Not while anything is hidden: the audio would give it away." : "To listen to it later. It is deleted with its job.");
   clearProblems("bad_option");
 }
 
 const [saved = {}] = kept("options");
 offerLanguages([], saved.language ?? "");
 for (const field of form.elements) {
-  if (field.type === "checkbox") field.checked = field.name in saved;
+  if (field.type === "checkbox") field.checked = [saved[field.name]].flat().includes(field.value);
   else if (field.name in saved) field.value = saved[field.name];
 }
 keepAudio.checked = kept("keep-audio").length > 0;

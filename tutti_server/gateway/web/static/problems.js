@@ -33,7 +33,13 @@ const REASONS = {
 };
 /** A refusal names options as a program would. The first pattern that fits it gives the page's words. */
 const OPTION_REASONS = [
-  [/^redact\b/, "“Hide numbers” works only in English. Choose English as the language under Options, or untick it."],
+  [/^redact=names\b/, "This server is not set up to hide people and places. Untick that under Options, or ask whoever runs it."],
+  [/^redact\b/, "Hiding works only in English. Choose English as the language under Options, or untick what you hide."],
+  [/^spoken_punctuation\b/, "Spoken punctuation works only in English. Choose English as the language under Options, or untick it."],
+  [/^replace ['"](.*)['"] is not valid/, "The spelling “$1” needs what is heard, a colon, and what to write. Change it under Options."],
+  [/^replace ['"](.*)['"] is longer/, "The spelling that begins “$1” is too long. Shorten it under Options."],
+  [/^replace ['"](.*)['"] is for/, "The spelling “$1” is for the same words as another. Remove one under Options."],
+  [/^replace\b/, "This server cannot use so many spellings. Remove some under Options."],
   [/\btranslate\b(?!,)/, "This server cannot translate this. Untick the translation under Options."],
   [/^numerals\b/, "“Write numbers as digits” does not work in this language. Choose another under Options, or untick it."],
   [/^fillers\b/, "“Leave out ‘um’ and ‘uh’” does not work in this language. Choose another under Options, or untick it."],
@@ -50,6 +56,7 @@ export function explain({ code, message }) {
     const [pattern, words] = OPTION_REASONS.find(([each]) => each.test(message)) ?? [];
     if (pattern) return message.match(pattern)[0].replace(pattern, words);
   }
+  if (code === "unsupported_language" && /\bredact\b/.test(message)) return "This is left out, since it does not seem to be English, and hiding works only in English.";
   return REASONS[code] ?? sentence(message.replace("the option track picks another", "you can pick another under Options").replace("; the events say why", ""));
 }
 

@@ -1,0 +1,324 @@
+"""Finds the numbers that may identify someone. Each is hidden unless its words show it to be a quantity.
+
+A final cannot wait for the next, so a number that ends one is taken for the first group of a longer one.
+"""
+
+import re
+from collections.abc import Iterator, Set
+from dataclasses import dataclass
+from itertools import pairwise
+
+from tutti_server.text.redaction.passage import FILLERS, Passage
+from tutti_server.text.rules.lexicon import (
+    CARDINALS,
+    DECADES,
+    DIGITS,
+    MONTHS,
+    OH,
+    ORDINALS,
+    REPEATS,
+    SCALES,
+    TENS,
+    WEEKDAYS,
+    is_counted,
+    is_unit,
+    words,
+)
+from tutti_server.text.rules.reader import EDGE
+from tutti_server.text.rules.redaction import is_any_number
+
+STREETS = words("""
+    street st avenue ave road rd drive lane boulevard blvd court place way terrace circle crescent highway
+    parkway square close trail plaza row gardens grove
+    """)
+#: What follows one of these soon is an identifier.
+_CUES = words("""
+    number numbers card account phone telephone mobile cell fax extension zip postal postcode code pin
+    passcode password cvv cvc security social ssn id reference policy member license licence passport plate
+    routing serial digits ending expiry expiration expires born birth birthday birthdate dob address live
+    apartment apt flat suite unit box reach call dial spell spelled spelt
+    """)
+_CUE_WORDS = 12
+#: What follows one of these at once is a quantity.
+_QUANTITIES = words("""
+    amount balance total fee cost costs price pay paid payment transfer transferred send sent deposit withdraw
+    owe charge charged limit refund bill spent rent weigh weighs weight temperature fever pressure rate dose
+    dosage age aged
+    """)
+_BETWEEN = FILLERS | words("is was it's be will would of about around like just only me you a okay yes yeah")
+_QUESTIONS = {("how", each) for each in ("old", "many", "much", "long", "often", "bad")} | {
+    ("what", "time"),
+    ("a", "scale"),
+    ("your", "age"),
+}
+#: A small number after one of these is a quantity, even at the end of a final.
+_ESTIMATES = words("""
+    a an about around maybe probably like only just almost nearly over under than least most of have had take
+    took taking smoke drink i'm he's she's am turned turning type stage grade day week step option press
+    """)
+_DETERMINERS = words("a an the this that which another no each every any my your his her other new old")
+#: "One" after these is a number.
+_STATING = FILLERS | words("is it's was at in with that's be then plus so and to for like")
+_TIMES = words("at around by until till before after from past")
+_UNITS = words("""
+    am pm a.m p.m o'clock buck grand quid pence penny pennies cc unit tablet pill puff drop pack cup glass
+    drink dose celsius fahrenheit yen rupee peso franc per
+    """)
+_RANGES = words("or to and over through")
+#: These may stand inside one number. "To" and "for" are also how a model mishears digits.
+_LINKS = FILLERS | _RANGES | words("point dot dash hyphen slash for too the of")
+_MONTHS = MONTHS | words("jan feb apr aug sep sept oct nov dec")
+#: One word that says what it counts: "$5", "10%", "45-year-old", "500mg", "3pm", "60s".
+_SELF_EVIDENT = re.compile(
+    r"-?[$€£¥₹][\d.,]+[km]?|[\d.,-]+(%|°[cf]?|k|mg|mcg|ml|kg|g|cm|mm|km|lbs?)|[\d:.]{1,5}[ap]\.?m|\d0'?s"
+    r"|(\d{1,3}|[a-z-]+)-(year|month|week|day|hour|minute|dollar|pound|time|digit)s?(-old)?|covid-19|24/7"
+)
+_CLOCK_OR_DECIMAL = re.compile(r"\d{1,2}:[0-5]\d|\d{1,3}\.\d{1,2}|\d/(10|[2-4])")
+_ORDINAL = re.compile(r"\d+(st|nd|rd|th)")
+#: What a word counts for if its digits cannot be counted.
+_MANY = 9
+
+
+@dataclass(frozen=True)
+class _Number:
+    """One cardinal, one group of digits or one part of a date."""
+
+    start: int
+    end: int
+    digits: int
+
+
+def identifying_numbers(passage: Passage, hidden: Set[int]) -> set[int]:
+    """`hidden` has the words that are known to belong to identifiers, earlier ones too."""
+    found: set[int] = set()
+    doubtful = []
+    for run in _runs(passage):
+        if _has_unit(passage, run):
+            continue
+        is_apart = run[1:] and (passage[run[-1].start - 1].closing or run[-2].end < run[-1].start)
+        if is_apart and _has_unit(passage, run[-1:]):
+            run = run[:-1]
+        if _is_quantity(passage, run):
+            doubtful.append(run)
+        else:
+            found.update(range(run[0].start, run[-1].end))
+            found.update(_half(passage, run[-1].end))
+    # A digit beside an identifier is part of it: "five five, sorry, six".
+    for run in (*doubtful, *reversed(doubtful)):
+        start, end = run[0].start, run[-1].end
+        reach = 1 if _is_pronoun(passage, run) or is_counted(passage[end].key) else 3
+        if any(at in found or at in hidden for at in range(start - reach, end + reach)):
+            found.update(range(start, end))
+    return found
+
+
+def is_numeric(passage: Passage, at: int) -> bool:
+    """Whether the word may be part of a number or a date."""
+    key = passage[at].key
+    return is_any_number(passage[at]) or key in _MONTHS or key in OH or key in REPEATS
+
+
+def has_cue(passage: Passage, at: int) -> bool:
+    """Whether the last thing that was spoken of, or asked for, is an identifier."""
+    for before in range(at - 1, at - 1 - _CUE_WORDS, -1):
+        key = passage[before].key
+        if key in _QUANTITIES or (passage[before - 1].key, key) in _QUESTIONS:
+            return False
+        if key in _CUES:
+            return True
+    return False
+
+
+def _runs(passage: Passage) -> Iterator[list[_Number]]:
+    """Numbers with nothing between them but links."""
+    run: list[_Number] = []
+    for at in passage.own:
+        if not _is_member(passage, at):
+            continue
+        between = passage.keys(run[-1].end, at) if run else []
+        # "On a scale of one to ten? One being the least."
+        is_scale = len(run) == 2 and "scale" in passage.keys(run[0].start - 4, run[0].start)
+        if run and (is_scale or len(between) > 2 or not _LINKS.issuperset(between)):
+            yield run
+            run = []
+        if run and _continues(passage, run[-1], at):
+            last = run.pop()
+            run.append(_Number(last.start, at + 1, _grown(passage, last, at)))
+        else:
+            run.append(_Number(at, at + 1, _digits(passage[at].key)))
+    if run:
+        yield run
+
+
+def _is_member(passage: Passage, at: int) -> bool:
+    token, before, after = passage[at], passage[at - 1], passage[at + 1]
+    key = token.key
+    if _SELF_EVIDENT.fullmatch(key) or key in DECADES or (token.body.isupper() and key.isalpha() and key[1:]):
+        return key in CARDINALS
+    if key in OH:
+        # "Oh, two days ago."
+        is_interjection = token.closing and passage.opens_sentence(at) and is_unit(passage[at + 2].key)
+        beside = (is_numeric(passage, at + 1) and not is_interjection) or is_numeric(passage, at - 1)
+        return beside or (after is EDGE and (has_cue(passage, at) or passage.is_bare(at, at + 1)))
+    if key in REPEATS:
+        return after is EDGE or is_numeric(passage, at + 1)
+    if key in ("first", "second"):
+        is_date = not _MONTHS.isdisjoint(passage.keys(at - 2, at + 3)) or _digits(after.key) in (2, 4)
+        return is_date or before.key in TENS or after.key in STREETS or _is_of_birth(passage, at)
+    if key in ("may", "march") and not passage.is_capitalized(at):
+        return is_numeric(passage, at + 1) or before.key in ("of", "in") or len(passage.own) == 1
+    if key == "may" and after.key in ("i", "we"):
+        return False
+    return key in _MONTHS or is_any_number(token)
+
+
+def _continues(passage: Passage, number: _Number, at: int) -> bool:
+    """Whether the word goes on with the same cardinal or decimal."""
+    last, key = passage[number.end - 1], passage[at].key.split("-")[0]
+    between = passage.keys(number.end, at)
+    if last.closing:
+        return False
+    if between:
+        return between == ["point"] or (between == ["and"] and last.key in SCALES)
+    if key in SCALES or (last.key in SCALES and key in CARDINALS):
+        return True
+    return last.key in TENS and 0 < (DIGITS.get(key) or ORDINALS.get(key, 0)) < 10
+
+
+def _grown(passage: Passage, number: _Number, at: int) -> int:
+    key = passage[at].key
+    if key in SCALES:
+        return max(number.digits, len(str(SCALES[key])))
+    return max(number.digits, _digits(key))
+
+
+def _digits(key: str) -> int:
+    """How many the word stands for; roughly, if it is a large cardinal."""
+    if count := sum(map(str.isdigit, key)):
+        return count
+    values = [CARDINALS.get(part, ORDINALS.get(part, 0 if part in OH else None)) for part in key.split("-")]
+    if None in values:
+        return _MANY
+    return 2 if key.split("-")[0] in TENS and len(values) == 2 else len("".join(map(str, values)))
+
+
+def _is_one_value(passage: Passage, run: list[_Number], most_digits: int) -> bool:
+    """A cardinal, or two as in "nine ninety-nine" and "5 or 10", which no one says with a leading zero."""
+    first = passage[run[0].start].key
+    if len(run) == 1:
+        return run[0].digits <= most_digits and not re.fullmatch(r"0\d+|.*\d-\d+-\d.*", first)
+    between = set(passage.keys(run[0].end, run[1].start))
+    is_range = bool(between & _RANGES) and (run[0].digits <= run[1].digits or "over" in between)
+    fits = max(each.digits for each in run) <= min(most_digits, 6 if is_range else 3)
+    return len(run) == 2 and fits and (is_range or first not in ("oh", "o", "zero", "0"))
+
+
+def _has_unit(passage: Passage, run: list[_Number]) -> bool:
+    end = run[-1].end
+    end += len(_half(passage, end))
+    end += passage[end].key in ("more", "extra", "us", "canadian")
+    unit = passage[end].key.split("/")[0]
+    if passage[end - 1].closing or _is_before_street(passage, end):
+        return False
+    if unit in ("am", "pm", "a.m", "p.m") and _is_time(passage, run):
+        return True
+    is_named = is_unit(unit) or unit in _UNITS or unit.removesuffix("s") in _UNITS
+    is_score = passage.keys(end, end + 2) == ["out", "of"]
+    return (is_named or is_score) and _is_one_value(passage, run, 8)
+
+
+def _is_quantity(passage: Passage, run: list[_Number]) -> bool:
+    """By the words around it, which are weaker evidence than a unit."""
+    start, end = run[0].start, run[-1].end
+    keys, before, after = passage.keys(start, end), passage[start - 1], passage[end]
+    is_cued, is_bare = has_cue(passage, start), passage.is_bare(start, end)
+    if not _MONTHS.isdisjoint(keys):
+        return len(keys) == 1 and not (
+            is_bare or _is_of_birth(passage, start) or before.key in ("is", "it's")
+        )
+    if _is_pronoun(passage, run):
+        return True
+    if _is_before_street(passage, end):
+        return False
+    if before.key in ("dollars", "euros", "pounds") and not before.closing and _is_small(passage, run):
+        return True
+    if _follows_quantity(passage, start) and _is_one_value(passage, run, 6):
+        return True
+    goes_on = after is not EDGE and not passage[end - 1].closing and after.key not in _LINKS - {"of", "for"}
+    if goes_on and passage.is_capitalized(end) and after.key not in WEEKDAYS:
+        return False
+    if before.key in _TIMES and _is_time(passage, run) and (goes_on or not is_cued):
+        return True
+    if len(run) == 1 and (keys[-1] in ORDINALS or _ORDINAL.fullmatch(keys[-1])):
+        return not (is_bare or _is_of_birth(passage, start)) and run[0].digits <= 2
+    is_announced = before.key in _CUES or (is_cued and before.key in ("is", "it's", "in", "with", "was"))
+    if goes_on and not is_announced and (is_counted(after.key) or after.key == "of"):
+        return _is_one_value(passage, run, 2 if is_cued else 4)
+    if is_cued or not _is_small(passage, run):
+        return _is_asked_for(passage, start) and not is_cued and _is_one_value(passage, run, 4)
+    is_age = before.key in ("was", "is") and passage[start - 2].key in ("i", "he", "she")
+    if is_age or before.key in _ESTIMATES or _is_asked_for(passage, start):
+        return True
+    rest = set(passage.keys(end, end + 3)) - FILLERS - _LINKS - {"then"}
+    return not is_bare and bool(rest or _CLOCK_OR_DECIMAL.fullmatch(keys[0]) or run[1:])
+
+
+def _is_small(passage: Passage, run: list[_Number]) -> bool:
+    """Up to two digits, a range of such, a decimal, or blood pressure."""
+    if len(run) == 1:
+        return run[0].digits <= 2 or bool(_CLOCK_OR_DECIMAL.fullmatch(passage[run[0].start].key))
+    between = set(passage.keys(run[0].end, run[1].start))
+    return bool(between & (_RANGES | {"of"})) and _is_one_value(passage, run, 3 if "over" in between else 2)
+
+
+def _is_time(passage: Passage, run: list[_Number]) -> bool:
+    """An hour, and perhaps its minutes."""
+    key, sizes = passage[run[0].start].key, [each.digits for each in run[1:]]
+    if re.fullmatch(r"\d{1,2}[:.][0-5]\d", key):
+        return not sizes
+    hour = int(key) if key.isascii() and key.isdigit() and len(key) < 3 else CARDINALS.get(key, 0)
+    is_hour = 1 <= hour <= 12 and run[0].digits <= 2
+    return is_hour and (sizes in ([], [2]) or (sizes == [1, 1] and passage[run[1].start].key in OH))
+
+
+def _is_pronoun(passage: Passage, run: list[_Number]) -> bool:
+    """As in "a new one", "no one" and "one moment"."""
+    at = run[0].start
+    if passage.keys(at, run[-1].end) != ["one"]:
+        return False
+    if passage[at + 1].key in ("moment", "of", "more", "thing", "other", "last", "sec", "side"):
+        return True
+    before = passage[at - 1]
+    if at == passage.own.start or before.closing or before.key in _CUES or before.key in _STATING:
+        return False
+    return not _DETERMINERS.isdisjoint(passage.keys(at - 3, at))
+
+
+def _is_before_street(passage: Passage, end: int) -> bool:
+    """As in "12 Elm Street". "Two days on the road" has no name before it."""
+    for at in range(end, end + 4):
+        key = passage[at].key
+        if key in STREETS and (
+            passage.is_capitalized(at) or (at > end and key in ("street", "avenue", "road"))
+        ):
+            return True
+        if key in ("the", "a", "my", "this", "that", "on", "in") or passage[at].ends_sentence:
+            return False
+    return False
+
+
+def _follows_quantity(passage: Passage, start: int) -> bool:
+    before = [key for key in passage.keys(start - 5, start) if key not in _BETWEEN]
+    return bool(before) and before[-1] in _QUANTITIES
+
+
+def _is_asked_for(passage: Passage, start: int) -> bool:
+    return not _QUESTIONS.isdisjoint(pairwise(passage.keys(start - 2 * _CUE_WORDS, start)))
+
+
+def _is_of_birth(passage: Passage, at: int) -> bool:
+    return any(key.startswith(("birth", "born", "dob", "expir")) for key in passage.keys(at - _CUE_WORDS, at))
+
+
+def _half(passage: Passage, at: int) -> range:
+    return range(at, at + 3 * (passage.keys(at, at + 3) == ["and", "a", "half"]))

@@ -1,0 +1,168 @@
+"""Finds spelled letters and e-mail addresses."""
+
+import re
+from collections.abc import Set
+from itertools import groupby
+
+from tutti_server.text.redaction.numbers import has_cue
+from tutti_server.text.redaction.passage import FILLERS, Passage, is_frequent
+from tutti_server.text.rules.emails import PROVIDERS, SIGNS
+from tutti_server.text.rules.lexicon import REPEATS, words
+from tutti_server.text.rules.reader import EDGE
+from tutti_server.text.rules.redaction import is_any_number
+
+_JOINED_LETTERS = re.compile(r"[a-z]([-.][a-z])+")
+_NOT_SPELLED = words("a.m p.m u.s u.k e.g i.e o.k ok am pm covid")
+#: The radio alphabet, and letters as a model writes their names.
+_LETTER_NAMES = words("""
+    alpha alfa bravo charlie delta echo foxtrot golf hotel india juliet juliett kilo lima mike november oscar
+    papa quebec romeo sierra tango uniform victor whiskey whisky x-ray yankee zulu
+    ay bee cee dee ee eff gee aitch jay kay el em en pee cue ar ess tee vee ex zed zee
+    """)
+_ARTICLES = words("a an the my your our his her their any")
+_DOMAIN = re.compile(r"([\w-]+\.)+[a-z]{2,}")
+_ENDINGS = words("com org net edu gov info biz io ai co dev app me us uk ca au nz ie in de fr es it nl eu")
+_MAIL = words("email e-mail emails mail username")
+#: The most words on either side of an address's "at".
+_PART_WORDS = 8
+
+
+def spelled_letters(passage: Passage, hidden: Set[int]) -> set[int]:
+    """`hidden` has the words that are known to belong to identifiers, earlier ones too."""
+    found: set[int] = set()
+    for is_letters, group in groupby(passage.own, lambda at: _letters(passage, at) > 0):
+        run = list(group)
+        start, end = run[0], run[-1] + 1
+        if is_letters and _is_spelled(passage, start, end, start - 1 in hidden or end in hidden):
+            found.update(run)
+    for at in passage.own:
+        # "B as in boy", "B for Bravo".
+        link = 2 if passage.keys(at + 1, at + 3) == ["as", "in"] else passage[at + 1].key == "for"
+        if link and len(key := passage[at].key) == 1 and passage[at + link + 1].key.startswith(key):
+            found.update(range(at, at + link + 2))
+    return found
+
+
+def _letters(passage: Passage, at: int) -> int:
+    """How many letters the word may spell."""
+    token = passage[at]
+    key = token.key.rstrip("-")
+    if key in _NOT_SPELLED:
+        return 0
+    if key in REPEATS or key == "capital":
+        return len(passage[at + 1].key) == 1 and passage[at + 1].key.isalpha()
+    if _JOINED_LETTERS.fullmatch(key):
+        return len(key) // 2 + 1
+    if key.isalpha() and token.body.isupper() and passage.is_cased:
+        return len(key)
+    return key in _LETTER_NAMES or (len(key) == 1 and key.isalpha())
+
+
+def _is_spelled(passage: Passage, start: int, end: int, is_beside_identifier: bool) -> bool:
+    keys, is_bare = passage.keys(start, end), passage.is_bare(start, end)
+    if set(keys) <= {"a", "i"} and len(keys) < 3 + (len(set(keys)) == 1):
+        # These are words, unless they stand alone.
+        is_alone = passage[end - 1].closing or passage[end] is EDGE or passage[start].body == "A"
+        return bool(is_alone) and (is_beside_identifier or has_cue(passage, start) or keys == ["a"] * is_bare)
+    if set(keys) <= _LETTER_NAMES | {"a", "i"}:
+        return sum(key in _LETTER_NAMES for key in keys) > 1 or is_beside_identifier
+    others = [key for key in keys if key not in ("a", "i")]
+    # "A N A" spells a word, and "I d I did" is a false start.
+    is_word = len(keys) > 2 and len(others[0]) == 1 and keys[-1] != "i"
+    if is_bare or is_beside_identifier or len(others) > 1 or is_word:
+        return True
+    if _JOINED_LETTERS.fullmatch(others[0].rstrip("-")):
+        return True
+    # One letter, or one word in capitals, which is more often "vitamin D" or "an ECG".
+    before = passage.keys(start - 6, start)
+    if keys[0] == "a" or passage[start - 1].key in _ARTICLES:
+        return len(others[0]) == 1 and passage[start - 2].key == "with"
+    is_asked_for = any(key.startswith(("spel", "name", "initial", "letter", "that's")) for key in before)
+    is_stated = has_cue(passage, start) and passage[start - 1].key in ("is", "it's")
+    return is_asked_for or is_stated or len(others[0]) > 4 or others[0] in before
+
+
+def email_addresses(passage: Passage, hidden: Set[int]) -> set[int]:
+    """Also the parts of one that is said across several finals."""
+    found: set[int] = set()
+    for at in passage.own:
+        key, before, after = passage[at].key, passage[at - 1].key, passage[at + 1].key
+        if "@" in key or (key == "at" and (_domain_end(passage, at + 1) or after in PROVIDERS)):
+            found.update(
+                range(_name_start(passage, at), _domain_end(passage, at + 1) or _host_end(passage, at))
+            )
+        elif key in ("dot", "underscore") and before not in _ARTICLES and not passage[at].ends_sentence:
+            found.update(range(_name_start(passage, at), at + 2))
+        elif _DOMAIN.fullmatch(key) and (
+            at - 1 in hidden or before == "at" or key.rpartition(".")[2] not in _ENDINGS
+        ):
+            found.update([at] if len(key.partition(".")[0]) > 1 or at - 1 in hidden else [])
+        elif (
+            key in PROVIDERS | {"at"} and (at - 1 in hidden or at - 1 in found) and _is_announced(passage, at)
+        ):
+            found.update(range(at, _host_end(passage, at)))
+        if _starts_address(passage, at):
+            found.update(range(at, _sentence_end(passage, at)))
+    return found & set(passage.own)
+
+
+def _is_announced(passage: Passage, at: int) -> bool:
+    return not _MAIL.isdisjoint(passage.keys(at - 2 * _PART_WORDS, at))
+
+
+def _starts_address(passage: Passage, at: int) -> bool:
+    """After "my email is", or as the answer to "what is your email address?"."""
+    if passage[at].key in FILLERS or (is_frequent(passage[at].key) and len(passage[at].key) > 1):
+        return False
+    start = at
+    while at - start < 5 and passage[start - 1].key in FILLERS | words(
+        "is it's address please sure yes okay"
+    ):
+        start -= 1
+    is_stated = "is" in passage.keys(start, at) or any(
+        "?" in passage[i].closing for i in range(start - 1, at)
+    )
+    return passage[start - 1].key in _MAIL and is_stated and passage[at].key != "i"
+
+
+def _sentence_end(passage: Passage, at: int) -> int:
+    for end in range(at + 1, at + 2 * _PART_WORDS):
+        last = passage[end - 1]
+        if (last.ends_sentence and len(last.key) > 1) or (passage[end].key in ("and", "but", "so", "if")):
+            return end
+        if _DOMAIN.fullmatch(last.key.rpartition("@")[2]) and last.key.rpartition(".")[2] in _ENDINGS:
+            return end
+    return end
+
+
+def _name_start(passage: Passage, at: int) -> int:
+    """Where the words begin that may be the part before the "at"."""
+    start = at
+    while at - start < _PART_WORDS and start > passage.own.start:
+        token = passage[start - 1]
+        is_part = token.key in SIGNS or passage[start].key in SIGNS or is_any_number(token)
+        is_part |= len(token.key) == 1 or (start == at and passage[at].key == "at" and token.key[2:] != "")
+        if not is_part and (
+            is_frequent(token.key) or token.key in _MAIL | {"address"} or token.ends_sentence
+        ):
+            break
+        start -= 1
+    return start
+
+
+def _domain_end(passage: Passage, start: int) -> int | None:
+    """The end of "example dot co dot uk" or "my firm.com", if one begins here."""
+    end = None
+    if passage[start].key in ("the", "our", "your"):
+        return None
+    for at in range(start, start + _PART_WORDS):
+        key = passage[at].key
+        if _DOMAIN.fullmatch(key) or (key in _ENDINGS and passage[at - 1].key == "dot"):
+            end = at + 1
+        elif key != "dot" and (end or passage[at].ends_sentence or (at > start + 2 and len(key) > 1)):
+            break
+    return end
+
+
+def _host_end(passage: Passage, at: int) -> int:
+    return at + 1 + (passage[at].key in ("at", "@"))
