@@ -33,7 +33,7 @@ PEOPLE = words(
 PLACES = words("main street forest ranch california")
 _DIGIT, _CARDINAL = "|".join(DIGITS), "|".join(CARDINALS)
 _PATTERNS = {
-    "identifier": rf"\b(({_DIGIT}) ){{2,}}({_DIGIT})\b|\b([a-z] ){{3,}}",
+    "identifier": rf"\b(({_DIGIT}) ){{2,}}({_DIGIT})\b|(?<= )([a-z] ){{3,}}",
     "amount": rf"\b(({_CARDINAL}) (and )?)+dollars\b",
 }
 
@@ -93,9 +93,7 @@ def score(listener: Listener, clip: Clip, *, is_labelled: bool = True, show: boo
         is_hidden &= not (label in ("name", "place") and key_of(word.word) in shown)
         counts.update([label, f"{label} hidden"][: 1 + is_hidden])
         if show and is_hidden != is_secret:
-            print(
-                f"{clip.name} {word.start:g} s: {word.word!r} ({label}) is {'hidden' if is_hidden else 'shown'}"
-            )
+            print(clip.name, word.start, repr(word.word), label, "hidden" if is_hidden else "shown")
     return counts
 
 

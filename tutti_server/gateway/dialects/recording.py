@@ -113,7 +113,10 @@ class Recording:
 
 def left_out(foreign: Sequence[Error]) -> str:
     count = f"{len(foreign)}, the first at {foreign[0].start or 0:.1f} s"
-    return f"segments left out, in a language that none of the server's models can write: {count}"
+    cause = (
+        "redact does not cover" if "redact" in foreign[0].message else "none of the server's models can write"
+    )
+    return f"segments left out, in a language that {cause}: {count}"
 
 
 def parts_of(final: Final, pause_s: float) -> list[Final]:

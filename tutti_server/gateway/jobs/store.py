@@ -288,7 +288,9 @@ class Store:
                 self.usage.count_job(id, duration_s, model)
         unsupported = "SELECT count(*) FROM segments WHERE job = ? AND json_extract(event, '$.code') = ?"
         if failed and failed == self._one(unsupported, id, "unsupported_language") and not has_words:
-            message = "the speech is in a language that none of the server's models can write"
+            withheld = self._one("SELECT count(*) FROM segments WHERE job = ? AND event LIKE '%redact%'", id)
+            cause = "redact does not cover" if withheld else "none of the server's models can write"
+            message = f"the speech is in a language that {cause}"
             self.fail(id, "unsupported_language", message)
         elif failed and failed == self._count_segments(id):
             self.fail(id, "model_error", "the model failed on every segment; the job's events say why")

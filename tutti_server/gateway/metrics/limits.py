@@ -15,8 +15,9 @@ from tutti_server.gateway.settings import (
     WYOMING_JSON_BYTES,
     Settings,
 )
-from tutti_server.session.options import MAX_HINT_CHARS, MAX_HINTS
+from tutti_server.session.options import MAX_HINT_CHARS, MAX_HINTS, TABLE
 from tutti_server.session.turns import LONGEST_TURN_S
+from tutti_server.text.redaction.names import MOST_NAMES
 
 
 def limits_of(settings: Settings, sessions: int, capacity: int) -> dict[str, float | None]:
@@ -28,6 +29,9 @@ def limits_of(settings: Settings, sessions: int, capacity: int) -> dict[str, flo
         "live_files": most_live_files(capacity),
         "hints": MAX_HINTS,
         "hint_chars": MAX_HINT_CHARS,
+        "replacements": TABLE["replace"].most_values,
+        "replacement_chars": TABLE["replace"].most_chars,
+        "names_remembered": MOST_NAMES,
         "websocket_url_bytes": MAX_LINE_LENGTH,
         "json_values": MOST_VALUES,
         "turn_s": LONGEST_TURN_S,

@@ -2,6 +2,7 @@
 
 import { element, fromTemplate } from "./dom.js";
 import { clock, duration, languageName } from "./format.js";
+import { explain } from "./problems.js";
 import { joinedByTurn, runsOf } from "./runs.js";
 import { keyOf } from "./voices.js";
 
