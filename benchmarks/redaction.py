@@ -19,7 +19,7 @@ from typing import Any
 import jiwer
 from recordings import MODELS, Clip, Listener, read_set
 
-from tutti.events import Event, Final, Partial, TurnEnd, Word
+from tutti.events import Error, Event, Final, Partial, TurnEnd, Word
 from tutti_server.models.loading import DEFAULT_ENTITY_MODEL, default_threads, with_entities
 from tutti_server.session.options import Options
 from tutti_server.session.session import Session
@@ -82,7 +82,8 @@ def score(listener: Listener, clip: Clip, *, is_labelled: bool = True, show: boo
     """Counts each label's words, and as "LABEL hidden" those that no partial, final or turn shows."""
     heard = words_in(live(listener, clip, partial_ms=0))
     events = live(listener, clip, redact=KINDS, partial_ms=500 * is_labelled)
-    marks = [word for word in words_in(events) if "[" in word.word]
+    marks: list[Any] = [word for word in words_in(events) if "[" in word.word]
+    marks += [event for event in events if isinstance(event, Error)]
     shown = {key_of(word) for e in events if isinstance(e, Partial | TurnEnd) for word in e.text.split()}
     counts: Counter[str] = Counter()
     for word, label in zip(

@@ -89,6 +89,8 @@ def cases(text):
         My email is {annlee}. | {At example} | {dot com}.
         What is your email address? | {Sunny days}. | {At hotmail.com}.
         It's {ann dot lee} | {at example dot org}.
+        Sure, it's {Ann. Lee forty two a gmail.com}
+        It is spelled | {The as in boy}.
         That's {S M I T H}.
         It's spelled {S-M-I-T-H}, yes.
         It's Smith, {SMITH}, with no title.
@@ -299,10 +301,16 @@ def test_a_dictated_number_leaves_no_digit_however_it_is_grouped_and_written():
 
 
 def test_speech_in_another_language_is_not_covered_but_a_foreign_name_is():
-    redactor = Redactor(BOTH, ["de", "es", "fr"])
+    redactor = Redactor(BOTH, ["de", "es", "fr", "pl"])
     for text in ("Mi número es siete cuatro.", "siete cuatro dos", "Ich heiße Anna und wohne hier."):
         assert not redactor.covers(said(text), "en")
         assert redactor.partial(said(text), 3) == ([], 0)
-    for text in ("Juan Carlos de la Cruz.", "No, no.", "Amlodipine, metformin, ramipril.", "4 1 5"):
+    for text in (
+        "Juan Carlos de la Cruz.",
+        "No, no.",
+        "Amlodipine, metformin, ramipril.",
+        "4 1 5",
+        "R O W N.",
+    ):
         assert redactor.covers(said(text))
     assert not redactor.covers(said("Okay."), "zh")

@@ -137,7 +137,12 @@ def _introduced(passage: Passage, start: int) -> Iterator[int]:
         return
     for at in range(start, min(start + _MOST_WORDS, passage.own.stop)):
         key = passage[at].key
-        if key in FILLERS or key in _TITLES or (not is_sure and key in WEEKDAYS | MONTHS):
+        if (
+            key in FILLERS
+            or key in _TITLES
+            or key in ("spelled", "spelt")
+            or (not is_sure and key in WEEKDAYS | MONTHS)
+        ):
             return
         is_unusual = not is_frequent(key) or (at == start and key in _AMBIGUOUS)
         if not (passage.is_capitalized(at) or (is_sure and is_unusual and at < start + 2)):

@@ -45,7 +45,10 @@ _QUANTITIES = words("""
     owe charge charged limit refund bill spent rent weigh weighs weight temperature fever pressure rate dose
     dosage age aged
     """)
-_BETWEEN = FILLERS | words("is was it's be will would of about around like just only me you a okay yes yeah")
+_BETWEEN = FILLERS | words("""
+    is was it's be will would should of about around like just only me you a okay yes yeah now still today
+    currently due
+    """)
 _QUESTIONS = {("how", each) for each in ("old", "many", "much", "long", "often", "bad")} | {
     ("what", "time"),
     ("a", "scale"),

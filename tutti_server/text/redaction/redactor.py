@@ -52,9 +52,11 @@ class Redactor:
         if language not in (None, "en"):
             return False
         passage = Passage((), words)
-        # A name says nothing of the language around it.
+        # A name says nothing of the language around it, and nor does a spelled letter.
         plain = (at for at in passage.own if passage.opens_sentence(at) or not passage.is_capitalized(at))
-        reading = Reading.of(" ".join(passage[at].key for at in plain), self._languages)
+        reading = Reading.of(
+            " ".join(passage[at].key for at in plain if passage[at].key[1:]), self._languages
+        )
         code, probability = reading.likeliest("en")
         is_plain = probability >= _FOREIGN and reading.listed_share > 1 / 2 and len(reading.words) > 1
         return code == "en" or not is_plain
@@ -108,7 +110,8 @@ class Redactor:
         """Where the words before `end` stop that no later word can make part of an identifier."""
         if "identifiers" in self._kinds:
             last = range(max(passage.own.start, end - _DECIDING_WORDS), end)
-            end = next((at for at in last if at not in marks and is_numeric(passage, at)), end)
+            undecided = (at for at in last if is_numeric(passage, at) or _is_letter(passage[at].key))
+            end = next((at for at in undecided if at not in marks), end)
         while end > passage.own.start:
             is_everyday = is_frequent if end <= settled else is_function_word
             if set(self._kinds) == {"numbers"}:
@@ -153,6 +156,10 @@ class Redactor:
             hidden |= {at for at in passage.own if is_any_number(passage[at])}
             marks = dict.fromkeys(misheard_digits(passage, hidden), NUMBER) | marks
         return marks
+
+
+def _is_letter(key: str) -> bool:
+    return len(key) == 1 and key not in "ai"
 
 
 def _marked(passage: Passage, marks: Marks) -> list[Word]:

@@ -38,9 +38,10 @@ def spelled_letters(passage: Passage, hidden: Set[int]) -> set[int]:
     for at in passage.own:
         # "B as in boy", "B for Bravo".
         link = 2 if passage.keys(at + 1, at + 3) == ["as", "in"] else passage[at + 1].key == "for"
-        if link and len(key := passage[at].key) == 1 and passage[at + link + 1].key.startswith(key):
+        is_letter = len(key := passage[at].key) == 1 and passage[at + link + 1].key.startswith(key)
+        if link and (is_letter or (link == 2 and has_cue(passage, at))):
             found.update(range(at, at + link + 2))
-    return found
+    return found & set(passage.own)
 
 
 def _letters(passage: Passage, at: int) -> int:
@@ -91,6 +92,9 @@ def email_addresses(passage: Passage, hidden: Set[int]) -> set[int]:
             found.update(
                 range(_name_start(passage, at), _domain_end(passage, at + 1) or _host_end(passage, at))
             )
+        elif key.partition(".")[0] in PROVIDERS and "." in key:
+            # Its "at" was misheard.
+            found.update(range(_name_start(passage, at), at + 1))
         elif key in ("dot", "underscore") and before not in _ARTICLES and not passage[at].ends_sentence:
             found.update(range(_name_start(passage, at), at + 2))
         elif _DOMAIN.fullmatch(key) and (
@@ -142,9 +146,7 @@ def _name_start(passage: Passage, at: int) -> int:
         token = passage[start - 1]
         is_part = token.key in SIGNS or passage[start].key in SIGNS or is_any_number(token)
         is_part |= len(token.key) == 1 or (start == at and passage[at].key == "at" and token.key[2:] != "")
-        if not is_part and (
-            is_frequent(token.key) or token.key in _MAIL | {"address"} or token.ends_sentence
-        ):
+        if not is_part and (is_frequent(token.key) or token.key in _MAIL | {"address"}):
             break
         start -= 1
     return start
