@@ -35,7 +35,7 @@ class Entities:
         return [tuple(self.labels.pop(word.strip(".,"), None) for word in text) for text in texts]
 
 
-def models(*parts):
+def scripted(*parts):
     script = ScriptModel()
     audio = spoken(script, *parts, 3.0)
     # A server warms up on real speech, which has tones of any pitch.
@@ -44,7 +44,7 @@ def models(*parts):
 
 
 def run(*parts, **options):
-    model, audio = models(*parts)
+    model, audio = scripted(*parts)
     return Alone(model, **{"language": "en", "partial_ms": 100} | options).feed(pcm(audio), 640).end()
 
 
@@ -79,7 +79,7 @@ def test_the_entity_model_also_reads_what_a_replacement_writes():
 
 
 def test_a_final_whose_names_cannot_be_found_is_an_error():
-    model, audio = models("Ask Zofia.")
+    model, audio = scripted("Ask Zofia.")
     session = Session("s", Options(language="en", redact=BOTH), [model.info], LoudnessVad, bulk=True)
     outputs, events = session.feed(pcm(audio), 0.0) + session.end(), []
     while outputs:
@@ -118,7 +118,7 @@ async def test_a_language_that_a_later_model_writes_is_neither_passed_nor_transl
 
 
 async def test_the_data_folder_the_search_and_the_log_never_see_it_even_in_a_correction(tmp_path, caplog):
-    model, audio = models(*CALL)
+    model, audio = scripted(*CALL)
     caplog.set_level("DEBUG", "tutti_server")
     async with local_server(model, data_dir=tmp_path) as server:
         job = await finish(server, encode(audio, "wav"), redact=list(BOTH), language="en")
@@ -144,7 +144,7 @@ async def test_the_data_folder_the_search_and_the_log_never_see_it_even_in_a_cor
     ],
 )
 async def test_deepgrams_names_for_them(query, text):
-    model, audio = models("Tell Zofia comma it is four seven.")
+    model, audio = scripted("Tell Zofia comma it is four seven.")
     async with local_server(model) as server:
         answer = await server.request("POST", "/v1/listen", content=encode(audio, "wav"), params=query)
     assert answer.json()["results"]["channels"][0]["alternatives"][0]["transcript"] == text

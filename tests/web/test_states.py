@@ -7,6 +7,7 @@ from tests.fakes import say
 from tests.gateway.jobs.helpers import SHORT, Voices, client, held
 from tests.gateway.jobs.media import encode
 from tests.servers import local_server
+from tests.session.test_redaction import scripted
 from tests.web.proxy import proxy_to
 from tests.web.visitor import wav
 
@@ -145,6 +146,20 @@ async def test_a_refusal_names_the_pages_own_controls(tab, files):
             await tab.set_options(**options)
             await tab.choose(files[0])
             await tab.wait_for("#problem", words)
+
+
+async def test_the_kinds_of_redaction_go_together_and_are_remembered_with_the_spellings(tab, tmp_path):
+    model, audio = scripted("Tell Zofia comma it is five dollars on four seven nine.")
+    (path := tmp_path / "call.wav").write_bytes(encode(audio, "wav"))
+    async with local_server(model) as server:
+        await tab.open(server.http)
+        await tab.set_options(redact="identifiers", replace="tell: Ask\n", spoken_punctuation=True)
+        await tab.set_options(redact="names", language="en")
+        await tab.go(server.http)
+        await tab.until("document.querySelectorAll('[name=redact]:checked').length === 2")
+        await tab.choose(path)
+        await tab.wait_for(".final .text", ["Ask [name], it is five dollars on [identifier]."])
+        await tab.wait_for(".transcript .redaction", ["Redacted: personal details, people and places"])
 
 
 async def test_a_paused_live_view_says_so_and_its_figures_go_on(tab, tmp_path):

@@ -22,7 +22,7 @@ _FOREIGN_DIGITS = words("""
 _LEADS = words("is it's was my the that's and number code dollars")
 #: A word is unsure under this confidence; in a final that is mostly digits, under the second, or if
 #: it is rare, the third.
-_UNSURE, _UNSURE_AMONG_DIGITS, _RARE_AMONG_DIGITS = 0.5, 0.7, 0.95
+_UNSURE, _UNSURE_AMONG_DIGITS, _RARE_AMONG_DIGITS = 0.5, 0.7, 0.85
 #: With no number beside it, a rare word must be this unsure.
 _GUESSED = 0.3
 _GROUP_WORDS = 4
