@@ -236,7 +236,7 @@ def check_names(word):
 @each_example("sh")
 def test_a_shell_example_names_real_commands_flags_and_files(code, folder):
     for name in re.findall(r"\w+\.(?:pem|toml)", code):
-        (folder / name).touch()
+        (folder / name).write_text("# Stands in for the file.")
     for program, *arguments in (command for line in lines_of(code) for command in commands_of(line)):
         for word in (program, *arguments):
             check_names(word)
@@ -305,6 +305,7 @@ def follow(guide, server, folder):
     (folder / "tutti").chmod(0o755)
     preamble = f"""set -eo pipefail
         PATH={shlex.quote(str(folder))}:$PATH
+        unset TUTTI_DATA_DIR
         curl() {{ command curl --fail --noproxy '*' "$@"; }}
     """
     with (folder / "printed").open("w") as printed:

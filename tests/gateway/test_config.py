@@ -72,7 +72,7 @@ def test_every_flag_is_known_by_its_name(read):
     [
         SAMPLE.encode("utf-8-sig"),
         SAMPLE.replace("\n", "\r\n").encode(),
-        SAMPLE.replace("9000", '"9000"').replace('one"', 'one "').rstrip().encode(),
+        SAMPLE.replace("9000", '"9000"').replace("= 3", '= "3"').replace('one"', 'one "').rstrip().encode(),
     ],
     ids=["bom", "crlf", "typed"],
 )
@@ -87,6 +87,7 @@ def test_it_may_be_saved_as_people_save_it(read, saved):
         ("[account.a]\nkeys = ['s3cret']", "did you mean accounts"),
         ("config = 'other.toml'", "'config' is not a flag"),
         ("max_jobs = 2\nmax-jobs = 3", "max_jobs is set twice"),
+        (" \n", "the file is empty"),
         ("workers = 0", "workers is not valid"),
         ("workers = 2.5", "workers is not valid"),
         ("workers = true", "workers takes a number"),

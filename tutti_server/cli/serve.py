@@ -1,5 +1,7 @@
 """`tutti serve`."""
 
+import signal
+import sys
 from functools import wraps
 from typing import Any
 
@@ -22,6 +24,9 @@ def serve(**flags: Any) -> None:
         what, way_out = ("Ray Serve", 'run: pip install ".[ray]"') if plan else ("the server", INSTALL)
         raise StartError(f"{what} is not installed (no {error.name}); {way_out}") from None
     logs.configure_logs()
+    if settings.config and sys.platform != "win32":
+        # Service managers send it to ask for a reload, which the server does unasked.
+        signal.signal(signal.SIGHUP, lambda *_: None)
     if plan:
         launch.run(settings, plan, _announce)
     else:

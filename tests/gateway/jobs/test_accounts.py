@@ -212,6 +212,15 @@ async def test_jobs_follow_a_renamed_account_and_stay_with_one_that_gives_a_key_
         assert ((await operator.told("no key can reach")).jobs, await names(server, "a")) == (1, [])
 
 
+async def test_an_account_takes_over_what_the_instance_that_it_replaces_stored_last(operator):
+    operator.write(team=["key"])
+    async with operator.serving() as server:
+        async with local_server(data_dir=operator.data, api_key=("key",)) as replaced:
+            await client(replaced, "key").wait(await client(replaced, "key").submit(SHORT, name="late"))
+        await operator.told("jobs taken over")
+        assert await names(server, "key") == ["late"]
+
+
 async def test_a_bad_file_leaves_the_old_keys_in_force_and_says_so(operator):
     async def valid():
         return "tutti_config_valid 1.0" in (await server.get("/metrics", headers=bearer("old"))).text

@@ -3,6 +3,7 @@
 All calls block, on the store's thread.
 """
 
+import json
 import logging
 import sqlite3
 from collections import defaultdict
@@ -30,15 +31,15 @@ class Owners:
         #: Whether this server has several accounts.
         self.several = several
         self._folder, self._usage, self._run = folder, usage, folder.database.execute
-        #: Waits to be recorded, as on a full disk.
-        self._due: Ownership | None = None
+        #: The server's own, and whether it waits to be recorded, as on a full disk.
+        self._ownership: Ownership | None = None
+        self._is_due = False
         self._stranded = 0
 
-    def follow(self, ownership: Ownership | None = None) -> None:
-        """Let each account take over what its keys stored. With None, finish a call that failed."""
-        if not (ownership := ownership or self._due):
-            return
-        self._due, self.several, folder = ownership, len(ownership.owners) > 1, self._folder
+    def follow(self, ownership: Ownership) -> None:
+        """Let each account take over what its keys stored."""
+        self._ownership, self._is_due = ownership, True
+        self.several, folder = len(ownership.owners) > 1, self._folder
         with folder.transaction(durable=True):
             heirs = self._heirs(ownership)
             for owner in heirs.keys() | ownership.owners.keys():
@@ -48,11 +49,21 @@ class Owners:
                 self._usage.move(owner, heir)
             self._record(ownership)
         folder.heirs = {old: heirs.get(new, new) for old, new in folder.heirs.items()} | heirs
-        self._due = None
+        self._is_due = False
         for owner in filter(moved.get, moved):
             facts = {"account": name_of(heirs[owner]), "from": name_of(owner), "jobs": moved[owner]}
             log.info("jobs taken over", extra=facts)
         self._report(len(self.stranded()))
+
+    def catch_up(self) -> None:
+        """Finish a `follow` that failed, or take over what a neighbour with a bare key has left since."""
+        if not (ownership := self._ownership):
+            return
+        find = "SELECT DISTINCT server FROM jobs WHERE owner IN (SELECT value FROM json_each(?))"
+        servers = [server for [server] in self._run(find, (json.dumps(list(ownership.heirs)),))]
+        neighbours = (server for server in servers if server != self._folder.server)
+        if self._is_due or (servers and not any(map(self._folder.is_alive, neighbours))):
+            self.follow(ownership)
 
     def reachable(self, ownership: Ownership | None = None) -> set[str]:
         """The owners that have a key: on a live server, and in `ownership` or else on the last server."""

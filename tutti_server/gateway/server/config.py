@@ -79,13 +79,16 @@ def _read_table(path: Path) -> dict[str, Any]:
             data = file.read(_MOST_BYTES + 1)
         if len(data) > _MOST_BYTES:
             raise StartError("the file is larger than 1 MiB; check the path")
-        return tomllib.loads(data.decode("utf-8-sig"))
+        # A failed copy must not quietly start a server with no keys.
+        if not (text := data.decode("utf-8-sig")).strip():
+            raise StartError("the file is empty; fill it, or leave --config out")
+        return tomllib.loads(text)
     except OSError as error:
         raise StartError(f"the file cannot be read: {error.strerror}") from None
     except UnicodeDecodeError:
         raise StartError("the file is not in UTF-8, as TOML must be; save it as UTF-8") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        way_out = "write name = \"text\" with straight quotes, or name = 'C:\\folder' to keep backslashes"
+        way_out = "use plain spaces and straight quotes, and single ones around backslashes"
         raise StartError(f"the file is not valid TOML: {error}; {way_out}") from None
 
 
@@ -145,7 +148,7 @@ def _account(name: str, table: dict[str, Any]) -> Account:
     keys = [keys] if isinstance(keys, str) else keys
     if not isinstance(keys, Sequence) or not all(isinstance(key, str) for key in keys):
         raise StartError(f'the account {name} needs keys = ["...", "..."]')
-    if most is not None and (type(most) is not int or most < 1):
-        raise StartError(f"max_sessions of the account {name} must be a whole number from 1, without quotes")
+    if most is not None and not re.fullmatch("[1-9][0-9]{0,8}", str(most).strip()):
+        raise StartError(f"max_sessions of the account {name} must be a whole number, 1 or more")
     checked = (check_key(key.strip(), f"key {at} of the account {name}") for at, key in enumerate(keys, 1))
-    return Account(name, tuple(checked), most)
+    return Account(name, tuple(checked), most and int(most))

@@ -61,9 +61,6 @@ def serve(
 
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: loop.call_soon_threadsafe(on_signal))
-        if settings.config and sys.platform != "win32":
-            # Service managers send it to ask for a reload, which the server does unasked.
-            signal.signal(signal.SIGHUP, lambda *_: None)
         async with running(service) as url:
             # A full collection over torch's objects would hold the loop for a tenth of a second.
             gc.freeze()
