@@ -93,13 +93,13 @@ class Session:
         return self._ledger.bytes_per_second
 
     async def send(self, audio: Chunk) -> None:
-        """Queue audio, cut anywhere. It waits only while the replay buffer is full."""
+        """Queue audio, cut anywhere, or one Opus packet. It waits only while the replay buffer is full."""
         self._check_open()
         data, at = chunk_bytes(audio, self.ready.encoding), 0
         while at < len(data):
             await self._until(lambda: self._ledger.room_bytes > 0)
             self._check_open()
-            piece = data[at : at + self._ledger.room_bytes]
+            piece = data if self._ledger.in_packets else data[at : at + self._ledger.room_bytes]
             self._ledger.add_audio(piece)
             at += len(piece)
             self._changed.set()

@@ -1,6 +1,7 @@
 """What a session has sent and received, across connections and servers. It has no I/O and no clock."""
 
 import json
+from bisect import bisect
 from collections import deque
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -61,7 +62,7 @@ class Ledger:
     def __init__(self, ready: Ready) -> None:
         self._silence = _SILENCE.get(ready.encoding, b"")
         self._frame_bytes = len(self._silence) * ready.channels if self._silence else 0
-        #: 0 for a container, whose bytes have no fixed rate.
+        #: 0 for a container or Opus, whose bytes have no fixed rate.
         self.bytes_per_second = self._frame_bytes * ready.sample_rate if self._silence else 0
         self.resume_token: str | None = None
         self.seq = 0
@@ -70,6 +71,9 @@ class Ledger:
         }
         self._audio = bytearray()
         self._first_byte = 0
+        #: Each chunk is a packet, which must go as a message of its own.
+        self.in_packets = ready.encoding == "opus"
+        self._packet_ends: list[int] = []
         self._turns = ready.turns
         #: Those not yet answered.
         self._controls: deque[_Control] = deque()
@@ -95,6 +99,8 @@ class Ledger:
 
     def add_audio(self, data: bytes) -> None:
         self._audio += data
+        if self.in_packets:
+            self._packet_ends.append(self._end_byte)
 
     def add_control(self, message: dict[str, Any]) -> None:
         self._controls.append(_Control(self._end_byte, message))
@@ -120,6 +126,8 @@ class Ledger:
         stop = min(stop, self._acked_bytes + self._window_bytes, start + _MESSAGE_BYTES)
         if stop <= start:
             return None
+        if self.in_packets:
+            stop = self._packet_ends[bisect(self._packet_ends, start)]
         self._sent_bytes = stop
         return bytes(self._audio[start - self._first_byte : stop - self._first_byte])
 
@@ -202,6 +210,7 @@ class Ledger:
     def _forget_before(self, byte: int) -> None:
         if byte > self._first_byte:
             del self._audio[: byte - self._first_byte]
+            del self._packet_ends[: bisect(self._packet_ends, byte)]
             self._first_byte = byte
         while self._configures and self._configures[0].byte <= self._first_byte:
             self._configured |= self._configures.popleft().message

@@ -93,6 +93,8 @@ async def _open(
     file: Any, options: dict[str, Any], thread: DaemonThread, stack: AsyncExitStack
 ) -> tuple[Iterator[bytes], dict[str, Any]]:
     """A file's chunks, and the options with those that describe them."""
+    if options.get("encoding") == "opus":
+        raise OptionError("encoding opus takes one packet in each chunk; for a file, leave encoding out")
     if options.get("encoding"):
         return _undecoded(file), options
     if options.get("sample_rate") or options.get("channels"):

@@ -9,13 +9,14 @@ export interface Changes {
   expect?: "digits" | "letters" | null;
   numerals?: boolean | null;
   endpoint_ms?: number | null;
+  turn_min_ms?: number | null;
   turn_max_ms?: number | null;
 }
 
 export type Redaction = "numbers" | "identifiers" | "names";
 
 export interface SessionOptions extends Changes {
-  encoding?: "pcm_s16le" | "pcm_f32le" | "mulaw" | "alaw" | "container";
+  encoding?: "pcm_s16le" | "pcm_f32le" | "mulaw" | "alaw" | "opus" | "container";
   sample_rate?: number;
   channels?: number;
   split_channels?: boolean;

@@ -46,6 +46,8 @@ export class Ledger {
   /** @type {Map<number | undefined, Source>} */
   #sources = new Map();
   #audio = new ReplayBuffer();
+  /** @type {Map<number, number> | null} Where each Opus packet starts and ends, as it must go in a message of its own. */
+  #packets;
   /** @type {Control[]} Those not yet answered. */
   #controls = [];
   /** @type {Wire | null} What `configure` has changed before the audio that is kept. */
@@ -66,9 +68,10 @@ export class Ledger {
   /** @param {Wire} ready */
   constructor(ready) {
     this.#turns = ready.turns;
+    this.#packets = ready.encoding === "opus" ? new Map() : null;
     this.#silence = SILENCE[ready.encoding] ?? [];
     this.#frameBytes = this.#silence.length * ready.channels;
-    /** 0 for a container, whose bytes have no fixed rate. */
+    /** 0 for a container or Opus, whose bytes have no fixed rate. */
     this.bytesPerSecond = this.#frameBytes * ready.sample_rate;
     for (let channel = 0; channel < ready.channels; channel++) this.#source(ready.split_channels ? channel : undefined);
     this.#begin(ready);
@@ -90,6 +93,7 @@ export class Ledger {
 
   /** @param {Uint8Array} data */
   addAudio(data) {
+    this.#packets?.set(this.#audio.end, this.#audio.end + data.length);
     this.#audio.append(data);
   }
 
@@ -108,8 +112,8 @@ export class Ledger {
     }
     const stop = Math.min(control?.at ?? this.#audio.end, this.#ackedBytes + this.#windowBytes, start + MESSAGE_BYTES);
     if (stop <= start) return null;
-    this.#sentBytes = stop;
-    return this.#audio.view(start, stop);
+    this.#sentBytes = this.#packets?.get(start) ?? stop;
+    return this.#audio.view(start, this.#sentBytes);
   }
 
   /**
@@ -199,6 +203,10 @@ export class Ledger {
   /** @param {number} byte */
   #forgetBefore(byte) {
     this.#audio.forgetBefore(byte);
+    for (const start of this.#packets?.keys() ?? []) {
+      if (start >= byte) break;
+      this.#packets?.delete(start);
+    }
     while (this.#configures.length && this.#configures[0].at <= this.#audio.start) {
       this.#configured = { ...this.#configured, ...this.#configures.shift()?.message };
     }

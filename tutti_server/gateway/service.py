@@ -17,6 +17,7 @@ from tutti_server.gateway.access.refusal import Refusal
 from tutti_server.gateway.engine import StartEngine, policy_for, start_local_engine, time_engine
 from tutti_server.gateway.inputs.decoder import ContainerInput
 from tutti_server.gateway.inputs.input import Input, PcmInput
+from tutti_server.gateway.inputs.opus import OpusInput
 from tutti_server.gateway.metrics.stats import Stats
 from tutti_server.gateway.metrics.usage import Kind, UsageCounter
 from tutti_server.gateway.settings import Settings, StartError
@@ -36,6 +37,7 @@ from tutti_server.session.vad.detectors import VADS
 log = logging.getLogger(__name__)
 
 _TICK_S = 0.1
+_INPUTS: dict[str, Callable[[Options], Input]] = {"container": ContainerInput, "opus": OpusInput}
 
 State = Literal["warming", "ready", "draining", "unhealthy"]
 
@@ -229,7 +231,7 @@ class Service(StreamRegistry):
         self.stats.count_batch(report, self.models[report.batch.model].name)
 
     def _open_stream(self, options: Options, owner: str) -> Stream:
-        input: Input = ContainerInput(options) if options.encoding == "container" else PcmInput(options)
+        input = _INPUTS.get(options.encoding, PcmInput)(options)
         make_session = partial(Session, models=self.models, make_vad=self._make_vad)
         meter = Meter(self.usage, self.models, "stream")
         stream = Stream(options, owner, input, self._resources(make_session), meter)

@@ -41,8 +41,8 @@ _GREETING = re.compile(
 
 
 def wait_ms(words: Sequence[Word], options: Options) -> int:
-    """The pause after which a turn that so far holds `words` is over: from `endpoint_ms` to `turn_max_ms`."""
-    return max(options.endpoint_ms, min(_wanted_ms(words, options), options.turn_max_ms))
+    """The pause after which a turn that so far holds `words` is over."""
+    return max(options.endpoint_ms, options.turn_min_ms, min(_wanted_ms(words, options), options.turn_max_ms))
 
 
 def _wanted_ms(words: Sequence[Word], options: Options) -> int:

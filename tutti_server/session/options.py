@@ -15,9 +15,9 @@ FILE_ENDPOINT_MS = 1500
 MAX_HINTS = 200
 MAX_HINT_CHARS = 100
 
-Encoding = Literal["pcm_s16le", "pcm_f32le", "mulaw", "alaw", "container"]
+Encoding = Literal["pcm_s16le", "pcm_f32le", "mulaw", "alaw", "opus", "container"]
 
-_SAMPLE_BYTES = {"pcm_s16le": 2, "pcm_f32le": 4, "mulaw": 1, "alaw": 1, "container": 2}
+_SAMPLE_BYTES = {"pcm_s16le": 2, "pcm_f32le": 4, "mulaw": 1, "alaw": 1, "opus": 2, "container": 2}
 _JSON_TYPES = {bool: "boolean", int: "integer", float: "number", str: "string"}
 
 
@@ -163,6 +163,9 @@ class Options:
     turns: bool = _option(False, "Join segments into whole turns.", Scope.LIVE)
     stall_ms: int = _option(
         4000, "The wait for overdue audio during speech.", Scope.LIVE, range=(500, 60_000)
+    )
+    turn_min_ms: int = _option(
+        0, "The shortest pause that ends a turn.", Scope.LIVE, configure=True, range=(0, 60_000)
     )
     turn_max_ms: int = _option(
         2000, "The longest pause inside a turn.", Scope.LIVE, configure=True, range=(100, 10_000)

@@ -53,6 +53,8 @@ def parse_options(
         _check_limits(known[name], getattr(options, name))
     if options.relabel and not options.speakers:
         raise _bad("relabel", "relabel needs speakers=true; add that, or leave relabel out")
+    if options.encoding == "opus" and options.channels > 2:
+        raise _bad("channels", "an Opus packet has 1 or 2 channels; for more, use encoding=container")
     _check_models(options, models)
     return options
 

@@ -144,7 +144,7 @@ class Session:
         A stall waits until `is_present_since` the time when it fell due.
         """
         outputs = self._ack() if self.is_quiet(now) else []
-        stall_at = self._due_at + self.options.stall_ms / 1000
+        stall_at = self._due_at + max(self.options.stall_ms, self.options.turn_min_ms) / 1000
         if self._due_at + _CATCH_UP_S <= now < stall_at:
             outputs += [output for source in self.sources.values() for output in source.catch_up()]
         elif now >= stall_at and (not is_present_since or is_present_since(stall_at)):

@@ -12,7 +12,7 @@ from queue import SimpleQueue
 from tutti.audio import AudioFile
 from tutti.events import Ack, Error, Event
 from tutti_server.gateway.inputs.arriving import Pipe, PlainWav, open_arriving
-from tutti_server.gateway.inputs.input import Format, Piece
+from tutti_server.gateway.inputs.input import WINDOW_S, Format, Piece
 from tutti_server.session.options import Options
 
 
@@ -32,6 +32,7 @@ class _Decoder(ABC):
         self.format: Format | None = None
         #: As the header states it.
         self.duration_s: float | None = None
+        self.window_bytes = WINDOW_S * options.bytes_per_second
         self.wants_bytes = False
         self._options = options
         self._loop = asyncio.get_running_loop()
@@ -45,6 +46,9 @@ class _Decoder(ABC):
     def start(self, deliver: Callable[[Piece], None]) -> None:
         self._deliver = deliver
         threading.Thread(target=self._run, name="tutti-decoder", daemon=True).start()
+
+    def unpack(self, message: bytes) -> bytes:
+        return message
 
     def give(self, data: bytes) -> None:
         self.wants_bytes = False

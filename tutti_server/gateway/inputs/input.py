@@ -6,6 +6,8 @@ from typing import NamedTuple, Protocol
 from tutti.events import Ack, Event
 from tutti_server.session.options import Encoding, Options
 
+WINDOW_S = 30
+
 
 class Format(NamedTuple):
     """Its fields are the options of the same names."""
@@ -34,6 +36,8 @@ class Input(Protocol):
     format: Format | None
     #: The most to `give` at once.
     slice_bytes: int
+    #: The most that a client should have unacknowledged.
+    window_bytes: int
     #: It waits for `give` or `end`.
     wants_bytes: bool
     #: Whether a client can send the rest to another server.
@@ -41,6 +45,9 @@ class Input(Protocol):
 
     def start(self, deliver: Callable[[Piece], None]) -> None:
         """`deliver` gets a piece that `give` or `end` did not return. The next waits for `go_on`."""
+
+    def unpack(self, message: bytes) -> bytes:
+        """What is to wait for `give`, cut anywhere, of a message that has just come. Raises AudioError."""
 
     def give(self, data: bytes) -> Piece | None: ...
 
@@ -61,10 +68,14 @@ class PcmInput:
     def __init__(self, options: Options) -> None:
         self.format: Format | None = Format(options.encoding, options.sample_rate, options.channels)
         self.slice_bytes = options.bytes_per_second
+        self.window_bytes = WINDOW_S * options.bytes_per_second
         self.wants_bytes = True
 
     def start(self, deliver: Callable[[Piece], None]) -> None:
         pass
+
+    def unpack(self, message: bytes) -> bytes:
+        return message
 
     def give(self, data: bytes) -> Piece:
         return Piece(data)

@@ -22,10 +22,11 @@ class _Messages(asyncio.Queue[Any]):
     """Joins binary messages that wait. A step costs more than its audio, so a late loop can catch up."""
 
     _queue: deque[dict[str, Any]]
+    joins = True
 
     def _put(self, item: dict[str, Any]) -> None:
         earlier, data = self._queue and self._queue[-1].get("bytes"), item.get("bytes")
-        if earlier and data and len(earlier) + len(data) <= _MOST_JOINED_BYTES:
+        if self.joins and earlier and data and len(earlier) + len(data) <= _MOST_JOINED_BYTES:
             self._queue[-1]["bytes"] = earlier + data
         else:
             self._queue.append(item)
@@ -92,6 +93,11 @@ class Link(WebSocketsSansIOProtocol):
                 events.clear()
                 return
         super().handle_events()
+
+    def keep_messages_apart(self) -> None:
+        """For audio whose packets end where their messages do. Call it before accepting."""
+        assert isinstance(self.queue, _Messages)
+        self.queue.joins = False
 
     def handle_ping(self) -> None:
         if self.writable.is_set():

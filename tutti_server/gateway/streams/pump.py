@@ -12,7 +12,7 @@ from tutti.events import Ack, Done, Error, Event
 from tutti_server.batcher.batcher import Batcher
 from tutti_server.batcher.records import Request, Result
 from tutti_server.gateway.access.admission import Admission
-from tutti_server.gateway.inputs.input import Input, Piece
+from tutti_server.gateway.inputs.input import WINDOW_S, Input, Piece
 from tutti_server.gateway.metrics.stats import Stats
 from tutti_server.gateway.streams.inbox import Control, ControlMessage, Inbox, InboxFull
 from tutti_server.gateway.streams.vad_batch import VadBatch
@@ -22,8 +22,6 @@ from tutti_server.session.session import Session
 from tutti_server.session.source import Output
 
 log = logging.getLogger(__name__)
-
-_WINDOW_S = 30
 
 
 @dataclass(frozen=True)
@@ -75,8 +73,9 @@ class Pump:
         self.ending_at_pause: Ending | None = None
         self._name, self._outbox, self._emit = name, outbox, emit
         self._make_session, self._limits = resources.make_session, resources.admission.limits
-        self.window_bytes = min(_WINDOW_S * options.bytes_per_second, self._limits.message_bytes)
-        self.inbox = Inbox(resources.admission, owner, self.window_bytes, self._on_disk)
+        self.window_bytes = min(input.window_bytes, self._limits.message_bytes)
+        own_bytes = min(WINDOW_S * options.bytes_per_second, self._limits.message_bytes)
+        self.inbox = Inbox(resources.admission, owner, own_bytes, self._on_disk)
         self.work = Work(resources.batcher, resources.stats, self._on_result)
         self._loop = asyncio.get_running_loop()
         self._vad_batch = resources.vad_batch
@@ -112,6 +111,19 @@ class Pump:
     def fail(self, code: str, message: str) -> None:
         """Take no more. Acknowledged audio gets its finals, and then the client gets this error."""
         self.stop(Ending(Error(code=code, message=message, fatal=True)))
+
+    def fail_in_order(self, code: str, message: str) -> None:
+        """As `fail`, but the audio that waits gets its finals too. Only while open."""
+        self.ending = Ending(Error(code=code, message=message, fatal=True))
+        self.put(ControlMessage(Control.END))
+
+    def change_input(self, options: Options, input: Input) -> None:
+        """Only before any audio."""
+        self.input.close()
+        self.work.close()
+        self.options, self.input = options, input
+        self.session = self._open_session()
+        input.start(self._on_piece)
 
     def stop(self, ending: Ending) -> None:
         self._follow_audio()

@@ -5,9 +5,12 @@ import json
 import logging
 import secrets
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 
+from tutti.errors import AudioError
 from tutti.events import Draining, Error, Event, Final, Partial
 from tutti_server.batcher.bucket import TokenBucket
+from tutti_server.gateway.inputs.decoder import ContainerInput
 from tutti_server.gateway.inputs.input import Input
 from tutti_server.gateway.streams.inbox import Control, ControlMessage
 from tutti_server.gateway.streams.meter import Meter
@@ -40,6 +43,7 @@ class Stream:
         self.limits, self._stats = resources.admission.limits, resources.stats
         self.resume_token = f"{self.name}.{secrets.token_urlsafe(24)}" if options.resumable else None
         self.received_bytes = self.received_controls = 0
+        self._unpacked_bytes = 0
         #: What each source is taken to need, until its finals show otherwise.
         self.foreseen_slots = 1
         self.outbox = Outbox(self.limits.resume_events if options.resumable else 0)
@@ -68,13 +72,31 @@ class Stream:
     def taken_s(self) -> float:
         return self.pump.session.taken_bytes / self.pump.session.options.bytes_per_second
 
+    @property
+    def received_s(self) -> float:
+        """0 for a container, whose waiting bytes do not tell."""
+        raw = self.options.encoding != "container"
+        return self._unpacked_bytes / self.pump.session.options.bytes_per_second if raw else 0.0
+
     # From the client
 
     def write(self, data: bytes) -> None:
         """Then await `wait_for_disk`, which waits only if the disk is behind the client."""
         if self._accepts() and data:
             self.received_bytes += len(data)
-            self.pump.put(data)
+            try:
+                data = self.pump.input.unpack(data)
+            except AudioError as error:
+                self.pump.fail_in_order("bad_audio", str(error))
+            else:
+                self._unpacked_bytes += len(data)
+                self.pump.put(data)
+
+    def expect_container(self) -> None:
+        """Whatever the encoding was said to be. Only before any audio."""
+        if self.pump.phase is Phase.OPEN:
+            options = replace(self.options, encoding="container")
+            self.pump.change_input(options, ContainerInput(options))
 
     def control(self, control: Control) -> bool:
         """Whether it was taken, and so will be answered. The same goes for `configure`."""

@@ -88,6 +88,8 @@ class _Connection:
     async def run(self) -> None:
         greeting = self._dialect.greeting()
         self._attach()
+        if self._dialect.stream.options.encoding == "opus":
+            self._socket.state.link.keep_messages_apart()
         try:
             with suppress(*_GONE):
                 await self._socket.accept(subprotocol_of(self._socket))

@@ -34,7 +34,7 @@ class PcmDecoder:
         """The whole samples received so far, as [sample, channel]. Raises AudioError."""
         if len(self._head) < _HEADER_BYTES:
             self._head += data[: _HEADER_BYTES - len(self._head)]
-            self._refuse_container()
+            refuse_container(self._head, self._options.encoding)
         data = self._rest + data
         whole = len(data) - len(data) % self._frame_bytes
         self._rest = data[whole:]
@@ -49,13 +49,19 @@ class PcmDecoder:
             case law:
                 return g711_table(law)[np.frombuffer(data, np.uint8)]
 
-    def _refuse_container(self) -> None:
-        for name, signature in _CONTAINERS.items():
-            if re.match(signature, self._head, re.DOTALL):
-                raise AudioError(
-                    f"the audio begins with a {name} header, but encoding is {self._options.encoding}; "
-                    "connect with encoding=container, or send the raw samples alone"
-                )
+
+def container_of(head: bytes) -> str | None:
+    """The name of the container that begins with these bytes."""
+    return next((name for name, start in _CONTAINERS.items() if re.match(start, head, re.DOTALL)), None)
+
+
+def refuse_container(head: bytes, encoding: str) -> None:
+    """Raises AudioError."""
+    if name := container_of(head):
+        raise AudioError(
+            f"the audio begins with a {name} header, but encoding is {encoding}; "
+            "connect with encoding=container, or send the raw audio alone"
+        )
 
 
 @cache

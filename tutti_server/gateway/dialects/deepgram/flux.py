@@ -58,9 +58,8 @@ class Flux(Streaming):
         self._eager: str | None = None
 
     def control(self, control: Control) -> None:
-        if (stream := self.stream).control(control):
-            raw = stream.options.encoding != "container"
-            self._controls_s.append(stream.received_bytes / stream.options.bytes_per_second if raw else 0.0)
+        if self.stream.control(control):
+            self._controls_s.append(self.stream.received_s)
 
     def greeting(self) -> list[Message]:
         return self._numbered([{"type": "Connected"}])
@@ -132,9 +131,7 @@ class Flux(Streaming):
             messages.append(self._turn_info("TurnResumed", turn.text, _timed(turn.words)))
         if self._controls_s and ended_at(turn, self._controls_s[0]):
             trigger = "manual"
-        elif turn.reason == "stall" or ended_at(
-            turn, self._pause_start_s + self.query.options.turn_max_ms / 1000
-        ):
+        elif turn.reason == "stall" or ended_at(turn, self._pause_start_s + self.query.timeout_ms / 1000):
             trigger = "timeout"
         else:
             trigger = "model"
@@ -171,7 +168,7 @@ class Flux(Streaming):
         answer = self.configure_answer()
         if answer["type"] == "ConfigureSuccess":
             options = self.query.options
-            answer["thresholds"] = self.query.thresholds | {"eot_timeout_ms": options.turn_max_ms}
+            answer["thresholds"] = self.query.thresholds | {"eot_timeout_ms": self.query.timeout_ms}
             answer["language_hints"] = [options.language] if options.language else self.query.hinted
             answer["numerals"] = options.numerals
         return answer

@@ -115,9 +115,8 @@ class Live(Streaming):
 
     def _ack(self, ack: Ack) -> list[Message]:
         options = self.query.options
-        self._heard_s = (
-            ack.settled if options.encoding == "container" else ack.bytes / options.bytes_per_second
-        )
+        is_compressed = options.encoding in ("opus", "container")
+        self._heard_s = ack.settled if is_compressed else ack.bytes / options.bytes_per_second
         return [message for each in self._channels for message in self._after_silence(each, self._heard_s)]
 
     def _error(self, error: Error) -> list[Message]:

@@ -5,12 +5,15 @@ import hashlib
 import shutil
 import struct
 import uuid
+import wave
 from pathlib import Path
 
 from fastapi import APIRouter, Request
 from starlette.responses import JSONResponse, Response
 
+from tutti.audio.wav import read_header
 from tutti.errors import AudioError
+from tutti_server.batcher.records import SAMPLE_RATE
 from tutti_server.gateway.access.guard import grant_token
 from tutti_server.gateway.access.keys import MAX_TOKEN_S
 from tutti_server.gateway.access.refusal import Refusal, refuse_redact
@@ -24,12 +27,13 @@ from tutti_server.gateway.jobs.submit import submit_for_dialect
 from tutti_server.gateway.service import Service
 from tutti_server.recognition.candidates import candidates
 from tutti_server.session.audio.pcm import PcmDecoder
-from tutti_server.session.options import Options
+from tutti_server.session.options import MAX_CHANNELS, Options
 
 router = APIRouter()
 
 _WAV_TAGS = {"pcm_s16le": 1, "pcm_f32le": 3, "alaw": 6, "mulaw": 7}
 _UNKNOWN_SIZE = 0xFFFFFFFF
+_LONGEST_EMPTY_WAV = 2**16
 _GRANT_S = 30
 
 
@@ -105,6 +109,7 @@ def _prepare(path: Path, options: Options) -> tuple[str, int]:
         sha256 = hashlib.file_digest(file, "sha256").hexdigest()
     if options.encoding != "container":
         _add_header(path, options)
+    _fill_if_empty(path)
     if not options.split_channels:
         return sha256, 1
     try:
@@ -112,6 +117,23 @@ def _prepare(path: Path, options: Options) -> tuple[str, int]:
             return sha256, audio.channels
     except AudioError as error:
         raise Refusal(400, "bad_audio", str(error)) from None
+
+
+def _fill_if_empty(path: Path) -> None:
+    """A WAV with no samples is silence. A voice agent sends one, and takes a refusal as permanent."""
+    try:
+        data = path.read_bytes() if path.stat().st_size <= _LONGEST_EMPTY_WAV else b""
+        header = read_header(lambda at, size: data[at : at + size])
+        if not header or header.sample_bytes or header.order != "little":
+            return
+        # A size of 0 can also mean that it is unknown, so only a tag may follow.
+        rest, channels = data[header.header_bytes :], int.from_bytes(header.format[2:4], "little")
+        if header.chunk_bytes(rest) == len(rest) and 1 <= channels <= MAX_CHANNELS:
+            with wave.open(str(path), "wb") as silence:
+                silence.setparams((channels, 2, SAMPLE_RATE, 1, "NONE", ""))
+                silence.writeframes(bytes(2 * channels))
+    except OSError as error:
+        raise storage_refusal(error) from None
 
 
 def _add_header(path: Path, options: Options) -> None:

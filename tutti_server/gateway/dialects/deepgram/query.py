@@ -11,7 +11,7 @@ from starlette.datastructures import QueryParams
 
 from tutti_server.batcher.records import ModelInfo
 from tutti_server.gateway.access.refusal import OFF, refuse_redact
-from tutti_server.gateway.dialects.reading import LONGEST_PAUSE_MS, bad_option, options_for, shown, validated
+from tutti_server.gateway.dialects.reading import SHORTEST_PAUSE_MS, bad_option, options_for, shown, validated
 from tutti_server.recognition.candidates import languages_of, plain_code
 from tutti_server.session.options import FILE_ENDPOINT_MS, Options, tidy_language
 from tutti_server.session.parsing import pairs_of
@@ -36,8 +36,9 @@ _REDACTED = dict.fromkeys(("true", "numbers", "aggressive_numbers", "ssn"), ("nu
     "identifiers": ("identifiers",),
     "names": ("names",),
 }
-#: Flux's `eot_threshold`, and the shortest pause that then ends a turn. At 1, only the timeout does.
-_EOT_THRESHOLDS, _EOT_PAUSES_MS = (0.5, 0.7, 0.9, 0.99, 1), (300, 500, 1000, 1500, LONGEST_PAUSE_MS)
+#: Flux's thresholds, and the shortest pause that reaches each. None reaches an `eot_threshold` of 1.
+_EOT_THRESHOLDS, _EOT_PAUSES_MS = (0.5, 0.7, 0.9, 0.99), (300, 500, 1000, 1500)
+_EOT_THRESHOLD, _EOT_TIMEOUT_MS, _LONGEST_EOT_TIMEOUT_MS = 0.7, 5000, 60_000
 _ON = ("true", "1", "yes", "on")
 _NUMBER = r"-?[0-9]{1,12}(\.[0-9]{1,20})?"
 
@@ -64,6 +65,7 @@ class Query:
     utterance_end_s: float | None = None
     #: Flux's, as given.
     thresholds: dict[str, float] = field(default_factory=dict)
+    timeout_ms: int = _EOT_TIMEOUT_MS
     hinted: tuple[str, ...] = ()
 
 
@@ -120,23 +122,29 @@ def read_flux_query(params: QueryParams, models: Sequence[ModelInfo]) -> Query:
     for name, value in thresholds.items():
         if not 0 <= value <= 1:
             raise bad_option(f"{name} {value:g} is outside 0-1", name)
-    timeout_ms = _number(params, "eot_timeout_ms") or Options().turn_max_ms
-    if (threshold := given["eot_threshold"]) is None:
-        pause_ms = min(Options().endpoint_ms, timeout_ms)
-    else:
-        pause_ms = min(np.interp(threshold, _EOT_THRESHOLDS, _EOT_PAUSES_MS), timeout_ms)
+    asked_ms = _number(params, "eot_timeout_ms")
+    timeout_ms = round(min(max(asked_ms or _EOT_TIMEOUT_MS, SHORTEST_PAUSE_MS), _LONGEST_EOT_TIMEOUT_MS))
+    threshold = thresholds.get("eot_threshold", _EOT_THRESHOLD)
+    # An eager end is a segment's final, so segments end at the pause of the lower threshold.
+    pause_ms, segment_ms = (
+        min(round(np.interp(each, _EOT_THRESHOLDS, _EOT_PAUSES_MS)), timeout_ms)
+        for each in (threshold, min(threshold, thresholds.get("eager_eot_threshold", 1)))
+    )
     english, hinted = params.get("model", "").endswith("-en"), params.getlist("language_hint")
     options = options_for(
         models,
         language="en" if english else _stated(params, hinted),
         languages=_with_english(hinted, models),
-        endpoint_ms=pause_ms,
-        turn_max_ms=timeout_ms,
+        endpoint_ms=segment_ms,
+        turn_min_ms=timeout_ms if threshold == 1 else pause_ms,
+        # The longest pause also sets how long an unsure turn waits, which the default must not lengthen.
+        turn_max_ms=timeout_ms if asked_ms else None,
         turns=True,
         numerals=is_on(params, "numerals"),
         **_common(params, posted=False),
     )
-    return Query(options, thresholds=thresholds, hinted=() if english else tuple(map(tidy_language, hinted)))
+    hints = () if english else tuple(map(tidy_language, hinted))
+    return Query(options, thresholds=thresholds, timeout_ms=timeout_ms, hinted=hints)
 
 
 _Terms = Annotated[list[Annotated[str, Field(max_length=1000)]], Field(max_length=1000)]
@@ -176,7 +184,7 @@ def encoding_fault(params: QueryParams) -> str | None:
     if name in _RAW and "sample_rate" not in params:
         return f"encoding={name} needs sample_rate, as raw audio does not tell its own"
     if name not in (*_RAW, *_CONTAINED):
-        way_out = f"use one of {', '.join(_RAW)}, or leave it out and send audio in a container"
+        way_out = f"use {', '.join(_RAW)} or opus, or leave it out and send audio in a container"
         return f"encoding {shown(name)} is not supported; {way_out}"
     return None
 
@@ -205,12 +213,17 @@ def _common(params: QueryParams, *, posted: bool) -> dict[str, Any]:
     # A posted file may have a header, and then nothing that the query says of its encoding matters.
     if (fault := encoding_fault(params)) and not posted:
         raise bad_option(fault, "encoding")
-    raw = None if fault else _RAW.get(params.get("encoding", "").lower())
+    encoding = params.get("encoding", "").lower()
+    raw = None if fault else _RAW.get(encoding)
+    # Packets need a message each, and have neither tracks nor more than two channels.
+    packets = encoding == "opus" and not (
+        posted or params.get("track") or (_number(params, "channels") or 1) > 2
+    )
     keywords = [re.sub(f":{_NUMBER}$", "", word) for word in params.getlist("keywords") if ":-" not in word]
     return {
         "model": params.get("model"),
         "hints": params.getlist("keyterm") + keywords,
-        "encoding": raw or "container",
+        "encoding": "opus" if packets else raw or "container",
         "sample_rate": params.get("sample_rate") if raw else None,
         "channels": params.get("channels"),
         "track": (params.get("track") or None) if posted or not raw else None,

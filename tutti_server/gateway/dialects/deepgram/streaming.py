@@ -23,6 +23,7 @@ from tutti_server.gateway.service import Service
 from tutti_server.gateway.streams.inbox import Control
 from tutti_server.gateway.streams.websocket import Dialect, Message
 from tutti_server.recognition.candidates import candidates
+from tutti_server.session.audio.pcm import container_of
 from tutti_server.session.parsing import reconfigured
 
 
@@ -47,6 +48,9 @@ class Streaming(Dialect):
         self._outcomes: deque[Query | Refusal] = deque()
 
     def take_binary(self, data: bytes) -> list[Message]:
+        stream = self.stream
+        if data and not stream.received_bytes and stream.options.encoding == "opus" and _is_contained(data):
+            stream.expect_container()
         if data:
             write_audio(self.stream, data)
         else:
@@ -108,3 +112,8 @@ class Streaming(Dialect):
             raise bad_option(str(error), error.option) from None
         self._params, self._latest = params, query
         return changes
+
+
+def _is_contained(first: bytes) -> bool:
+    """Many clients say `opus` of what MediaRecorder gives them, whose first piece can be a single byte."""
+    return bool(container_of(first)) or any(start.startswith(first) for start in (b"\x1aE\xdf\xa3", b"OggS"))
