@@ -52,6 +52,12 @@ def test_an_unfinished_turn_waits_as_long_as_turn_max_ms_allows():
     assert texts(converse("Four one", 4.0, "two.", 5.0, turn_max_ms=5000)) == ["Four one two."]
 
 
+def test_neither_a_pause_nor_a_stall_ends_a_turn_before_turn_min_ms():
+    run = Alone(turns=True, turn_min_ms=20_000).feed(pcm(say([1, 15.0, 2, 1.0])), 6400)
+    assert not run.route(run.session.tick(run.now + 19)).of(TurnEnd)
+    assert texts(run.route(run.session.tick(run.now + 21))) == ["w1 w2"]
+
+
 def test_no_pause_in_a_turn_is_longer_than_turn_max_ms():
     assert texts(converse("I would like to", 1.0, "cancel.", 1.0, turn_max_ms=700)) == [
         "I would like to",

@@ -33,6 +33,13 @@ async def test_the_sdk_gets_an_id_and_the_callback_gets_the_answer_with_its_pass
     assert called.headers["authorization"] == f"Basic {base64.b64encode(b'me:secret').decode()}"
 
 
+async def test_a_wav_with_no_samples_gets_an_empty_answer(serve):
+    async with serve() as server, receiver() as hook:
+        await post(server, wav(b""), callback=f"http://{hook.host}/hook")
+        answer = ListenV1Response.model_validate((await hook.next()).json())
+    assert answer.results.channels[0].alternatives[0].transcript == ""
+
+
 async def test_a_callback_that_outlives_its_server_carries_what_the_caller_would_have_waited_for(serve):
     audio = pcm(np.stack([say([1, 0.38]), say([2, 3]), say([0.76])], axis=1))
     query = RAW | {"channels": 3, "multichannel": "true", "smart_format": "true"}

@@ -187,6 +187,24 @@ async def test_every_warning_about_a_file_reaches_the_caller(fake, create, file,
         assert all(words in told for words in warnings.values())
 
 
+@pytest.mark.parametrize("tag", [b"", b"LIST\x04\0\0\0INFO"])
+@pytest.mark.parametrize(
+    "query", [{}, {"multichannel": "true"}, {"encoding": "linear16", "sample_rate": 8000}]
+)
+async def test_deepgram_answers_a_wav_with_no_samples_as_it_does_silence(fake, tag, query):
+    answer = await fake.request("POST", "/v1/listen", content=wav(b"", 48_000, 2) + tag, params=query)
+    metadata, channels = answer.json()["metadata"], answer.json()["results"]["channels"]
+    assert (metadata["duration"], [note["type"] for note in metadata["warnings"]]) == (0, ["no_speech"])
+    texts = [channel["alternatives"][0]["transcript"] for channel in channels]
+    assert texts == [""] * (1 + ("multichannel" in query))
+
+
+async def test_a_wav_of_unknown_length_is_not_empty_and_nor_is_one_that_has_lost_its_samples(fake):
+    unsized = (await prerecorded(fake, wav(b"") + tones(1))).json()
+    assert unsized["results"]["channels"][0]["alternatives"][0]["transcript"] == "w1"
+    assert (await prerecorded(fake, SPEECH[:44])).status_code == 400
+
+
 async def test_a_live_container_warns_of_its_other_tracks(fake):
     messages = await listen(fake, two_tracks())
     assert (messages[0]["type"], messages[0]["code"]) == ("Warning", "OTHER_TRACKS")

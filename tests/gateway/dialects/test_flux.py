@@ -1,8 +1,9 @@
-"""Deepgram's Flux, over the tone model. Its words end no sentence, so a turn lasts until its timeout."""
+"""Deepgram's Flux, over the tone model. Its words end no sentence, so a turn lasts through long pauses."""
 
 import asyncio
 import json
 import random
+from dataclasses import replace
 
 import pytest
 from websockets.exceptions import InvalidStatus
@@ -10,6 +11,7 @@ from websockets.exceptions import InvalidStatus
 from tests.fakes import random_script, words_of
 from tests.gateway.dialects.tools import CLOSE, RAW, dial, fail_on, record_rows, send, tones, wav
 from tests.wire import chunks, of_type, read_until
+from tutti_server.batcher.records import Transcript
 
 FORCE = {"type": "ForceEndTurn"}
 
@@ -72,6 +74,38 @@ async def test_an_eager_end_comes_at_each_pause_and_is_taken_back_when_words_fol
     assert [text for event, text in steps(messages) if "End" in event] == ["w1", "w1 w2", "w1 w2"]
 
 
+async def test_an_eager_end_comes_at_the_pause_of_its_own_threshold(fake):
+    hear = fake.model._hear
+    fake.model._hear = lambda audio: Transcript.of([replace(w, word=f"{w.word}?") for w in hear(audio).words])
+    async with dial(fake, "/v2/listen", eager_eot_threshold=0.3, eot_threshold=0.9, **RAW) as socket:
+        await send(socket, tones(1, 0.25))
+        messages = await read_until_event(socket, "EagerEndOfTurn")
+        await send(socket, tones(0.5, 2, 3.0))
+        messages += await read_until_event(socket, "EndOfTurn")
+    events = ["StartOfTurn", "EagerEndOfTurn", "TurnResumed", "EagerEndOfTurn", "EndOfTurn"]
+    assert [event for event, _ in steps(messages)] == events
+    [end] = ends(messages)
+    assert (end["transcript"], end["trigger"]) == ("w1? w2?", "model")
+    assert end["audio_window_end"] - end["words"][-1]["end"] == pytest.approx(1, abs=0.05)
+
+
+@pytest.mark.parametrize(
+    ("query", "wait_s", "trigger"),
+    [
+        ({"eot_threshold": 1}, 5, "timeout"),
+        ({"eot_threshold": 1, "eot_timeout_ms": 500}, 0.5, "timeout"),
+        ({"eot_threshold": 1, "eot_timeout_ms": 60_000, "eager_eot_threshold": 0.5}, 60, "timeout"),
+        ({}, 1.5, "model"),
+    ],
+)
+async def test_only_the_timeout_ends_a_manual_turn_and_its_default_slows_no_other(
+    fake, query, wait_s, trigger
+):
+    [end] = ends(await flux(fake, tones(1, wait_s + 1.0), **query, **RAW))
+    assert end["trigger"] == trigger
+    assert end["audio_window_end"] - end["words"][-1]["end"] == pytest.approx(wait_s, abs=0.05)
+
+
 @pytest.mark.parametrize("seed", range(4))
 async def test_any_call_follows_the_state_machine_and_keeps_each_word_once(fake, seed):
     rng, messages, wanted = random.Random(seed), [], []
@@ -112,7 +146,7 @@ async def test_each_configure_is_answered_in_order_and_a_bad_one_changes_nothing
     assert failure["type"] == "ConfigureFailure" and "'ja'" in failure["description"]
     assert (last["keyterms"], last["thresholds"]) == (
         ["oboe"],
-        {"eot_threshold": 0.8, "eot_timeout_ms": 10_000},
+        {"eot_threshold": 0.8, "eot_timeout_ms": 60_000},
     )
     assert [row.hints for row in (rows[0], rows[-1])] == [("flute",), ("oboe",)]
     assert [end.get("languages_hinted") for end in ends(messages)] == [None, ["fr"]]

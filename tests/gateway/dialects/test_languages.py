@@ -78,6 +78,8 @@ async def realtime(server, until, **transcription):
         (read_query, "language_hint=en&language_hint=ja", (None, None, ())),
         (read_flux_query, "model=flux-general-multi&language_hint=fr", (None, None, ("fr", "en"))),
         (read_flux_query, "model=flux-general-multi&language_hint=en&redact=true", (None, "en", ())),
+        (read_flux_query, "language_hint=fr&numerals=true", (None, "fr", ())),
+        (read_flux_query, "language_hint=zh&numerals=true", (None, None, ("zh", "en"))),
         (read_flux_query, "model=flux-general-en&language_hint=fr", (None, "en", ())),
     ],
 )

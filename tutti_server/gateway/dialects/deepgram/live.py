@@ -115,8 +115,12 @@ class Live(Streaming):
 
     def _ack(self, ack: Ack) -> list[Message]:
         options = self.query.options
-        is_compressed = options.encoding in ("opus", "container")
-        self._heard_s = ack.settled if is_compressed else ack.bytes / options.bytes_per_second
+        if options.encoding == "opus" and ack.bytes == self.stream.received_bytes:
+            self._heard_s = self.stream.received_s
+        elif options.encoding in ("opus", "container"):
+            self._heard_s = ack.settled
+        else:
+            self._heard_s = ack.bytes / options.bytes_per_second
         return [message for each in self._channels for message in self._after_silence(each, self._heard_s)]
 
     def _error(self, error: Error) -> list[Message]:

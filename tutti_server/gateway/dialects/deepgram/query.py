@@ -15,6 +15,7 @@ from tutti_server.gateway.dialects.reading import SHORTEST_PAUSE_MS, bad_option,
 from tutti_server.recognition.candidates import languages_of, plain_code
 from tutti_server.session.options import FILE_ENDPOINT_MS, Options, tidy_language
 from tutti_server.session.parsing import pairs_of
+from tutti_server.text.rules import other_languages
 
 _RAW = {"linear16": "pcm_s16le", "linear32": "pcm_f32le", "mulaw": "mulaw", "alaw": "alaw"}
 _CONTAINED = ("", "flac", "opus", "ogg-opus")
@@ -131,16 +132,18 @@ def read_flux_query(params: QueryParams, models: Sequence[ModelInfo]) -> Query:
         for each in (threshold, min(threshold, thresholds.get("eager_eot_threshold", 1)))
     )
     english, hinted = params.get("model", "").endswith("-en"), params.getlist("language_hint")
+    stated = _stated(params, hinted)
+    has_rules = tidy_language(stated or "") in {"en", *(() if _redact(params) else other_languages.LANGUAGES)}
     options = options_for(
         models,
-        language="en" if english else _stated(params, hinted),
+        language="en" if english else stated if has_rules else None,
         languages=_with_english(hinted, models),
         endpoint_ms=segment_ms,
         turn_min_ms=timeout_ms if threshold == 1 else pause_ms,
         # The longest pause also sets how long an unsure turn waits, which the default must not lengthen.
         turn_max_ms=timeout_ms if asked_ms else None,
         turns=True,
-        numerals=is_on(params, "numerals"),
+        preferred={"numerals": is_on(params, "numerals")},
         **_common(params, posted=False),
     )
     hints = () if english else tuple(map(tidy_language, hinted))
