@@ -10,7 +10,7 @@ import pytest
 import pytest_asyncio
 
 from tests.fakes import pcm, random_script, say, words_of
-from tests.gateway.jobs.media import encode
+from tests.gateway.jobs.media import encode, opus_packets
 from tests.servers import local_server, until
 from tests.web.node import MODULES, shell
 from tests.web.proxy import proxy_to
@@ -82,6 +82,18 @@ async def test_connections_lost_at_random_leave_the_words_and_times_of_an_unbrok
     assert moves > 0 if restarts else (resumes > 0, moves) == (True, 0)
     assert [event["type"] for event in events if event["type"] in ("ready", "done")] == ["ready", "done"]
     assert not any("seq" in event or "resume_token" in event for event in events)
+
+
+async def test_opus_packets_stay_apart_when_they_are_sent_again(js):
+    sent = [b64encode(packet).decode() for packet in opus_packets(say([1, 2, 0.7] * 6, 48_000))]
+    async with local_server() as server, proxy_to(server) as proxy:
+        await js(OPEN, proxy.http, {"encoding": "opus"})
+        for part in chunks(sent, 150):
+            await until(lambda: any(stream.attached for stream in server.service.holding_slots()))
+            await js("(packets) => packets.forEach((each) => session.send(bytes(each)))", part)
+            lose_sessions(server, proxy, for_good=False)
+        assert text_of(await js(FINISH)).split() == ["w1", "w2"] * 6
+        assert await js("() => session.resumes")
 
 
 @pytest.mark.parametrize("restarts", [False, True], ids=["cut", "restarted"])

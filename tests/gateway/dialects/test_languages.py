@@ -8,7 +8,7 @@ from deepgram.types import ListenV1Response
 from starlette.datastructures import QueryParams
 
 import tutti
-from tests.fakes import LaterModel, ToneModel
+from tests.fakes import LaterModel, ScriptModel, ToneModel, pcm, spoken
 from tests.gateway.dialects.tools import (
     CLOSE,
     COMMIT,
@@ -78,6 +78,8 @@ async def realtime(server, until, **transcription):
         (read_query, "language_hint=en&language_hint=ja", (None, None, ())),
         (read_flux_query, "model=flux-general-multi&language_hint=fr", (None, None, ("fr", "en"))),
         (read_flux_query, "model=flux-general-multi&language_hint=en&redact=true", (None, "en", ())),
+        (read_flux_query, "model=flux-general-multi&redact=numbers", (None, None, ())),
+        (read_flux_query, "language_hint=fr&redact=numbers&numerals=true", (None, None, ("fr", "en"))),
         (read_flux_query, "language_hint=fr&numerals=true", (None, "fr", ())),
         (read_flux_query, "language_hint=zh&numerals=true", (None, None, ("zh", "en"))),
         (read_flux_query, "model=flux-general-en&language_hint=fr", (None, "en", ())),
@@ -99,6 +101,19 @@ async def test_deepgram_is_told_the_language(both):
     end = of_type(await flux(both, tones(1), model="later", language_hint=["fr", "zh"]), "TurnInfo")[-1]
     turn = ListenV2TurnInfo.model_validate(end)
     assert (turn.event, turn.languages, turn.languages_hinted) == ("EndOfTurn", ["fr"], ["fr", "zh"])
+
+
+@pytest.mark.parametrize("hints", [[], ["fr"], ["fr", "en"]])
+async def test_multilingual_flux_redacts_english_and_withholds_another_language(hints):
+    model = ScriptModel()
+    audio = pcm(spoken(model, "Mon numéro est le sept quatre et je suis ici.", 3.0, "It is seven four."))
+    model.vocabulary += ["la"] * 200  # A server warms up on real speech, which has tones of any pitch.
+    query = {"model": "flux-general-multi", "redact": "numbers", "language_hint": hints}
+    async with local_server(model) as server, dial(server, "/v2/listen", **query, **RAW) as socket:
+        await send(socket, audio, CLOSE)
+        messages = await read_until(socket)
+    assert [message["code"] for message in of_type(messages, "Warning")] == ["UNSUPPORTED_LANGUAGE"]
+    assert messages[-1]["transcript"] == "It is [number]." and "sept" not in str(messages)
 
 
 async def test_openai_is_told_the_language(both):

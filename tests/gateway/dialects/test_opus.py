@@ -5,37 +5,22 @@ import io
 from itertools import accumulate
 
 import av
-import numpy as np
 import pytest
 from websockets.frames import Frame, Opcode
 
 import tutti
 from tests import wire
 from tests.client.tools import collect, only, proxy_to, stereo
-from tests.fakes import pcm, say
+from tests.fakes import say
 from tests.gateway.dialects.test_flux import FORCE, ends, flux
 from tests.gateway.dialects.tools import best, dial, finals, listen, send, transcripts
+from tests.gateway.jobs.media import frame_of, opus_packets
 from tests.servers import until
 from tests.wire import chunks, exchange, of_type, read_until, text_of
 
 OPUS = {"encoding": "opus", "sample_rate": 48_000}
 #: What Discord sends for 20 ms of silence.
 SILENCE = b"\xf8\xff\xfe"
-
-
-def frame_of(audio, rate):
-    frame = av.AudioFrame.from_ndarray(
-        np.frombuffer(pcm(audio), "<i2")[None], "s16", "stereo" if audio.ndim > 1 else "mono"
-    )
-    frame.sample_rate, frame.pts = rate, 0
-    return frame
-
-
-def packets(audio, rate=48_000, frame_ms=20, application="audio"):
-    frame, codec = frame_of(audio, rate), av.CodecContext.create("libopus", "w")
-    codec.sample_rate, codec.layout, codec.format = rate, frame.layout, "s16"
-    codec.options = {"frame_duration": str(frame_ms), "application": application}
-    return [bytes(packet) for packet in (*codec.encode(frame), *codec.encode(None))]
 
 
 def contained(audio, format):
@@ -52,7 +37,7 @@ def timed(final):
 
 @pytest.mark.parametrize(("rate", "frame_ms"), [(48_000, 20), (48_000, 2.5), (16_000, 60), (8000, 120)])
 async def test_packets_of_any_rate_and_length_give_their_words_at_the_right_times(fake, rate, frame_ms):
-    sent = [SILENCE] * 100 + packets(say([0.5, 1, 1.0, 2], rate), rate, frame_ms)
+    sent = [SILENCE] * 100 + opus_packets(say([0.5, 1, 1.0, 2], rate), rate, frame_ms)
     events = await exchange(fake, sent, encoding="opus")
     assert [timed(final) for final in of_type(events, "final")] == [[("w1", 2.5)], [("w2", 3.88)]]
     acks, packet_ends = [ack["bytes"] for ack in of_type(events, "ack")], list(accumulate(map(len, sent)))
@@ -60,16 +45,16 @@ async def test_packets_of_any_rate_and_length_give_their_words_at_the_right_time
 
 
 async def test_stereo_packets_are_mixed_or_split_whatever_channels_says(fake):
-    sent = packets(stereo(say([1, 1.5], 48_000), say([1.0, 2], 48_000)))
+    sent = opus_packets(stereo(say([1, 1.5], 48_000), say([1.0, 2], 48_000)))
     for channels in (1, 2):
         assert text_of(await exchange(fake, sent, encoding="opus", channels=channels)) == "w1 w2"
     split = of_type(await exchange(fake, sent, encoding="opus", channels=2, split_channels=True), "final")
     assert {final["channel"]: timed(final) for final in split} == {0: [("w1", 0)], 1: [("w2", 1.0)]}
-    assert text_of(await exchange(fake, packets(say([3], 48_000)), encoding="opus", channels=2)) == "w3"
+    assert text_of(await exchange(fake, opus_packets(say([3], 48_000)), encoding="opus", channels=2)) == "w3"
 
 
 async def test_packets_that_arrive_together_and_wait_for_the_model_stay_apart(fake):
-    sent = packets(say([1, 2, 3, 0.6] * 50, 8000), 8000, 60)
+    sent = opus_packets(say([1, 2, 3, 0.6] * 50, 8000), 8000, 60)
     fake.model.gate.clear()
     async with wire.dial(fake, encoding="opus") as socket:
         socket.transport.write(b"".join(Frame(Opcode.BINARY, each).serialize(mask=True) for each in sent))
@@ -84,7 +69,7 @@ async def test_packets_that_arrive_together_and_wait_for_the_model_stay_apart(fa
 
 @pytest.mark.parametrize("bad", [b"\x03", b"\xf9\xff", bytes(3200)], ids=["no count", "odd size", "PCM"])
 async def test_a_bad_packet_is_named_at_once_after_the_words_before_it(fake, bad):
-    sent = packets(say([1, 2], 48_000))
+    sent = opus_packets(say([1, 2], 48_000))
     async with wire.dial(fake, encoding="opus") as socket:
         await send(socket, *sent, bad)
         events = await read_until(socket)
@@ -102,7 +87,7 @@ async def test_a_container_is_refused_natively_and_taken_on_deepgrams_routes(fak
 
 
 async def test_deepgram_takes_packets_and_tells_their_times(fake):
-    sent = packets(stereo(say([0.5, 1, 3.0], 48_000), say([1.0, 2], 48_000)))
+    sent = opus_packets(stereo(say([0.5, 1, 3.0], 48_000), say([1.0, 2], 48_000)))
     messages = await listen(fake, *sent, channels=2, multichannel="true", utterance_end_ms=1000, **OPUS)
     heard = {final["channel_index"][0]: timed(best(final)) for final in finals(messages)}
     assert heard == {0: [("w1", 0.5)], 1: [("w2", 1.0)]}
@@ -111,7 +96,7 @@ async def test_deepgram_takes_packets_and_tells_their_times(fake):
 
 
 async def test_flux_takes_packets_and_reports_a_bad_one(fake):
-    first, second = packets(say([1, 3.0, 2], 48_000)), packets(say([3], 48_000))
+    first, second = opus_packets(say([1, 3.0, 2], 48_000)), opus_packets(say([3], 48_000))
     messages = await flux(fake, *first, FORCE, *second, **OPUS)
     turns = [(end["transcript"], end["trigger"]) for end in ends(messages)]
     assert turns == [("w1", "model"), ("w2", "manual"), ("w3", "manual")]
@@ -122,7 +107,7 @@ async def test_flux_takes_packets_and_reports_a_bad_one(fake):
 
 async def test_the_client_resumes_at_a_packet_with_the_finals_of_an_unbroken_run(fake, monkeypatch):
     monkeypatch.setattr(tutti.client, "_FIRST_BACKOFF_S", 0.001)
-    sent = packets(say([1, 2, 0.7] * 12, 48_000))
+    sent = opus_packets(say([1, 2, 0.7] * 12, 48_000))
     unbroken = [final async for final in tutti.transcribe(sent, fake.url, encoding="opus")]
     async with proxy_to(fake) as proxy, tutti.connect(proxy.url, encoding="opus") as session:
         reading = asyncio.create_task(collect(session))
@@ -144,7 +129,7 @@ async def test_the_client_refuses_to_cut_a_file_into_packets(fake):
 
 async def test_real_speech_in_packets_gives_the_words_and_times_of_its_pcm(server, clip):
     plain = await exchange(server, [clip.pcm], partial_ms=0)
-    events = await exchange(server, packets(clip.audio, 16_000, application="voip"), encoding="opus")
+    events = await exchange(server, opus_packets(clip.audio, 16_000, application="voip"), encoding="opus")
     assert wire.wer(text_of(plain), text_of(events)) <= 10
     last, wanted = (of_type(each, "final")[-1]["words"][-1]["start"] for each in (events, plain))
     assert last == pytest.approx(wanted, abs=0.1)

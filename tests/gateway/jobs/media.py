@@ -6,6 +6,8 @@ from types import SimpleNamespace
 import av
 import numpy as np
 
+from tests.fakes import pcm
+
 _RECIPES = {
     "wav": ("wav", "pcm_s16le", 16_000, {}),
     "wav24": ("wav", "pcm_s24le", 48_000, {}),
@@ -48,3 +50,18 @@ def with_tracks(*tracks):
             frame.sample_rate, frame.pts = 16_000, 0
             container.mux([*stream.encode(frame), *stream.encode(None)])
     return file.getvalue()
+
+
+def frame_of(audio, rate):
+    frame = av.AudioFrame.from_ndarray(
+        np.frombuffer(pcm(audio), "<i2")[None], "s16", "stereo" if audio.ndim > 1 else "mono"
+    )
+    frame.sample_rate, frame.pts = rate, 0
+    return frame
+
+
+def opus_packets(audio, rate=48_000, frame_ms=20, application="audio"):
+    frame, codec = frame_of(audio, rate), av.CodecContext.create("libopus", "w")
+    codec.sample_rate, codec.layout, codec.format = rate, frame.layout, "s16"
+    codec.options = {"frame_duration": str(frame_ms), "application": application}
+    return [bytes(packet) for packet in (*codec.encode(frame), *codec.encode(None))]
