@@ -69,7 +69,7 @@ class Job:
 
 
 class Jobs:
-    """The jobs of one key on one server. Every call raises TuttiError.
+    """The jobs of one account on one server. Every call raises TuttiError.
 
     `events` and `wait` outlast a dropped connection or a restart of up to `reconnect_s`.
     """
@@ -179,7 +179,7 @@ class Jobs:
         return await self._change(job, segment, channel, restore=True, revision=revision)
 
     async def webhook_secret(self) -> str:
-        """What this key's webhooks are signed with, for a Standard Webhooks library."""
+        """What this account's webhooks are signed with, for a Standard Webhooks library."""
         return str(self._server.json(await self._text("GET", "/webhook-secret"))["secret"])
 
     async def wait(self, job: Job | str) -> Job:

@@ -88,6 +88,7 @@ def test_it_may_be_saved_as_people_save_it(read, saved):
         ("config = 'other.toml'", "'config' is not a flag"),
         ("max_jobs = 2\nmax-jobs = 3", "max_jobs is set twice"),
         (" \n", "the file is empty"),
+        ('data_dir = "a\\u0000"', "NUL"),
         ("workers = 0", "workers is not valid"),
         ("workers = 2.5", "workers is not valid"),
         ("workers = true", "workers takes a number"),
@@ -126,6 +127,8 @@ def test_a_fault_stops_the_start_with_its_cause_and_no_key(read, text, cause):
     assert "s3cret" not in str(error.value)
 
 
-def test_a_missing_file_is_named(tmp_path):
+def test_a_missing_file_or_a_folder_is_named(tmp_path):
+    with pytest.raises(StartError, match="not a plain file"):
+        COMMAND(["--config", str(tmp_path)], standalone_mode=False)
     with pytest.raises(StartError, match=r"none\.toml.*No such file"):
         COMMAND(["--config", str(tmp_path / "none.toml")], standalone_mode=False)

@@ -75,7 +75,7 @@ def list_jobs(
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print each job as a line of JSON.")] = False,
 ) -> None:
-    """List this key's jobs, newest first."""
+    """List this account's jobs, newest first."""
     screen, jobs = Screen(), _client(server)
 
     async def show() -> None:
@@ -228,7 +228,7 @@ def delete(ids: Ids, server: ServerFlags) -> None:
 @app.command()
 @with_groups
 def secret(server: ServerFlags) -> None:
-    """Print the secret that this key's webhooks are signed with."""
+    """Print the secret that this account's webhooks are signed with."""
     screen, jobs = Screen(), _client(server)
 
     async def show() -> None:

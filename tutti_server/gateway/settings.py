@@ -72,7 +72,7 @@ class Limits:
     job_keep_s: float = 7 * 24 * 3600
     data_bytes: int = 20 * 2**30
     webhooks_at_once: int = 16
-    #: For one key and one host, so that a receiver that hangs holds up no other.
+    #: For one account and one host, so that a receiver that hangs holds up no other.
     webhooks_per_host: int = 4
     webhook_timeout_s: float = 15
 

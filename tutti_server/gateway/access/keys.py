@@ -52,12 +52,11 @@ class Keys:
         known = {digest: caller.key for digest, caller in self._callers.items()}
         given = [(key, bare_owner(key)) for key in settings.api_key]
         given += [(key, account.name) for account in settings.accounts for key in account.keys]
-        self._callers = {
-            digest_of(key): Caller(
-                owner, key=known.get(digest_of(key), "") if is_hashed(key) else key, hashed=is_hashed(key)
-            )
-            for key, owner in [*given, *((key, OPERATOR) for key in settings.metrics_key)]
-        }
+        given += [(key, OPERATOR) for key in settings.metrics_key]
+        self._callers = {}
+        for key, owner in given:
+            digest, hashed = digest_of(key), is_hashed(key)
+            self._callers[digest] = Caller(owner, key=known.get(digest, "") if hashed else key, hashed=hashed)
         self._accounts = {account.name: bool(account.keys) for account in settings.accounts}
 
     def __bool__(self) -> bool:

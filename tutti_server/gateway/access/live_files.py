@@ -23,7 +23,7 @@ class LiveFile:
         self._live = True
 
     def covers(self, taken_s: float, channels: int, free_capacity: int) -> bool:
-        """True while the file is short, and its key's files bring no more audio than more callers could."""
+        """True while it is short, and its account's files bring no more audio than more callers could."""
         audio_s, self._paid_s = channels * (taken_s - self._paid_s), taken_s
         self._live = (
             self._live

@@ -129,7 +129,9 @@ class Edits:
 
 
 def no_such_job() -> Refusal:
-    return Refusal(404, "no_such_job", "this key has no such job; it may have been deleted, or have expired")
+    return Refusal(
+        404, "no_such_job", "this account has no such job; it may have been deleted, or have expired"
+    )
 
 
 def _final_of(event: str) -> Final:

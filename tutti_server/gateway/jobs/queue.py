@@ -94,9 +94,9 @@ class JobQueue:
         await self.thread.call(self.store.adopt, self._service.model.name, of_any_model=first)
         await self.thread.call(self.store.expire)
         await self.thread.call(self.store.record_cancels)
-        await self.thread.call(self.store.owners.catch_up)
         if first:
             await self.thread.call(self.store.remove_stray_audio)
+        await self.thread.call(self.store.owners.catch_up)
         # A search does this too, and tells its caller of any fault.
         with suppress(Refusal):
             await self.thread.call(self.store.index.catch_up)

@@ -116,7 +116,7 @@ async def list_jobs(
         str | None, Query(pattern="^[0-9]{1,18}$", description="The last page's `next`.")
     ] = None,
 ) -> JobPage:
-    """This key's jobs, newest first. With `search`, those that hold it, each with its `matches`."""
+    """This account's jobs, newest first. With `search`, those that hold it, each with its `matches`."""
     jobs, before = caller.jobs, int(after or _LARGEST)
     if search := search.strip():
         limit = min(limit, _SEARCH_JOBS)
@@ -129,7 +129,7 @@ async def list_jobs(
 
 @router.get("/webhook-secret", operation_id="get_webhook_secret")
 async def get_webhook_secret(request: Request, caller: Caller) -> WebhookSecret:
-    """What this key's webhooks are signed with."""
+    """What this account's webhooks are signed with."""
     if request.state.caller.by_token:
         raise Refusal(403, "forbidden", "a token cannot read the webhook secret; use the key")
     return WebhookSecret(await caller.jobs.thread.call(caller.jobs.store.deliveries.secret_of, caller.owner))

@@ -31,7 +31,7 @@ class Index:
         self._run, self._transaction = folder.database.execute, folder.transaction
 
     def catch_up(self, owner: str | None = None, until_job: int = 2**63 - 1) -> int | None:
-        """Index some of the jobs that have changed: this key's, or else anyone's that have finished.
+        """Index some of the jobs that have changed: this account's, or else anyone's that have finished.
 
         Returns the `until_job` of the next call, or None once there is no need for one.
         """
@@ -74,7 +74,7 @@ class Index:
                 self._run("DELETE FROM shards WHERE number = ?", (shard,))
 
     def find(self, owner: str, phrase: str) -> list[int]:
-        """The numbers of the key's jobs that have the phrase in their words or their name."""
+        """The numbers of the account's jobs that have the phrase in their words or their name."""
         terms, found, shards = " ".join(terms_of(phrase)), set(), set()
         jobs = self._run("SELECT number, name, shard FROM jobs WHERE owner = ?", (owner,)).fetchall()
         for job, name, shard in jobs:

@@ -3,6 +3,7 @@
 import difflib
 import os
 import re
+import stat
 import tomllib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -75,6 +76,8 @@ def check_keys_differ(settings: Settings) -> None:
 
 def _read_table(path: Path) -> dict[str, Any]:
     try:
+        if not stat.S_ISREG(path.stat().st_mode):
+            raise StartError("it is not a plain file, which the server needs so that it can read it again")
         with path.open("rb") as file:
             data = file.read(_MOST_BYTES + 1)
         if len(data) > _MOST_BYTES:
@@ -87,7 +90,7 @@ def _read_table(path: Path) -> dict[str, Any]:
         raise StartError(f"the file cannot be read: {error.strerror}") from None
     except UnicodeDecodeError:
         raise StartError("the file is not in UTF-8, as TOML must be; save it as UTF-8") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         way_out = "use plain spaces and straight quotes, and single ones around backslashes"
         raise StartError(f"the file is not valid TOML: {error}; {way_out}") from None
 
@@ -124,6 +127,8 @@ def _text(value: object, name: str, kind: object, folder: Path) -> str:
         raise StartError(f"{name} takes {'true or false' if kind is bool else 'a number or quoted text'}")
     if not (text := str(value).strip()):
         raise StartError(f"{name} is empty; give a value, or leave it out")
+    if "\0" in text:
+        raise StartError(f"{name} holds a NUL character; remove it")
     # The file means the same wherever the server is started.
     if Path in (kind, *get_args(kind)) or text.startswith(("./", "../")):
         return str(folder / os.path.expanduser(text))

@@ -54,6 +54,9 @@ class ConfigFollower:
             return config_in(self._path)
         except StartError as error:
             return str(error)
+        except Exception as error:
+            # Whatever the file holds, the next version of it must still be read.
+            return f"{self._path} cannot be used ({type(error).__name__})"
 
     def _settle(self, config: Config | str) -> None:
         if config == self._settled:
