@@ -137,6 +137,7 @@ def test_identifiers_are_hidden_from_their_first_group_on(text, expected):
         I have type 2 diabetes, and take vitamin D and B12 daily.
         We did an ECG in the ER, and a COVID test. | OK. | I, I think I d I did.
         Look at the website example.com for more.
+        Initially it was fine, but I d I don't know.
         You too. | Yes, for sure. | No. | Fine.
         I got an email yesterday about that.
     """),
@@ -238,6 +239,7 @@ def partials(text, options, lag=2):
             "Patr|Will|Green|Olu|Ohio",
         ),
         ("hi it's john brown here and i need that", "john|brown"),
+        ("Hey,~0.6 two eight is what it says", "Hey"),
         ("I was born in May of that year", "May"),
     ],
 )

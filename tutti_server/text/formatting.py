@@ -62,14 +62,13 @@ def check_formatting(options: Formatting, model: ModelInfo) -> None:
 
 
 def _check_replacements(entries: Sequence[str]) -> None:
-    phrases: set[str] = set()
+    phrases: dict[str, str] = {}
     for entry in entries:
         heard, shown = replacements.heard_of(entry), repr(entry[:40])
         if fault := replacements.fault_of(entry):
             raise OptionError(f"replace {shown} is not valid: {fault}; write heard:written", option="replace")
-        if heard in phrases:
+        if phrases.setdefault(heard, written := entry.partition(":")[2].strip()) != written:
             raise OptionError(f"replace {shown} is for the same words as another; keep one", option="replace")
-        phrases.add(heard)
 
 
 def _check_language(name: str, value: str, language: str | None, known: Set[str], model: ModelInfo) -> None:

@@ -46,10 +46,6 @@ def sounds_like_digit(key: str) -> bool:
     return key in SOUNDALIKES or key in _FOREIGN_DIGITS
 
 
-def is_unsure(passage: Passage, at: int) -> bool:
-    return passage.words[at].confidence < _UNSURE
-
-
 def _is_group(passage: Passage) -> bool:
     """Whether the segment may be a group of digits of which none was heard right."""
     signs = [
@@ -58,7 +54,11 @@ def _is_group(passage: Passage) -> bool:
         for at in passage.own
     ]
     rest = (at for at, is_sign in zip(passage.own, signs, strict=True) if not is_sign)
-    return len(signs) <= _GROUP_WORDS and any(signs) and all(is_unsure(passage, at) for at in rest)
+    return (
+        len(signs) <= _GROUP_WORDS
+        and any(signs)
+        and all(passage.words[at].confidence < _UNSURE for at in rest)
+    )
 
 
 def _may_be_digit(passage: Passage, at: int, step: int, gone: Set[int], among_digits: bool) -> bool:

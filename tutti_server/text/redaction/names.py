@@ -163,7 +163,11 @@ def _addressed(passage: Passage, at: int) -> Iterator[int]:
             yield from range(start, at + 1)
     elif passage[at - 1].key == "in" and not _ADDRESS.isdisjoint(passage.keys(at - 8, at)):
         for each in range(at, min(at + _MOST_WORDS, passage.own.stop)):
-            if is_frequent(passage[each].key) or is_number(passage[each].key):
+            if (
+                is_frequent(passage[each].key)
+                or is_number(passage[each].key)
+                or passage[each + 1].key == "of"
+            ):
                 return
             yield each
             if passage[each].closing:

@@ -7,7 +7,7 @@ from tutti.events import Word
 from tutti_server.recognition.language import Reading
 from tutti_server.recognition.records import Recognized, Steps
 from tutti_server.text.formatting import Formatting, respelled
-from tutti_server.text.redaction.misheard import is_unsure, misheard_digits, sounds_like_digit
+from tutti_server.text.redaction.misheard import misheard_digits, sounds_like_digit
 from tutti_server.text.redaction.names import Names, awaits_model, labelled
 from tutti_server.text.redaction.numbers import identifying_numbers, is_numeric
 from tutti_server.text.redaction.passage import Passage, is_common, is_frequent, is_function_word
@@ -19,6 +19,8 @@ from tutti_server.text.rules.redaction import is_any_number
 _EARLIER_WORDS = 32
 #: The most words after a number that can change its verdict.
 _DECIDING_WORDS = 4
+#: A partial ends on a word of this confidence, since half of a digit sounds like "Hey" or "On".
+_SURE = 0.8
 #: Text is another language's from this probability.
 _FOREIGN = 0.99
 
@@ -118,7 +120,12 @@ class Redactor:
                 is_everyday = is_common
             key = passage[end - 1].key
             is_part = is_numeric(passage, end - 1) or sounds_like_digit(key) or len(key) == 1 or key == "at"
-            if is_everyday(key) and not (is_part or end - 1 in marks or is_unsure(passage, end - 1)):
+            if (
+                is_everyday(key)
+                and passage.words[end - 1].confidence >= _SURE
+                and not is_part
+                and end - 1 not in marks
+            ):
                 break
             end -= 1
         return end

@@ -19,6 +19,7 @@ _LETTER_NAMES = words("""
     papa quebec romeo sierra tango uniform victor whiskey whisky x-ray yankee zulu
     ay bee cee dee ee eff gee aitch jay kay el em en pee cue ar ess tee vee ex zed zee
     """)
+_ASKING = words("spell spelled spelt spelling name surname initial initials letter letters that's")
 _ARTICLES = words("a an the my your our his her their any")
 _DOMAIN = re.compile(r"([\w-]+\.)+[a-z]{2,}")
 _ENDINGS = words("com org net edu gov info biz io ai co dev app me us uk ca au nz ie in de fr es it nl eu")
@@ -69,7 +70,9 @@ def _is_spelled(passage: Passage, start: int, end: int, is_beside_identifier: bo
         return sum(key in _LETTER_NAMES for key in keys) > 1 or is_beside_identifier
     others = [key for key in keys if key not in ("a", "i")]
     # "A N A" spells a word, and "I d I did" is a false start.
-    is_word = len(keys) > 2 and len(others[0]) == 1 and keys[-1] != "i"
+    is_word = (
+        len(keys) > 2 and len(others[0]) == 1 and not (passage.is_cased and _has_small(passage, start, end))
+    )
     if is_bare or is_beside_identifier or len(others) > 1 or is_word:
         return True
     if _JOINED_LETTERS.fullmatch(others[0].rstrip("-")):
@@ -78,9 +81,13 @@ def _is_spelled(passage: Passage, start: int, end: int, is_beside_identifier: bo
     before = passage.keys(start - 6, start)
     if keys[0] == "a" or passage[start - 1].key in _ARTICLES:
         return len(others[0]) == 1 and passage[start - 2].key == "with"
-    is_asked_for = any(key.startswith(("spel", "name", "initial", "letter", "that's")) for key in before)
+    is_asked_for = not _ASKING.isdisjoint(before)
     is_stated = has_cue(passage, start) and passage[start - 1].key in ("is", "it's")
     return is_asked_for or is_stated or len(others[0]) > 4 or others[0] in before
+
+
+def _has_small(passage: Passage, start: int, end: int) -> bool:
+    return any(passage[at].body.islower() for at in range(start, end))
 
 
 def email_addresses(passage: Passage, hidden: Set[int]) -> set[int]:
