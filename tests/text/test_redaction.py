@@ -64,6 +64,11 @@ def cases(text):
         It's {4 4 1 7}, fifty dollars please.
         I live at {12} Elm Street, apartment {4B}.
         It's {twelve} elm street.
+        it's {42} wallaby way
+        It starts with a {four} | {five five}.
+        It's a {five} | {five five}.
+        How much is on {4417}?
+        It's {alee99} at the usual place.
         Send it to {221B} Baker Street.
         Send it to {one} Park Avenue.
         I'm at {7} Kings Road.
@@ -121,6 +126,9 @@ def test_identifiers_are_hidden_from_their_first_group_on(text, expected):
         I want to transfer 500 from my account.
         That is nine ninety-nine dollars, or twelve dollars and fifty cents.
         It's twenty five dollars fifty.
+        The balance on your account is 89, or 1,250.75 in all.
+        I have 2,000 in savings, and need a hundred and five transferred. | It's about 150.
+        It's 3:30. | See you at a quarter to four.
         I have two accounts, and 3 cards.
         I lost my card two days ago.
         Come at three thirty, or at 4:15 PM, or around ten oh five a.m.

@@ -10,7 +10,7 @@ from tutti_server.text.rules.redaction import SOUNDALIKES
 #: Everyday words that are a sound away from a digit. They count only where no sentence has a place for them.
 _RHYMES = words("""
     hero nero zeros when wan on run do through thee far fall floor fire fine file hive life sick sticks heaven
-    evan eat hate aid eighth night nice line mine none no
+    evan eat hey hate aid eighth night nice line mine none no
     """)
 #: One word is too little to tell a language by, and a model may write an English digit as one of these.
 _FOREIGN_DIGITS = words("""
@@ -73,5 +73,6 @@ def _may_be_digit(passage: Passage, at: int, step: int, gone: Set[int], among_di
     is_edge = at + step not in passage.own or bool((token if step > 0 else beyond).closing)
     is_loose = is_edge or at + step in gone or beyond.key in ("is", "it's") or sounds_like_digit(beyond.key)
     if token.key in _RHYMES:
-        return at + step in gone or (among_digits and is_loose and beyond is EDGE)
+        is_doubted = is_loose and passage.words[at].confidence < _RARE_AMONG_DIGITS
+        return is_doubted or at + step in gone or (among_digits and is_loose and beyond is EDGE)
     return sounds_like_digit(token.key) and (is_loose or token.key not in ("to", "for", "too", "free"))

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Set
 from dataclasses import dataclass
 from itertools import pairwise
 
-from tutti_server.text.redaction.passage import FILLERS, Passage
+from tutti_server.text.redaction.passage import FILLERS, Passage, is_common
 from tutti_server.text.rules.lexicon import (
     CARDINALS,
     DECADES,
@@ -35,9 +35,10 @@ STREETS = words("""
 _CUES = words("""
     number numbers card account phone telephone mobile cell fax extension zip postal postcode code pin
     passcode password cvv cvc security social ssn id reference policy member license licence passport plate
-    routing serial digits ending expiry expiration expires born birth birthday birthdate dob address live
+    routing serial digit digits ending expiry expiration expires born birth birthday birthdate dob address live
     apartment apt flat suite unit box reach call dial spell spelled spelt
     """)
+_PARTS = {(verb, "with") for verb in ("starts", "starting", "begins", "beginning", "ends")} | {("ends", "in")}
 _CUE_WORDS = 12
 #: What follows one of these at once is a quantity.
 _QUANTITIES = words("""
@@ -54,11 +55,15 @@ _QUESTIONS = {("how", each) for each in ("old", "many", "much", "long", "often",
     ("a", "scale"),
     ("your", "age"),
 }
+_ROUGHLY = words("about around roughly approximately almost nearly over under than")
 #: A small number after one of these is a quantity, even at the end of a final.
-_ESTIMATES = words("""
-    a an about around maybe probably like only just almost nearly over under than least most of have had take
-    took taking smoke drink i'm he's she's am turned turning type stage grade day week step option press
+_ESTIMATES = (
+    words("""
+    maybe probably like only just least most of have had take took taking smoke drink say i'm he's she's am
+    turned turning type stage grade day week step option press
     """)
+    | _ROUGHLY
+)
 _DETERMINERS = words("a an the this that which another no each every any my your his her other new old")
 #: "One" after these is a number.
 _STATING = FILLERS | words("is it's was at in with that's be then plus so and to for like")
@@ -75,6 +80,7 @@ _MONTHS = MONTHS | words("jan feb apr aug sep sept oct nov dec")
 _SELF_EVIDENT = re.compile(
     r"-?[$€£¥₹][\d.,]+[km]?|[\d.,-]+(%|°[cf]?|k|mg|mcg|ml|kg|g|cm|mm|km|lbs?)|[\d:.]{1,5}[ap]\.?m|\d0'?s"
     r"|(\d{1,3}|[a-z-]+)-(year|month|week|day|hour|minute|dollar|pound|time|digit)s?(-old)?|covid-19|24/7"
+    r"|\d{1,3}(,\d{3})+\.\d\d"
 )
 _CLOCK_OR_DECIMAL = re.compile(r"\d{1,2}:[0-5]\d|\d{1,3}\.\d{1,2}|\d/(10|[2-4])")
 _ORDINAL = re.compile(r"\d+(st|nd|rd|th)")
@@ -127,7 +133,7 @@ def has_cue(passage: Passage, at: int) -> bool:
         key = passage[before].key
         if key in _QUANTITIES or (passage[before - 1].key, key) in _QUESTIONS:
             return False
-        if key in _CUES:
+        if key in _CUES or (key, passage[before + 1].key) in _PARTS:
             return True
     return False
 
@@ -198,7 +204,7 @@ def _grown(passage: Passage, number: _Number, at: int) -> int:
 def _digits(key: str) -> int:
     """How many the word stands for; roughly, if it is a large cardinal."""
     if count := sum(map(str.isdigit, key)):
-        return count
+        return _MANY if re.match("[a-z]{4}", key) else count
     values = [CARDINALS.get(part, ORDINALS.get(part, 0 if part in OH else None)) for part in key.split("-")]
     if None in values:
         return _MANY
@@ -250,17 +256,22 @@ def _is_quantity(passage: Passage, run: list[_Number]) -> bool:
     goes_on = after is not EDGE and not passage[end - 1].closing and after.key not in _LINKS - {"of", "for"}
     if goes_on and passage.is_capitalized(end) and after.key not in WEEKDAYS:
         return False
-    if before.key in _TIMES and _is_time(passage, run) and (goes_on or not is_cued):
+    is_timed = before.key in _TIMES or passage.keys(start - 2, start) == ["quarter", "to"]
+    if (is_timed or ":" in keys[0]) and _is_time(passage, run) and (goes_on or not is_cued):
         return True
     if len(run) == 1 and (keys[-1] in ORDINALS or _ORDINAL.fullmatch(keys[-1])):
         return not (is_bare or _is_of_birth(passage, start)) and run[0].digits <= 2
     is_announced = before.key in _CUES or (is_cued and before.key in ("is", "it's", "in", "with", "was"))
     if goes_on and not is_announced and (is_counted(after.key) or after.key == "of"):
         return _is_one_value(passage, run, 2 if is_cued else 4)
+    is_round = not SCALES.keys().isdisjoint(keys) or keys[0].endswith("00")
+    if not is_cued and not run[1:] and (before.key in _ROUGHLY or (is_round and goes_on and not is_bare)):
+        return _is_one_value(passage, run, 7 if is_round else 3)
     if is_cued or not _is_small(passage, run):
         return _is_asked_for(passage, start) and not is_cued and _is_one_value(passage, run, 4)
     is_age = before.key in ("was", "is") and passage[start - 2].key in ("i", "he", "she")
-    if is_age or before.key in _ESTIMATES or _is_asked_for(passage, start):
+    lead = passage[start - 2] if before.key in ("a", "an") else before
+    if is_age or lead.key in _ESTIMATES or _is_asked_for(passage, start):
         return True
     rest = set(passage.keys(end, end + 3)) - FILLERS - _LINKS - {"then"}
     return not is_bare and bool(rest or _CLOCK_OR_DECIMAL.fullmatch(keys[0]) or run[1:])
@@ -301,9 +312,8 @@ def _is_before_street(passage: Passage, end: int) -> bool:
     """As in "12 Elm Street". "Two days on the road" has no name before it."""
     for at in range(end, end + 4):
         key = passage[at].key
-        if key in STREETS and (
-            passage.is_capitalized(at) or (at > end and key in ("street", "avenue", "road"))
-        ):
+        is_named = at > end and (key in ("street", "avenue", "road") or not is_common(passage[at - 1].key))
+        if key in STREETS and (passage.is_capitalized(at) or is_named):
             return True
         if key in ("the", "a", "my", "this", "that", "on", "in") or passage[at].ends_sentence:
             return False
@@ -312,11 +322,17 @@ def _is_before_street(passage: Passage, end: int) -> bool:
 
 def _follows_quantity(passage: Passage, start: int) -> bool:
     before = [key for key in passage.keys(start - 5, start) if key not in _BETWEEN]
-    return bool(before) and before[-1] in _QUANTITIES
+    # "The balance on your account is".
+    phrase = passage.keys(start - 6, start)
+    is_balance = phrase[-1:] == ["is"] and "balance" in phrase and "number" not in phrase
+    return is_balance or (bool(before) and before[-1] in _QUANTITIES)
 
 
 def _is_asked_for(passage: Passage, start: int) -> bool:
-    return not _QUESTIONS.isdisjoint(pairwise(passage.keys(start - 2 * _CUE_WORDS, start)))
+    """Whether an earlier sentence asked for a quantity."""
+    first = max(0, start - 2 * _CUE_WORDS)
+    end = next((at for at in range(start, first, -1) if passage.opens_sentence(at)), first)
+    return not _QUESTIONS.isdisjoint(pairwise(passage.keys(first, end)))
 
 
 def _is_of_birth(passage: Passage, at: int) -> bool:
