@@ -156,7 +156,7 @@ def main() -> None:
                 print({clip: found for clip, found in left.items() if found})
             print(f"| `{name}`: clips with any word left | {sum(map(bool, left.values()))} of {len(left)} |")
     if "cost" in rows:
-        listener, calls = entity_listener(Forgetful(), flags.threads), read_set(flags.folder / "calls")
+        listener, calls = entity_listener(Forgetful(), flags.threads), read_set(flags.folder / "calls")[:4]
         for partial_ms, name in ((500, "with"), (0, "without")):
             print(
                 f"| CPU time of `names`, {name} partials | {extra_cost(listener, calls, partial_ms):+.1%} |"

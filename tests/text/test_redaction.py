@@ -68,6 +68,7 @@ def cases(text):
         It starts with a {four} | {five five}.
         It's a {five} | {five five}.
         How much is on {4417}?
+        I closed account {4417} years ago.
         It's {alee99} at the usual place.
         Send it to {221B} Baker Street.
         Send it to {one} Park Avenue.

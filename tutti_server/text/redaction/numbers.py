@@ -35,8 +35,8 @@ STREETS = words("""
 _CUES = words("""
     number numbers card account phone telephone mobile cell fax extension zip postal postcode code pin
     passcode password cvv cvc security social ssn id reference policy member license licence passport plate
-    routing serial digit digits ending expiry expiration expires born birth birthday birthdate dob address live
-    apartment apt flat suite unit box reach call dial spell spelled spelt
+    routing serial digit digits ending expiry expiration expires born birth birthday birthdate dob address
+    live apartment apt flat suite unit box reach call dial spell spelled spelt
     """)
 _PARTS = {(verb, "with") for verb in ("starts", "starting", "begins", "beginning", "ends")} | {("ends", "in")}
 _CUE_WORDS = 12
@@ -233,7 +233,11 @@ def _has_unit(passage: Passage, run: list[_Number]) -> bool:
         return True
     is_named = is_unit(unit) or unit in _UNITS or unit.removesuffix("s") in _UNITS
     is_score = passage.keys(end, end + 2) == ["out", "of"]
-    return (is_named or is_score) and _is_one_value(passage, run, 8)
+    # Only money comes in long numbers where an identifier is expected: "card 4417 years ago".
+    is_money = unit.removesuffix("s") in ("dollar", "euro", "pound", "buck")
+    is_round = passage[run[-1].end - 1].key.endswith(("00", *SCALES))
+    most_digits = 8 if is_money or is_round or not has_cue(passage, run[0].start) else 3
+    return (is_named or is_score) and _is_one_value(passage, run, most_digits)
 
 
 def _is_quantity(passage: Passage, run: list[_Number]) -> bool:
