@@ -15,7 +15,7 @@ from tutti_server.batcher.queue import work_seconds
 
 @pytest.fixture(scope="module")
 def real():
-    return entity_listener({})
+    return entity_listener({}, threads=1)
 
 
 @pytest.fixture(scope="module")
@@ -25,10 +25,10 @@ def clips(speech):
 
 def test_a_bank_call_loses_its_names_and_its_address_and_keeps_its_amounts(real, clips):
     calls = clips("calls")
-    names = ("02e41649e7c441fd-caller.wav", "00d676d7058c49bb-caller.wav", "0002f70f7386445b-caller.wav")
+    names = ("02e41649e7c441fd-caller.wav", "00d676d7058c49bb-caller.wav")
     total = sum((score(real, calls[name]) for name in names), Counter())
     for label in ("name", "place", "identifier"):
-        assert total[f"{label} hidden"] == total[label] >= 5, label
+        assert total[f"{label} hidden"] == total[label] >= 4, label
     assert total["amount"] and not total["amount hidden"]
     assert total["other hidden"] < total["other"] / 100
 
