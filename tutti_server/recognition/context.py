@@ -46,7 +46,7 @@ class Context:
         self._context = self._anchor = _NOTHING
         self._opened = Opened(0, 0, 0)
         self._sentence: list[Earlier] = []
-        self._speech_end_sample = 0
+        self._speech_end_sample = self._anchor_end_sample = 0
         self._continues = self._overlaps = False
         #: The open segment goes on from a `finalize` or a stall in running speech.
         self.abuts = self.starts_in_word = False
@@ -60,6 +60,7 @@ class Context:
 
     def open(self, opened: Opened) -> None:
         self._opened, self.abuts = opened, opened.start_sample == self._cut_sample
+        self._anchor_end_sample = 0
         if opened.onset_sample - self._speech_end_sample > SENTENCE_PAUSE:
             self._sentence = []
         self._continues = opened.onset_sample == opened.start_sample and len(self._anchor) > 0
@@ -124,6 +125,9 @@ class Context:
         onset = self._opened.onset_sample
         if self._continues or end_sample < onset + _ANCHOR_MOST:
             return self._anchor
-        ending = self._buffer.view(onset + _ANCHOR_LEAST, onset + _ANCHOR_MOST)
-        cut_sample = onset + _ANCHOR_LEAST + quietest(ending, _SPLICE_STRETCH)
-        return self._buffer.view(max(self._opened.start_sample, onset - _ANCHOR_BEFORE), cut_sample)
+        if not self._anchor_end_sample:
+            ending = self._buffer.view(onset + _ANCHOR_LEAST, onset + _ANCHOR_MOST)
+            self._anchor_end_sample = onset + _ANCHOR_LEAST + quietest(ending, _SPLICE_STRETCH)
+        return self._buffer.view(
+            max(self._opened.start_sample, onset - _ANCHOR_BEFORE), self._anchor_end_sample
+        )

@@ -43,10 +43,13 @@ def words_after(old: list[W], kept: int, new: list[W]) -> list[W]:
 def shared(old: Sequence[Timed], new: Sequence[Timed]) -> list[tuple[int, int]]:
     """The indexes of the longest run of words that both hold in order; among equals, the closest in time."""
     chains: list[tuple[float, list[tuple[int, int]]]] = [(0.0, [])]
+    places: dict[str, list[int]] = {}
+    for j, theirs in enumerate(new):
+        places.setdefault(spelling(theirs), []).append(j)
+    earliest_s = min((word.start for word in new), default=0.0)
     for i, ours in enumerate(old):
-        for j, theirs in enumerate(new):
-            apart_s = abs(ours.start - theirs.start)
-            if apart_s <= _DRIFT_S and spelling(ours) == spelling(theirs):
+        for j in places.get(spelling(ours), ()) if earliest_s - ours.start <= _DRIFT_S else ():
+            if (apart_s := abs(ours.start - new[j].start)) <= _DRIFT_S:
                 for score, pairs in reversed(chains):
                     if not pairs or (pairs[-1][0] < i and pairs[-1][1] < j):
                         insort(chains, (score + 1 - apart_s, [*pairs, (i, j)]))

@@ -67,7 +67,7 @@ class Session:
     @property
     def awaited_s(self) -> float:
         """Seconds of audio whose finals are with the batcher."""
-        return sum(source.transcript.awaited_samples for source in self.sources.values()) / SAMPLE_RATE
+        return sum([source.transcript.awaited_samples for source in self.sources.values()]) / SAMPLE_RATE
 
     def feed(self, data: bytes, now: float, waiting_bytes: int = 0) -> list[Output]:
         self.receive(data, now, waiting_bytes)
@@ -171,14 +171,14 @@ class Session:
 
     def _pace(self, audio_s: float, now: float, waiting_s: float) -> bool:
         """Note when the audio came, and say whether the session runs ahead of real time."""
-        self._credit.spend(audio_s, _CLOCK_TOLERANCE, now)
+        has_credit = self._credit.spend(audio_s, _CLOCK_TOLERANCE, now)
         self._fed_at = now
         # A client that sends long messages is not late until the last one would have played out.
         self._burst_s = min(BURST_S, self._burst_s + audio_s)
         self._due_at = now + self._burst_s
         if not waiting_s:
             self._burst_s = 0.0
-        return self._always_bulk or not self._credit.level(_CLOCK_TOLERANCE, now) or waiting_s > BURST_S
+        return self._always_bulk or not has_credit or waiting_s > BURST_S
 
     def _cut(self, reason: str, answer: Event) -> list[Output]:
         return self._answer(

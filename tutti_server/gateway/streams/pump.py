@@ -93,9 +93,10 @@ class Pump:
 
     def put(self, item: bytes | ControlMessage) -> None:
         """Only while open."""
-        self._follow_audio()
-        if self.phase is not Phase.OPEN:
-            return
+        if self._awaits_vad:
+            self._follow_audio()
+            if self.phase is not Phase.OPEN:
+                return
         try:
             if isinstance(item, ControlMessage):
                 self.phase = Phase.ENDED if item.control is Control.END else self.phase
@@ -104,6 +105,7 @@ class Pump:
                 self.inbox.put_audio(item)
             else:
                 self._step(lambda: self._use(self.input.give(item)))
+                return
         except InboxFull as full:
             self.fail("limit", str(full))
         self.wake()

@@ -26,6 +26,8 @@ _BACKED_UP = 32
 _CHARS_PER_CONTROL = 1000
 #: A session with less than this has sent no audio to speak of.
 _SOME_AUDIO_S = 0.1
+#: While audio flows and nothing waits, a tick has only to count it.
+_FLOWING_TICK_S = 1.0
 _MOVE = "the server is shutting down; open a new session from the end of the last final"
 _AFTER_END = "a message came after `end` and was not used; open a new session for it"
 _EVICTED = "the server is full, and no audio arrived; open a new session when there is some"
@@ -53,6 +55,7 @@ class Stream:
         self._hang_up: Callable[[], object] | None = None
         self._is_present_since: Callable[[float], bool] | None = None
         self._opened_at = self._heard_at = self._read_at = self.detached_at = self._loop.time()
+        self._flowing_until = self._opened_at
         self._controls = TokenBucket(self.limits.control_burst)
         self._move = Ending(
             Error(code="draining", message=_MOVE, fatal=True), resent=options.resumable and input.resendable
@@ -124,8 +127,8 @@ class Stream:
 
     def _accepts(self) -> bool:
         self._heard_at = self._loop.time()
-        complaint, self._complaint = self._complaint, None
-        if complaint:
+        if complaint := self._complaint:
+            self._complaint = None
             self.reject("after_end", complaint)
         return self.pump.phase is Phase.OPEN
 
@@ -188,6 +191,11 @@ class Stream:
     # From the service
 
     def tick(self, now: float) -> None:
+        pump = self.pump
+        if now < self._flowing_until and not (pump.session.is_quiet(now) or self.outbox or pump.inbox):
+            self._read_at = now
+            return
+        self._flowing_until = now + _FLOWING_TICK_S
         self._meter.tick(self.owner, self.options, self.taken_s, now)
         if not self.attached:
             return

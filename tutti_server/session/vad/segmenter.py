@@ -91,6 +91,17 @@ class Segmenter:
             self._verdicts = [*self._verdicts, *self._vad.judge(tame(self._unjudged()).reshape(-1, size))]
         verdicts, self._verdicts = self._verdicts[:count], self._verdicts[count:]
         marks = self._go_on()
+        if (
+            self.open
+            and not self.paused
+            and all(verdicts)
+            and end_sample <= self.open.start_sample + self._longest
+        ):
+            # Most messages are nothing but speech that goes on.
+            self._judged_sample += count * size
+            self._speech_end_sample = self._judged_sample if count else self._speech_end_sample
+            self._sure_samples += size * verdicts.count(_SPEECH)
+            return marks
         for verdict in verdicts:
             self._judged_sample += size
             marks += self._on_speech() if verdict else self._on_silence()
