@@ -244,3 +244,40 @@ def test_a_long_endpoint_is_not_undone_by_a_cut_at_a_breath():
     run = Alone(endpoint_ms=2000, partial_ms=0).feed(pcm(say(script * 3)), 6400).end()
     assert run.words == words_of(script * 3)
     assert all(len(final.words) % 4 == 0 for final in run.of(Final)), "the limit cuts in a pause"
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_audio_is_held_for_a_later_message_only_where_that_delays_and_changes_nothing(seed):
+    random = Random(seed)
+    rate, channels = random.choice([8000, 16_000, 16_000, 44_100]), random.choice([1, 1, 2])
+    options = {
+        "sample_rate": rate,
+        "channels": channels,
+        "split_channels": random.random() < 0.5,
+        "turns": random.random() < 0.5,
+        "partial_ms": random.choice([0, 100, 500]),
+        "endpoint_ms": random.choice([100, 500, 1000]),
+        "max_segment_s": random.choice([2, 15]),
+    }
+    sides = [say([*random_script(random, 4), 2.5], rate) for _ in range(channels)]
+    data = pcm(np.stack([side[: min(map(len, sides))] for side in sides], axis=1))
+    holding, eager, messages, held = Alone(**options), Alone(**options), 0, 0
+    while data:
+        size, chance = (
+            random.choice([77, 2 * channels * rate // 50, 2 * channels * rate // 10]),
+            random.random(),
+        )
+        eager.session._hold_until_byte = 0
+        for run in (holding, eager):
+            run.feed(data[:size])
+            if chance < 0.01:
+                run.route(run.session.finalize())
+            elif chance < 0.02:
+                run.route(run.session.configure({"endpoint_ms": 100 + size % 700}))
+            elif chance < 0.03:
+                run.now += 500 * chance - 9.7
+                run.route(run.session.tick(run.now))
+        assert (holding.events, len(holding.requests)) == (eager.events, len(eager.requests))
+        data, messages, held = data[size:], messages + 1, held + bool(holding.session._held)
+    assert holding.end().events == eager.end().events
+    assert held > messages / 10 or rate != 16_000

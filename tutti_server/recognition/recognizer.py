@@ -96,6 +96,12 @@ class Recognizer:
         return self._last.ends_early
 
     @property
+    def partial_sample(self) -> int:
+        """While speech goes on, `look_ahead` has nothing to do before this."""
+        gap = self._settings.partial_ms * SAMPLE_RATE // 1000
+        return self._segments[-1].asked_sample + gap if gap else sys.maxsize
+
+    @property
     def _strategy(self) -> TimedStrategy | PlainStrategy:
         return self._timed if self._choice.first.exact_times else self._plain
 

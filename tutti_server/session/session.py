@@ -47,12 +47,13 @@ class Session:
         self.name, self.options, self._models = name, options, models
         #: Set while the session runs ahead of real time.
         self.bulk = self._always_bulk = bulk
-        self._bytes_per_second = options.bytes_per_second
+        self._bytes_per_second, self._frame_bytes = options.bytes_per_second, options.frame_bytes
         self._decoder = PcmDecoder(options)
         mixes = options.channels > 1 and not options.split_channels
         self._mixer = Mixer(options.channels, options.sample_rate) if mixes else None
         self._acked_bytes = 0
         self._caught_up = True
+        self._held, self._hold_until_byte = b"", 0
         self._fed_at = float("-inf")
         self._credit = TokenBucket(BURST_S)
         self._burst_s = 0.0
@@ -70,32 +71,35 @@ class Session:
         return sum([source.transcript.awaited_samples for source in self.sources.values()]) / SAMPLE_RATE
 
     def feed(self, data: bytes, now: float, waiting_bytes: int = 0) -> list[Output]:
-        self.receive(data, now, waiting_bytes)
-        return self.advance()
+        return self.advance() if self.receive(data, now, waiting_bytes) else []
 
-    def receive(self, data: bytes, now: float, waiting_bytes: int = 0) -> None:
+    def receive(self, data: bytes, now: float, waiting_bytes: int = 0) -> bool:
         """Take audio, behind which `waiting_bytes` more have arrived. Raises AudioError.
 
-        Until `advance`, the session may only `take` results, and join a call of `judge_together`.
+        If it returns true, until `advance` the session may only `take` results and join `judge_together`.
+        Otherwise the audio is too little to cause anything, and is held to share the cost of a later step.
         """
-        samples = self._decoder.decode(data)
-        self.taken_bytes += len(data)
-        self.bulk = self._pace(
-            len(data) / self._bytes_per_second, now, waiting_bytes / self._bytes_per_second
-        )
-        if self._mixer:
-            samples = self._mixer.mix(samples)
+        per_s = self._bytes_per_second
+        self.bulk = self._pace(len(data) / per_s, now, waiting_bytes / per_s)
         self._caught_up = not waiting_bytes
-        for channel, source in enumerate(self.sources.values()):
-            source.recognizer.bulk = self.bulk
-            source.receive(samples[:, channel])
+        self._held += data
+        if is_due := self.taken_bytes + len(data) >= self._hold_until_byte or self.bulk:
+            self._decode_held()
+        self.taken_bytes += len(data)
+        return is_due
 
     def advance(self) -> list[Output]:
         outputs: list[Output] = []
         for source in self.sources.values():
             outputs += source.advance(caught_up=self._caught_up)
-        if self.taken_bytes - self._acked_bytes >= _ACK_EVERY_S * self._bytes_per_second:
+        ack_bytes = round(_ACK_EVERY_S * self._bytes_per_second)
+        if self.taken_bytes - self._acked_bytes >= ack_bytes:
             outputs += self._ack()
+        # The first bytes are not held, as they may be a container's; nor those after a step with no partial.
+        if self._acked_bytes and self._caught_up and not self.bulk:
+            sample = min([source.next_output_sample for source in self.sources.values()])
+            byte = sample * self.options.sample_rate // SAMPLE_RATE * self._frame_bytes
+            self._hold_until_byte = min(byte, self._acked_bytes + ack_bytes)
         return outputs
 
     def skip(self, known: Mapping[int | None, float]) -> None:
@@ -108,6 +112,7 @@ class Session:
 
     def configure(self, changes: Mapping[str, object]) -> list[Output]:
         """Change options from here in the audio. A bad change is answered with an error, and none is made."""
+        self._stop_holding()
         try:
             changes = dict(changes)
             turn = changes.pop("open_turn", None)
@@ -130,6 +135,7 @@ class Session:
 
     def hand_over(self, last: Event) -> list[Output]:
         """End before any unfinished sentence, for a client that will send the rest elsewhere."""
+        self._stop_holding()
         return self._answer(
             [output for source in self.sources.values() for output in source.hand_over()], last
         )
@@ -143,7 +149,10 @@ class Session:
 
         A stall waits until `is_present_since` the time when it fell due.
         """
-        outputs = self._ack() if self.is_quiet(now) else []
+        if not self.is_quiet(now):
+            return []
+        self._stop_holding()
+        outputs = self._ack()
         stall_at = self._due_at + max(self.options.stall_ms, self.options.turn_min_ms) / 1000
         if self._due_at + _CATCH_UP_S <= now < stall_at:
             outputs += [output for source in self.sources.values() for output in source.catch_up()]
@@ -169,18 +178,36 @@ class Session:
             raise OptionError(message, option="open_turn")
         source.transcript.restore(turn, options)
 
+    def _decode_held(self) -> None:
+        data, self._held, self._hold_until_byte = self._held, b"", 0
+        samples = self._decoder.decode(data)
+        if self._mixer:
+            samples = self._mixer.mix(samples)
+        for channel, source in enumerate(self.sources.values()):
+            source.recognizer.bulk = self.bulk
+            source.receive(samples[:, channel])
+
+    def _stop_holding(self) -> None:
+        """Before whatever must follow the audio so far. What was held gives no outputs."""
+        if self._held:
+            self._decode_held()
+            outputs = [each for source in self.sources.values() for each in source.advance(caught_up=False)]
+            assert not outputs
+        self._hold_until_byte = 0
+
     def _pace(self, audio_s: float, now: float, waiting_s: float) -> bool:
         """Note when the audio came, and say whether the session runs ahead of real time."""
-        has_credit = self._credit.spend(audio_s, _CLOCK_TOLERANCE, now)
+        self._credit.spend(audio_s, _CLOCK_TOLERANCE, now)
         self._fed_at = now
         # A client that sends long messages is not late until the last one would have played out.
         self._burst_s = min(BURST_S, self._burst_s + audio_s)
         self._due_at = now + self._burst_s
         if not waiting_s:
             self._burst_s = 0.0
-        return self._always_bulk or not has_credit or waiting_s > BURST_S
+        return self._always_bulk or not self._credit.level(_CLOCK_TOLERANCE, now) or waiting_s > BURST_S
 
     def _cut(self, reason: str, answer: Event) -> list[Output]:
+        self._stop_holding()
         return self._answer(
             [output for source in self.sources.values() for output in source.cut(reason)], answer
         )

@@ -60,6 +60,18 @@ class Source:
         owed_sample = self.recognizer.owed_sample
         return self.segmenter.undecided_sample if owed_sample is None else owed_sample
 
+    @property
+    def next_output_sample(self) -> int:
+        """Whatever the audio is, `advance` gives nothing before this."""
+        segmenter = self.segmenter
+        if self._changes:
+            return 0
+        if segmenter.open:
+            return min(segmenter.next_mark_sample, self.recognizer.partial_sample)
+        if self.transcript.in_turn:
+            return min(segmenter.next_mark_sample, segmenter.next_frame_sample)
+        return segmenter.next_mark_sample
+
     def receive(self, audio: Audio) -> None:
         """Take audio at the session's rate."""
         self._received_samples += len(audio)

@@ -249,9 +249,9 @@ class Pump:
                 return ()
             self.session = self._open_session()
         # How much audio a container's waiting bytes hold is not known: at least as much as PCM of their size.
-        self.session.receive(piece.pcm, self._loop.time(), self.inbox.waiting_bytes + piece.more)
-        self._awaits_vad = True
-        self._vad_batch.add(self.session, self._after_vad)
+        if self.session.receive(piece.pcm, self._loop.time(), self.inbox.waiting_bytes + piece.more):
+            self._awaits_vad = True
+            self._vad_batch.add(self.session, self._after_vad)
         return ()
 
     def _open_session(self) -> Session:

@@ -68,6 +68,22 @@ class Segmenter:
         """The earliest onset of a segment that has not opened."""
         return self._run_start_sample
 
+    @property
+    def next_frame_sample(self) -> int:
+        """The end of the next frame."""
+        return self._judged_sample + self._vad.frame_samples
+
+    @property
+    def next_mark_sample(self) -> int:
+        """Whatever the audio is, there is no mark before this, and no open segment becomes sure."""
+        if self._goes_on:
+            return 0
+        if not self.open:
+            return self._run_start_sample + ONSET
+        if self.paused or self.doubtful:
+            return self.next_frame_sample
+        return min(self._speech_end_sample + self._tail, self.open.start_sample + self._longest)
+
     def set_endpoint(self, endpoint_ms: int) -> None:
         self._endpoint = endpoint_ms * _MS
         self._tail = min(TAIL, self._endpoint)
@@ -91,17 +107,6 @@ class Segmenter:
             self._verdicts = [*self._verdicts, *self._vad.judge(tame(self._unjudged()).reshape(-1, size))]
         verdicts, self._verdicts = self._verdicts[:count], self._verdicts[count:]
         marks = self._go_on()
-        if (
-            self.open
-            and not self.paused
-            and all(verdicts)
-            and end_sample <= self.open.start_sample + self._longest
-        ):
-            # Most messages are nothing but speech that goes on.
-            self._judged_sample += count * size
-            self._speech_end_sample = self._judged_sample if count else self._speech_end_sample
-            self._sure_samples += size * verdicts.count(_SPEECH)
-            return marks
         for verdict in verdicts:
             self._judged_sample += size
             marks += self._on_speech() if verdict else self._on_silence()
