@@ -178,12 +178,15 @@ INLINE float centre(float *window) {
     return peak;
 }
 
+/* GCC 12 for ARM crashes on a loop over fmax. */
+INLINE double larger(double a, double b) { return a > b ? a : b; }
+
 static void follow_level(Stream *stream, float peak) {
     stream->recent_peaks[stream->frame++ % RECENT_FRAMES] = peak;
-    stream->peak = fmax(fmax(peak, stream->peak * PEAK_DECAY), LEAST_PEAK);
+    stream->peak = larger(larger(peak, stream->peak * PEAK_DECAY), LEAST_PEAK);
     if (stream->verdict) return;
     double recent = LEAST_PEAK;
-    for (int i = 0; i < RECENT_FRAMES; i++) recent = fmax(recent, stream->recent_peaks[i]);
+    for (int i = 0; i < RECENT_FRAMES; i++) recent = larger(recent, stream->recent_peaks[i]);
     if (recent < FALLEN * stream->peak) stream->peak = recent, stream->fall_ends = stream->frame + FRAMES_AFTER_FALL;
 }
 
@@ -218,7 +221,7 @@ CLONED static void begin(const float *weights, Pass *pass, const float *frame) {
     for (int i = 0; i < CONTEXT; i++) window[i] = stream->frame ? stream->context[i] : window[CONTEXT];
     memcpy(stream->context, window + FRAME, sizeof stream->context);
     follow_level(stream, centre(window));
-    float gain = fmax(1, WANTED_PEAK / stream->peak);
+    float gain = larger(1, WANTED_PEAK / stream->peak);
     for (int i = 0; i < WINDOW; i++) window[i] *= gain;
     for (int i = 0; i < 64; i++) window[WINDOW + i] = window[WINDOW - 2 - i];
     spectra(weights, window, pass->bins + 1);
