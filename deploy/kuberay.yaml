@@ -36,7 +36,18 @@ spec:
               - secretRef:
                   name: tutti
             resources:
-              limits: {cpu: "2", memory: 8Gi}
+              limits: {cpu: "4", memory: 8Gi}
+            # Jobs are kept and cut into segments here.
+            volumeMounts:
+              - {name: data, mountPath: /data}
+        securityContext:
+          # The image's user.
+          fsGroup: 10001
+          fsGroupChangePolicy: OnRootMismatch
+        volumes:
+          - name: data
+            persistentVolumeClaim:
+              claimName: tutti-data
   workerGroupSpecs:
     # One gateway replica a pod, so that the Service knows each one's readiness.
     - groupName: gateways
@@ -82,6 +93,16 @@ spec:
               resources:
                 limits: {cpu: "4", memory: 16Gi, nvidia.com/gpu: "1"}
 ---
+# It must be a block device: SQLite does not work over a network file system.
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: tutti-data
+spec:
+  accessModes: [ReadWriteOnce]
+  resources:
+    requests: {storage: 25Gi}
+---
 apiVersion: v1
 kind: Service
 metadata:
@@ -105,7 +126,7 @@ data:
         route_prefix: null
         args:
           host: 0.0.0.0
-          no_jobs: true
+          data_dir: /data
           device: cuda
           gateways: 2-10
           replicas: 1-4

@@ -15,7 +15,8 @@ applications:
     args:
       host: 127.0.0.1 # On a cluster of several machines, 0.0.0.0.
       port: 8000
-      no_jobs: true
+      # On the head node.
+      data_dir: ~/.local/share/tutti
       # The default. Every model replica loads each of them.
       model: [nvidia/parakeet-tdt-0.6b-v3, openai/whisper-small]
       gateways: 1-2

@@ -32,7 +32,8 @@ SLOW_FIXTURES = {
 #: Most tests in these start a process, load torch, or wait for a clock.
 SLOW_FILES = re.compile(
     r"/(cuda|arm)/|test_(soak|proxies|flags|commands|jobs_command|serve_command|restarts|webhooks|load|refusals"
-    r"|accounts|config|usage|dashboard|connections|relabel|own|parakeet_networks|silero_files|runs|small_install)\.py"
+    r"|accounts|config|usage|dashboard|urls|relay"
+    r"|connections|relabel|own|parakeet_networks|silero_files|runs|small_install)\.py"
 )
 
 

@@ -16,6 +16,7 @@ _TIMEOUT_S = 60
 _ERRORS: dict[str, type[TuttiError]] = {
     "bad_option": OptionError,
     "bad_audio": AudioError,
+    "fetch_failed": AudioError,
     "too_long": AudioError,
     "too_large": AudioError,
 }

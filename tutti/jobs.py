@@ -22,7 +22,7 @@ JobFile = str | os.PathLike[str] | IO[bytes] | bytes
 #: The warning for a file that gives no text.
 NO_SPEECH = "no speech was found"
 
-#: The server may first have to convert a day of audio.
+#: The server may first have to fetch or convert a day of audio.
 _AUDIO_TIMEOUT_S = 1800
 _READ_BYTES = 2**20
 
@@ -79,8 +79,14 @@ class Jobs:
     ) -> None:
         self._server, self._reconnect_s = HttpRoute(url, api_key, "/v1/jobs", JobError), reconnect_s
 
-    async def submit(self, file: JobFile, **options: Any) -> Job:
-        """Upload a path, a binary file or a file's bytes, a little at a time."""
+    async def submit(self, file: JobFile | None = None, *, url: str | None = None, **options: Any) -> Job:
+        """Upload a path, a binary file or a file's bytes a little at a time, or have `url` fetched."""
+        if url is not None and file is None:
+            # In a form, since the URL may hold a signature and proxies log queries.
+            form = {"url": (None, url)}
+            return await self._job("POST", "", params=options, files=form, timeout=_AUDIO_TIMEOUT_S)
+        if url is not None or file is None:
+            raise OptionError("give either a file or a url")
         with ExitStack() as stack:
             headers = {}
             if isinstance(file, str | os.PathLike):

@@ -117,7 +117,7 @@ class Jobs:
     def __init__(self, url: str = DEFAULT_URL, **options: Any) -> None:
         self._jobs = jobs.Jobs(url, **options)
 
-    def submit(self, file: jobs.JobFile, **options: Any) -> Job:
+    def submit(self, file: jobs.JobFile | None = None, **options: Any) -> Job:
         return _once(lambda: self._jobs.submit(file, **options))
 
     def get(self, job: Job | str) -> Job:

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import subprocess
 import sys
 import threading
@@ -10,8 +11,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from tutti_server.batcher.records import ModelError
+from tutti_server.gateway.settings import Settings
 from tutti_server.models.loading import load_model
 
+DEFAULTS = Settings().model_names
 FILES = {"config.json": b'{"model_type": "parakeet_tdt"}', "model.safetensors": bytes(300_000)}
 FETCH = """
 import sys
@@ -28,12 +31,13 @@ for name, file in zip(sys.argv[1::2], sys.argv[2::2]):
 class Hub(BaseHTTPRequestHandler):
     def do_HEAD(self):
         self.server.requests += 1
-        known = self.path.startswith("/owner/model/resolve/")
+        self.server.paths.append(self.path)
+        known = self.path.startswith(tuple(f"/{name}/resolve/" for name in ("owner/model", *DEFAULTS)))
         content = FILES.get(self.path.rpartition("/")[2], b"") if known else b""
         self.send_response(200 if content else 404)
         if not content:
             self.send_header("X-Error-Code", "EntryNotFound" if known else "RepoNotFound")
-        self.send_header("X-Repo-Commit", "a" * 40)
+        self.send_header("X-Repo-Commit", "a" * 40 if "/main/" in self.path else self.path.split("/")[4])
         self.send_header("ETag", hashlib.sha256(content).hexdigest())
         self.send_header("Content-Length", str(len(content)))
         self.end_headers()
@@ -54,10 +58,18 @@ def hub(tmp_path):
         return subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        server.requests, server.fetch = 0, fetch
+        server.requests, server.paths, server.fetch = 0, [], fetch
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         yield server
         server.shutdown()
+
+
+def test_each_default_model_is_fetched_at_one_fixed_commit_whatever_the_hubs_newest_is(hub):
+    fetched = hub.fetch(*(each for name in DEFAULTS for each in (name, "model.safetensors")))
+    assert fetched.stdout.split() == ["300000"] * len(DEFAULTS)
+    for name in DEFAULTS:
+        [revision] = {path.split("/")[4] for path in hub.paths if path.startswith(f"/{name}/")}
+        assert re.fullmatch("[0-9a-f]{40}", revision)
 
 
 def test_a_download_shows_progress_and_the_next_start_asks_the_hub_nothing(hub):

@@ -1,4 +1,5 @@
 import math
+import re
 import sys
 from types import SimpleNamespace
 
@@ -36,11 +37,15 @@ def test_a_wrong_device_is_refused_with_the_way_out(device, message):
         load_model(DEFAULT_MODEL, device)
 
 
+CUDA_13 = "sm_75 sm_80 sm_90a sm_100 sm_120 compute_120"
+CUDA_12_6 = "sm_50 sm_60 sm_70 sm_75 sm_80 sm_86 sm_90"
+
+
 @pytest.fixture
 def machine(monkeypatch):
     """What the driver and a CUDA 13 build of torch would answer."""
 
-    def machine(driver=13000, capability=(9, 0), cuda="13.0", gpus=1):
+    def machine(driver=13000, capability=(9, 0), cuda="13.0", gpus=1, archs=CUDA_13):
         monkeypatch.setattr(hardware, "driver_cuda_version", lambda: driver)
         monkeypatch.setattr(torch.version, "cuda", cuda)
         for name, answer in {
@@ -48,7 +53,7 @@ def machine(monkeypatch):
             "device_count": gpus,
             "get_device_capability": capability,
             "get_device_name": "Tesla V100",
-            "get_arch_list": ["sm_75", "sm_80", "sm_90a", "sm_100", "sm_120", "compute_120"],
+            "get_arch_list": archs.split(),
         }.items():
             monkeypatch.setattr(torch.cuda, name, lambda *_, answer=answer: answer)
 
@@ -63,6 +68,9 @@ def machine(monkeypatch):
             "needs CUDA 13 and the NVIDIA driver stops at CUDA 12.4; install an NVIDIA driver 580",
         ),
         ({"capability": (7, 0)}, "needs compute capability 7.5 and the Tesla V100 has 7.0; install a build"),
+        ({"capability": (12, 0), "archs": CUDA_12_6}, "stops at compute capability 9.0 and .* a newer CUDA"),
+        ({"capability": (10, 0), "archs": "sm_90a compute_90a"}, "stops at compute capability 9.0"),
+        ({"capability": (11, 0)}, "has no code for compute capability 11.0"),
         ({"cuda": None}, "is built without CUDA; install a CUDA build"),
         ({"gpus": 0}, "sees 0 GPU"),
     ],
@@ -72,12 +80,12 @@ def test_a_gpu_that_torch_cannot_use_is_passed_over_or_refused_with_what_it_need
 ):
     machine(**differences)
     assert resolve_device("auto") == "cpu"
-    assert reason in caplog.text
+    assert re.search(reason, caplog.text)
     with pytest.raises(ModelError, match=reason):
         resolve_device("cuda")
 
 
-@pytest.mark.parametrize("capability", [(7, 5), (8, 9), (12, 1)])
+@pytest.mark.parametrize("capability", [(7, 5), (8, 9), (9, 0), (10, 3), (12, 1), (13, 0)])
 def test_a_gpu_that_torch_can_use_is_taken_in_silence(machine, caplog, capability):
     machine(capability=capability)
     assert resolve_device("auto") == "cuda:0" and not caplog.records

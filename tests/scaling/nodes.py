@@ -52,7 +52,7 @@ def processes(cluster):
 
 
 def replicas(cluster, kind):
-    """The live processes of the `gateway`, `model` or `roster` deployment."""
+    """The live processes of the `gateway`, `model`, `jobs` or `roster` deployment."""
     found = []
     for process in processes(cluster):
         with suppress(psutil.NoSuchProcess):

@@ -1,8 +1,10 @@
 """What `tutti serve --ray` and a Serve config file refuse, before any cluster is started."""
 
+import re
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import typer
@@ -30,8 +32,6 @@ def read(flags):
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
-        ("--ray --data-dir jobs", "--data-dir cannot go with --ray: a job would live on one gateway's disk"),
-        ("--ray --max-jobs 5", "--max-jobs cannot go with --ray"),
         ("--ray --wyoming-port 10300", "--wyoming-port cannot go with --ray"),
         ("--ray --api-key secret", "set keys in TUTTI_API_KEY"),
         ("--ray --device cuda:0,cuda:1", "Ray gives each replica its GPU"),
@@ -39,7 +39,7 @@ def read(flags):
         ("--ray --replicas 4-2", "bounds such as 1-4"),
         ("--ray --replicas 0-2", "1 or more"),
         ("--ray --gateways many", "--gateways 'many' is not valid"),
-        ("--ray --webhook-host example.com", "--webhook-host cannot go with --ray"),
+        ("--url-host https://example.com/calls", "a --url-host is not a host"),
         ("--no-jobs --webhook-host example.com", "only jobs call back"),
         ("--webhook-host https://example.com/hook", "no scheme, path or wildcard"),
         ("--webhook-host *.example.com", "no scheme, path or wildcard"),
@@ -57,7 +57,13 @@ def test_flags_and_variables_make_the_plan(monkeypatch):
     monkeypatch.setenv("TUTTI_GATEWAYS", "3")
     settings, plan = read("--ray auto --replicas 2-8 --replica-gpus 0.5")
     assert (plan.address, plan.gateways, plan.replicas) == ("auto", Bounds(3, 3), Bounds(2, 8))
-    assert (plan.replica_gpus, settings.api_key, settings.data_dir) == (0.5, ("one", "two"), None)
+    assert (plan.replica_gpus, settings.api_key) == (0.5, ("one", "two"))
+
+
+def test_the_images_variables_give_ray_its_data_folder(monkeypatch):
+    for name, value in re.findall(r"(TUTTI_\w+)=(\S+)", (ROOT / "Dockerfile").read_text()):
+        monkeypatch.setenv(name, value)
+    assert (read("--ray")[0].data_dir, read("--ray --no-jobs")[0].data_dir) == (Path("/data"), None)
 
 
 @pytest.mark.parametrize(
@@ -67,7 +73,7 @@ def test_flags_and_variables_make_the_plan(monkeypatch):
         ({"max_session": 4}, "No such option: --max-session"),
         ({"workers": 0}, "--workers"),
         ({"port": 0}, "a port of its own"),
-        ({"data_dir": "jobs"}, "cannot go with --ray"),
+        ({"wyoming_port": 10300}, "cannot go with --ray"),
     ],
 )
 def test_a_config_files_args_are_checked_as_flags_are(args, cause):
@@ -96,11 +102,14 @@ def test_loopback_is_refused_on_a_cluster_of_several_machines(monkeypatch):
 
 
 def test_the_config_inside_the_kuberay_manifest_builds():
-    documents = yaml.safe_load_all((ROOT / "deploy/kuberay.yaml").read_text())
+    documents = list(yaml.safe_load_all((ROOT / "deploy/kuberay.yaml").read_text()))
     (text,) = next(each for each in documents if each["kind"] == "ConfigMap")["data"].values()
     (application,) = ServeDeploySchema.model_validate(yaml.safe_load(text)).applications
     assert application.import_path == f"{build.__module__}:build"
     assert build(application.args)
+    head = next(each for each in documents if each["kind"] == "RayCluster")["spec"]["headGroupSpec"]
+    [mount] = head["template"]["spec"]["containers"][0]["volumeMounts"]
+    assert mount["mountPath"] == application.args["data_dir"]
 
 
 def test_the_kuberay_manifest_gives_ray_a_token_and_no_pod_the_services_variables():

@@ -9,10 +9,15 @@ import httpx
 import pytest
 from websockets.exceptions import InvalidStatus
 
+from tests.fakes import say
+from tests.gateway.jobs.helpers import SHORT, client
+from tests.gateway.jobs.media import encode
+from tests.gateway.jobs.receiver import receiver
 from tests.scaling.crowd import talking
 from tests.scaling.ports import free_port
 from tests.servers import ROOT, Address, ServerProcess, local_server
 from tests.wire import dial, read_until
+from tutti_server.gateway.settings import Limits
 
 pytestmark = pytest.mark.parametrize("program", ["nginx", "haproxy"])
 
@@ -103,6 +108,65 @@ async def test_a_draining_instance_gets_no_newcomers(program, tmp_path):
         for _ in range(4):
             await admitted(stack, front)
         assert len(staying.service.holding_slots()) == 4
+
+
+async def test_a_posted_file_under_2_mb_goes_on_past_an_instance_that_refuses_it(program, tmp_path):
+    small, largest = (encode(say([1, 2, seconds]), "wav") for seconds in (0.1, 61.0))
+    assert 1_950_000 < len(largest) < 1_999_000
+
+    async def slowly(data):
+        for at in range(0, len(data), 500_000):
+            await asyncio.sleep(0.02)
+            yield data[at : at + 500_000]
+
+    async with (
+        local_server(limits=Limits(uploads_at_once=0)) as refuses_early,
+        local_server(limits=Limits(files_at_once=0)) as refuses_late,
+        local_server() as free,
+    ):
+        for full in (refuses_early, refuses_late):
+            async with proxy(program, tmp_path, [full, free]) as front:
+                for audio in (small, largest):
+                    refusals = full.service.stats.refusals.total()
+                    size = {"Content-Length": str(len(audio))}
+                    for _ in range(2):
+                        answer = await front.request(
+                            "POST", "/v1/listen", content=slowly(audio), headers=size
+                        )
+                        assert "w1 w2" in answer.text
+                    for _ in range(2):
+                        answer = await front.request(
+                            "POST", "/v1/audio/transcriptions", files={"file": audio}
+                        )
+                        assert answer.json()["text"] == "w1 w2"
+                    assert full.service.stats.refusals.total() >= refusals + 2
+
+
+async def test_a_larger_file_arrives_whole_or_gets_the_instances_own_refusal(program, tmp_path):
+    audio = encode(say([1, 100.0, 2]), "wav")
+    async with (
+        local_server(limits=Limits(files_at_once=0)) as full,
+        local_server() as free,
+        proxy(program, tmp_path, [full, free]) as front,
+    ):
+        answers = [
+            await front.request("POST", "/v1/audio/transcriptions", files={"file": audio}) for _ in "ab"
+        ]
+    refused, taken = sorted(answers, key=lambda answer: answer.is_success)
+    assert (refused.status_code, refused.headers["Retry-After"], taken.json()["text"]) == (503, "2", "w1 w2")
+
+
+async def test_jobs_and_deepgrams_callbacks_go_to_the_instance_with_the_data_folder(program, tmp_path):
+    async with (
+        receiver() as hook,
+        local_server(data_dir=tmp_path / "data", webhook_host=(hook.host,)) as keeper,
+        local_server() as other,
+        proxy(program, tmp_path, [keeper, other]) as front,
+    ):
+        for path in ("/v1/jobs", f"/v1/listen?callback={hook.url}"):
+            for _ in range(2):
+                assert (await front.request("POST", path, content=SHORT)).is_success
+        assert len(await client(front).list()) == 4
 
 
 async def test_no_query_reaches_the_log(program, tmp_path):

@@ -20,6 +20,8 @@ from websockets.exceptions import InvalidStatus
 
 import tutti
 from tests.fakes import pcm, say, words_of
+from tests.gateway.jobs.helpers import client as jobs_at
+from tests.gateway.jobs.media import encode
 from tests.scaling.crowd import assert_whole, talking
 from tests.scaling.nodes import processes, replicas, two_nodes
 from tests.scaling.ports import free_port
@@ -55,8 +57,11 @@ async def status_when(server, condition, **more):
 
 
 async def at_size(server, gateway, model):
-    wanted = {"gateway": gateway, "model": model}
-    return await status_when(server, lambda each: each["replicas"] == wanted and each["state"] == "ready")
+    def is_settled(status):
+        counts = {"jobs": 1} | status["replicas"]
+        return counts == {"gateway": gateway, "model": model, "jobs": 1} and status["state"] == "ready"
+
+    return await status_when(server, is_settled)
 
 
 async def try_session(stack, server, key):
@@ -89,7 +94,7 @@ class TestTheCommandWithTheRealModel:
     @pytest.fixture(scope="class")
     @classmethod
     def tutti_on_ray(cls, cluster):
-        flags = "--no-jobs --gateways 2 --replicas 2 --replica-cpus 1 --max-sessions 10"
+        flags = "--gateways 2 --replicas 2 --replica-cpus 1 --max-sessions 10"
         flags += " --drain-s 1 --batch-rows 1"
         env = os.environ | {"TUTTI_API_KEY": ",".join(KEYS), "TUTTI_MAX_SESSIONS_PER_KEY": "6"}
         with ServerProcess("--ray", cluster.address, "--device", "cpu", *flags.split(), env=env) as process:
@@ -117,6 +122,18 @@ class TestTheCommandWithTheRealModel:
         assert {batch["worker"] for batch in status["batches"]["recent"]} == {0, 1}
         assert len({each.ppid() for each in replicas(cluster, "model")}) == 2, "one on each node"
 
+    async def test_a_job_gives_the_result_of_one_process_and_only_to_its_own_key(
+        self, tutti_on_ray, server, hello
+    ):
+        async def result(jobs):
+            return await jobs.result(await jobs.wait(await jobs.submit(hello.path)), "srt")
+
+        alone = await result(jobs_at(server))
+        assert "Hello" in alone
+        assert await result(jobs_at(tutti_on_ray, KEYS[0])) == alone
+        assert await jobs_at(tutti_on_ray, KEYS[1]).list() == []
+        assert (await tutti_on_ray.get("/v1/jobs")).status_code == 401
+
     async def test_limits_tokens_and_figures_are_those_of_the_whole_deployment(self, tutti_on_ray, cluster):
         server, auth = tutti_on_ray, {"headers": bearer(KEYS[0])}
         before = await status_when(server, lambda each: each["load"] == 0, **auth)
@@ -138,7 +155,7 @@ class TestTheCommandWithTheRealModel:
                     "limit": 10,
                     "total": total,
                 }
-                assert status["replicas"] == {"gateway": 2, "model": 2}
+                assert status["replicas"] == {"gateway": 2, "model": 2, "jobs": 1}
                 assert (await server.get("/readyz")).json() == {"state": "ready", "full": True}
                 families = text_string_to_metric_families((await server.get("/metrics", **auth)).text)
                 metrics = {(s.name, *s.labels.values()): s.value for each in families for s in each.samples}
@@ -152,7 +169,6 @@ class TestTheCommandWithTheRealModel:
         assert "session opened" in logs
         assert [secret for secret in secrets if secret in logs] == []
         assert (await server.get("/metrics")).status_code == 401
-        assert (await server.get("/v1/jobs", **auth)).json()["code"] == "jobs_off"
 
     def test_nothing_listens_beyond_loopback(self, tutti_on_ray, cluster):
         addresses = set()
@@ -195,7 +211,8 @@ class TestFaultsAndScaling:
     @pytest.fixture(scope="class")
     @classmethod
     def tones(cls, cluster, grave):
-        settings = Settings(port=0, device="cpu", vad=Vad.LOUDNESS, max_sessions=100)
+        folder = grave.with_name("data")
+        settings = Settings(port=0, device="cpu", vad=Vad.LOUDNESS, max_sessions=100, data_dir=folder)
         plan = Plan(cluster.address, Bounds(2, 2), Bounds(2, 3), replica_cpus=1, scale_down_s=1)
         with deployed(settings, plan, Tones(audio_s=0.03, grave=grave)) as gateways:
             yield Address(gateways.url.remote().result())
@@ -263,6 +280,35 @@ class TestFaultsAndScaling:
             assert status["sessions"]["active"] == 3
         assert not any(each.session.restarts for each in speakers)
 
+    async def test_jobs_use_every_model_replica_and_outlive_one_of_those_and_their_own(self, tones, cluster):
+        await at_size(tones, 2, 2)
+        scripts = [[item for _ in range(40) for item in (first, first + 1, 2.1)] for first in (1, 3, 5)]
+        jobs, heard = jobs_at(tones), []
+
+        async def follow(job):
+            async for event in jobs.events(job):
+                heard.extend(event.text.split() if isinstance(event, tutti.Final) else ())
+
+        submitted = [await jobs.submit(encode(say(script), "wav"), keep_audio=True) for script in scripts]
+        following = asyncio.create_task(follow(submitted[0]))
+        await until(lambda: len(heard) >= 8)
+        status = await status_when(tones, lambda each: each["workers"]["busy"] >= 2)
+        assert status["jobs"]["running"] == 3
+        (keeper,) = replicas(cluster, "jobs")
+        node = keeper.ppid()
+        replicas(cluster, "model")[0].kill()
+        count = len(heard)
+        await until(lambda: len(heard) > count)
+        keeper.kill()
+        assert len(heard) < len(words_of(scripts[0]))
+        await asyncio.wait_for(following, PATIENCE_S)
+        assert heard == words_of(scripts[0])
+        for job, script in zip(submitted, scripts, strict=True):
+            assert (await jobs.wait(job)).warnings == []
+            assert (await jobs.result(job)).split() == words_of(script)
+        assert b"".join([each async for each in jobs.audio(submitted[2])]) == encode(say(scripts[2]), "wav")
+        assert [each.ppid() for each in replicas(cluster, "jobs")] == [node]
+
     async def test_queued_audio_adds_a_replica_which_leaves_again_under_live_streams(self, tones, cluster):
         async def send_files():
             while len(replicas(cluster, "model")) < 3:
@@ -290,6 +336,7 @@ async def test_a_replica_runs_the_first_model_beside_a_later_ones_batch(cluster)
         assert [(each["text"], each["language"]) for each in of_type(await slow, "final")] == [("w1", "zh")]
         status = await status_when(server, lambda each: len(each["batches"]["model_compute_s"]) == 2)
         assert [model["name"] for model in status["models"]] == ["tones", "later"]
+        assert (status["jobs"], (await server.get("/v1/jobs")).json()["code"]) == (None, "jobs_off")
 
 
 async def test_the_config_file_runs_the_same_application_and_its_gateways_follow_the_sessions(
@@ -302,6 +349,7 @@ async def test_the_config_file_runs_the_same_application_and_its_gateways_follow
         "model": "tests.scaling.tones:Mute",
         "vad": "webrtc",
         "replicas": 1,
+        "data_dir": str(tmp_path / "data"),
         "max_sessions": 400,
         "scale_down_s": 1,
     }

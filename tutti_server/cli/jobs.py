@@ -50,14 +50,17 @@ def submit(
     channel_name: ChannelNames = None,
     webhook: Annotated[str | None, typer.Option(metavar="URL", help="Told when each job ends.")] = None,
 ) -> None:
-    """Upload files, and print each job's id."""
+    """Upload files, and print each job's id. The server itself fetches an http:// or https:// URL."""
     screen, jobs, sources = Screen(), _client(server), find(files).files
     options |= {"channel_name": check_channel_names(channel_name), "webhook": webhook}
 
     async def upload(source: str) -> None:
         if source == STDIN and (not sys.stdin or sys.stdin.isatty()):
             raise tutti.AudioError("nothing is piped in; pipe a file in, or name one")
-        job = await jobs.submit(sys.stdin.buffer if source == STDIN else source, **options)
+        if source.lower().startswith(("http://", "https://")):
+            job = await jobs.submit(url=source, **options)
+        else:
+            job = await jobs.submit(sys.stdin.buffer if source == STDIN else source, **options)
         screen.print(f"{job.id}\n")
 
     _each(screen, sources, upload)

@@ -122,6 +122,8 @@ class Settings:
     data_dir: Path | None = None
     #: The hosts that a job's webhook may name.
     webhook_host: tuple[str, ...] = ()
+    #: The hosts from which audio may be fetched.
+    url_host: tuple[str, ...] = ()
     limits: Limits = Limits()
 
     @property

@@ -285,7 +285,7 @@ async def test_deepgram_is_refused_a_url_and_what_is_not_audio(fake):
     by_url = await fake.request("POST", "/v1/listen", json={"url": f"{fake.http}/static/sample.wav"})
     not_audio = await prerecorded(fake, json.dumps([1]))
     assert (by_url.status_code, not_audio.status_code) == (400, 400)
-    assert "does not fetch" in by_url.json()["err_msg"] and not_audio.json()["err_code"] == "BAD_AUDIO"
+    assert "--url-host" in by_url.json()["err_msg"] and not_audio.json()["err_code"] == "BAD_AUDIO"
     no_rate = await prerecorded(fake, tones(1), encoding="linear16")
     assert no_rate.status_code == 400 and "needs sample_rate" in no_rate.json()["err_msg"]
 

@@ -1,4 +1,4 @@
-"""The server on Ray Serve: gateway replicas, model replicas, and one roster that knows them all."""
+"""The server on Ray Serve: gateways, model replicas, one replica for jobs, and a roster that knows them."""
 
 import os
 

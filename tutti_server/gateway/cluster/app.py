@@ -1,4 +1,4 @@
-"""The server's own app, with slots and figures that come from the roster."""
+"""A gateway's app: the server's own, with the roster's slots and figures, and the jobs of their replica."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -13,13 +13,15 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from tutti_server.gateway.app import create_app
 from tutti_server.gateway.cluster.records import Whole
+from tutti_server.gateway.cluster.relay import Ask, relay
 from tutti_server.gateway.cluster.service import ClusterService
 from tutti_server.gateway.cluster.totals import counted_metrics, whole_status
+from tutti_server.gateway.dialects.deepgram.query import is_on
 from tutti_server.gateway.metrics.accounts import metrics_response
 from tutti_server.gateway.metrics.status import StatusCollector, status_of
 
 
-def create_cluster_app(service: ClusterService) -> FastAPI:
+def create_cluster_app(service: ClusterService, ask_jobs: Ask | None) -> FastAPI:
     app = create_app(service)
     app.router.routes[:0] = [
         Route("/healthz", _health),
@@ -29,6 +31,8 @@ def create_cluster_app(service: ClusterService) -> FastAPI:
     ]
     # Last, so inside the guard: a caller without a key never reaches the roster.
     app.user_middleware.append(Middleware(_Reserving, service))
+    if ask_jobs:
+        app.user_middleware.append(Middleware(_Relaying, service, ask_jobs))
     return app
 
 
@@ -44,6 +48,32 @@ class _Reserving:
                 await self.app(scope, receive, send)
         else:
             await self.app(scope, receive, send)
+
+
+@dataclass
+class _Relaying:
+    app: ASGIApp
+    service: ClusterService
+    ask_jobs: Ask
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http" or not _needs_data_folder(Request(scope)):
+            await self.app(scope, receive, send)
+            return
+        # A drain waits for an upload or a change. A reader of events comes back at another gateway.
+        is_change = scope["method"] != "GET"
+        self.service.relayed_changes += is_change
+        try:
+            await relay(self.ask_jobs, scope, receive, send)
+        finally:
+            self.service.relayed_changes -= is_change
+
+
+def _needs_data_folder(request: Request) -> bool:
+    path: str = request.scope["path"]
+    if path == "/v1/listen":
+        return is_on(request.query_params, "callback")
+    return path == "/v1/jobs" or path.startswith("/v1/jobs/")
 
 
 async def _health(request: Request) -> Response:

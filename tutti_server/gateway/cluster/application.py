@@ -1,4 +1,4 @@
-"""Binds the three deployments into one Serve application."""
+"""Binds the deployments into one Serve application."""
 
 import warnings
 from dataclasses import replace
@@ -11,6 +11,7 @@ from ray.serve.config import AutoscalingConfig, AutoscalingPolicy
 
 from tutti_server.gateway.cluster.gateway_replica import GatewayReplica
 from tutti_server.gateway.cluster.hooks import NamedReplicaRouter, follow_roster
+from tutti_server.gateway.cluster.jobs_replica import JobsReplica
 from tutti_server.gateway.cluster.model_replica import ModelReplica
 from tutti_server.gateway.cluster.roster_replica import RosterReplica
 from tutti_server.gateway.engine import StartEngine, start_local_engine
@@ -18,6 +19,10 @@ from tutti_server.gateway.server.plan import Bounds, Plan
 from tutti_server.gateway.settings import Settings, StartError
 
 DEFAULT_REPLICA_CPUS = 2
+
+#: Ray gives this resource to the head node alone. The data folder is a local one, so a replica that replaces
+#: a lost one must start on the same machine.
+_ON_THE_HEAD = {"node:__internal_head__": 0.001}
 
 _ENVIRONMENT = {
     # One event loop for each replica spares every batch its hand-overs between threads.
@@ -47,13 +52,22 @@ def application(settings: Settings, plan: Plan, start_engine: StartEngine | None
         start_engine or partial(start_local_engine, cores=cpus),
     )
     roster = _deployment(RosterReplica, "roster", {"num_cpus": 0}).bind(keyless, replicas)
+    draining_s = settings.drain_s + limits.hang_s + limits.unread_s
+    jobs = None
+    if settings.data_dir:
+        jobs = _deployment(
+            JobsReplica,
+            "jobs",
+            {"num_cpus": 0, "resources": _ON_THE_HEAD},
+            graceful_shutdown_timeout_s=draining_s,
+        ).bind(replace(settings, data_dir=settings.data_dir.absolute()), roster, replicas)
     gateways: serve.Application = _deployment(
         GatewayReplica,
         "gateway",
         {"num_cpus": 1},
         autoscaling_config=_scaling(plan.gateways, plan),
-        graceful_shutdown_timeout_s=settings.drain_s + limits.hang_s + limits.unread_s,
-    ).bind(settings, roster, replicas)
+        graceful_shutdown_timeout_s=draining_s,
+    ).bind(replace(settings, data_dir=None), roster, replicas, jobs)
     return gateways
 
 
@@ -75,7 +89,7 @@ def _check_address(settings: Settings) -> None:
             )
 
 
-def _deployment(replica: type, name: str, resources: dict[str, float], **options: Any) -> Any:
+def _deployment(replica: type, name: str, resources: dict[str, Any], **options: Any) -> Any:
     return serve.deployment(
         replica,
         name=name,

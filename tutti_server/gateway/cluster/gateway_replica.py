@@ -14,10 +14,10 @@ from ray.serve.handle import DeploymentHandle
 
 from tutti_server.gateway.cluster.app import create_cluster_app
 from tutti_server.gateway.cluster.hooks import WANTED
+from tutti_server.gateway.cluster.jobs_replica import JobsReplica, ask_jobs
 from tutti_server.gateway.cluster.model_replica import ModelReplica, ReplicaWorker
 from tutti_server.gateway.cluster.process import set_up_replica
-from tutti_server.gateway.cluster.records import Report, View
-from tutti_server.gateway.cluster.roster_replica import RosterReplica
+from tutti_server.gateway.cluster.roster_replica import RosterReplica, tell_roster
 from tutti_server.gateway.cluster.service import ClusterService
 from tutti_server.gateway.server.listener import listen
 from tutti_server.gateway.server.reloading import following_config
@@ -31,16 +31,13 @@ class GatewayReplica:
         settings: Settings,
         roster: DeploymentHandle[RosterReplica],
         replicas: DeploymentHandle[ModelReplica],
+        jobs: DeploymentHandle[JobsReplica] | None,
     ) -> None:
-        async def tell_roster(report: Report) -> View:
-            view: View = await roster.take.remote(report)
-            return view
-
         raise_file_limit()
         self._stack = AsyncExitStack()
         self._leaving: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._service = ClusterService(
-            settings, set_up_replica(), tell_roster, partial(ReplicaWorker, replicas)
+            settings, set_up_replica(), partial(tell_roster, roster), partial(ReplicaWorker, replicas)
         )
         self._stack.callback(self._service.close)
         if os.environ.get("TUTTI_API_KEY") and not settings.has_keys:
@@ -48,7 +45,7 @@ class GatewayReplica:
                 "this node has TUTTI_API_KEY, but the one that deployed Tutti has not; set it on all"
             )
         await self._stack.enter_async_context(following_config(self._service))
-        app = create_cluster_app(self._service)
+        app = create_cluster_app(self._service, partial(ask_jobs, jobs) if jobs else None)
         # Only a ready gateway listens, or it would turn away its share of its neighbours' clients.
         await self._service.start()
         self._url = await self._stack.enter_async_context(listen(app, settings, self._leaving))

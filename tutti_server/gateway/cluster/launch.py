@@ -45,7 +45,9 @@ def run(settings: Settings, plan: Plan, on_ready: Callable[[str], None]) -> None
                 while True:
                     time.sleep(3600)
             # Deleting the application would take the model away from under the last finals.
-            gateways.broadcast("drain").results(return_exceptions=True)
+            handles = [gateways, *([serve.get_deployment_handle("jobs", APP)] if settings.data_dir else [])]
+            for draining in [handle.broadcast("drain") for handle in handles]:
+                draining.results(return_exceptions=True)
             # The broadcast misses a gateway that was already being scaled down.
             while "STOPPING" in serve.status().applications[APP].deployments["gateway"].replica_states:
                 time.sleep(0.5)
@@ -65,7 +67,7 @@ def deployed(
     with bind(settings.host, settings.port) as sock:
         settings = replace(settings, port=sock.getsockname()[1])
     _warn_if_no_room(settings, plan)
-    log.info("deploying, with /v1/jobs off: a job would live on one gateway's disk")
+    log.info("deploying")
     app = application(settings, plan, start_engine)
     try:
         try:

@@ -1,6 +1,5 @@
 """A model replica, and the worker that stands for it in a gateway's batcher."""
 
-import asyncio
 import logging
 import time
 from collections import deque
@@ -15,6 +14,7 @@ from ray.serve.handle import DeploymentHandle
 from tutti_server.batcher.records import Row, Transcript
 from tutti_server.batcher.workers import PROBE, RemoteWorker, Worker, WorkerLost
 from tutti_server.gateway.cluster.hooks import WANTED
+from tutti_server.gateway.cluster.pool import WorkerPool
 from tutti_server.gateway.cluster.process import set_up_replica
 from tutti_server.gateway.cluster.records import ReplicaInfo
 from tutti_server.gateway.engine import StartEngine, time_engine
@@ -40,7 +40,7 @@ class ReplicaError(Exception):
 
 
 class ModelReplica:
-    """Runs the batches of every gateway in the order of their arrival. Serve drains it before it goes."""
+    """Runs the gateways' batches in the order of their arrival, then jobs. Serve drains it before it goes."""
 
     async def __init__(self, settings: Settings, start_engine: StartEngine) -> None:  # type: ignore[misc]
         name = set_up_replica()
@@ -52,29 +52,25 @@ class ModelReplica:
             raise
         self._hang_s = settings.limits.hang_s
         #: For the first model and for the later ones, so that a long batch of theirs holds up none of its.
-        self._free: list[asyncio.Queue[Worker]] = [asyncio.Queue(), asyncio.Queue()]
-        for free in self._free:
-            for worker in engine.workers:
-                free.put_nowait(worker)
+        self._pools = WorkerPool(engine.workers), WorkerPool(engine.workers)
         self._busy_since: dict[tuple[Worker, bool], float] = {}
         self._worked_s = 0.0
         self._last_batch_failed = self._probe_failed = False
         self._marks = deque([(time.monotonic(), 0.0)], maxlen=_UTILIZATION_BEATS)
         self._wanted: dict[str, float] = {}
 
-    async def run(self, name: str, rows: Sequence[Row]) -> Answer:
+    async def run(self, name: str, rows: Sequence[Row], for_job: bool = False) -> Answer:
         """`name` is for the router."""
         arrived_at, later = time.monotonic(), rows[0].model > 0
-        worker = await self._free[later].get()
-        started_at = self._busy_since[worker, later] = time.monotonic()
-        try:
-            outcome: list[Transcript] | str = await worker.run(rows)
-        except Exception as error:
-            log.warning("batch failed", exc_info=error, extra={"rows": len(rows)})
-            outcome = f"{type(error).__name__}: {error}"
-        finally:
-            self._worked_s += time.monotonic() - self._busy_since.pop((worker, later))
-            self._free[later].put_nowait(worker)
+        async with self._pools[later].take(for_job=for_job) as worker:
+            started_at = self._busy_since[worker, later] = time.monotonic()
+            try:
+                outcome: list[Transcript] | str = await worker.run(rows)
+            except Exception as error:
+                log.warning("batch failed", exc_info=error, extra={"rows": len(rows)})
+                outcome = f"{type(error).__name__}: {error}"
+            finally:
+                self._worked_s += time.monotonic() - self._busy_since.pop((worker, later))
         self._last_batch_failed = isinstance(outcome, str)
         return Answer(outcome, started_at - arrived_at, time.monotonic() - started_at)
 
@@ -113,14 +109,16 @@ class ModelReplica:
 
 
 class ReplicaWorker(RemoteWorker):
-    def __init__(self, replicas: DeploymentHandle[ModelReplica], name: str) -> None:
-        self._run, self._name = replicas.options(method_name="run"), name
+    def __init__(
+        self, replicas: DeploymentHandle[ModelReplica], name: str, *, for_jobs: bool = False
+    ) -> None:
+        self._run, self._name, self._for_jobs = replicas.options(method_name="run"), name, for_jobs
 
     async def run(self, rows: Sequence[Row]) -> list[Transcript]:
         sent_at = time.monotonic()
         try:
             # Calls made inside one Serve request, as in a drain, would share an id, and only one be routed.
-            answer: Answer = await Context().run(self._run.remote, self._name, rows)
+            answer: Answer = await Context().run(self._run.remote, self._name, rows, self._for_jobs)
         except (RayError, RayServeException) as error:
             raise WorkerLost(f"the model replica did not answer ({type(error).__name__})") from None
         self.waited_s = max(answer.waited_s, time.monotonic() - sent_at - answer.ran_s - _LONGEST_HOP_S)

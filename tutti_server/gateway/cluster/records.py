@@ -37,7 +37,7 @@ class ReplicaInfo:
 
 @dataclass(frozen=True)
 class Figures:
-    """One gateway's part of the whole."""
+    """The part of the whole that one gateway has, or the jobs replica."""
 
     #: Its own /v1/status, in which `batches.recent` holds only what it has not yet reported.
     status: dict[str, Any]
@@ -46,6 +46,11 @@ class Figures:
     slowdown: float
     #: The share of a core that it uses.
     cpu: float
+
+    @property
+    def jobs(self) -> dict[str, int] | None:
+        """None for a gateway."""
+        return self.status.get("jobs")
 
 
 @dataclass(frozen=True)
@@ -89,7 +94,7 @@ class View:
     slots_taken: int
     full: bool
     gateways_wanted: float
-    #: How many gateways have work for the model replicas.
+    #: How many gateways have work for the model replicas, and one more while a job runs.
     sharers: int
     #: For each ask, None if it has a slot.
     verdicts: list[Denial | None]

@@ -34,7 +34,7 @@ class Roster:
         self.replicas: list[ReplicaInfo] = []
         self._settings = settings
         self._gateways: dict[str, _Gateway] = {}
-        self._totals = Totals(now)
+        self._totals = Totals(now, has_jobs=bool(settings.data_dir))
         self._opens_at = math.inf
 
     def take(self, report: Report, now: float) -> View:
@@ -69,7 +69,7 @@ class Roster:
     def limit(self) -> int:
         if self._settings.max_sessions or not self.replicas:
             return self._settings.max_sessions or 0
-        gateways = sum(each.status["state"] != "draining" for each in self._figures())
+        gateways = sum(not each.jobs and each.status["state"] != "draining" for each in self._figures())
         carried = sum(
             self._streams_of(replica) * replica.sound_workers / replica.workers for replica in self.replicas
         )
@@ -91,7 +91,7 @@ class Roster:
         )
 
     def gateways_wanted(self) -> float:
-        cores = sum(each.cpu for each in self._figures())
+        cores = sum(each.cpu for each in self._figures() if not each.jobs)
         return max(self._slots().total() / SESSIONS_PER_PROCESS, cores) / TARGET_LOAD
 
     def _grant(self, gateway: _Gateway, owner: str, report: Report) -> Denial | None:
@@ -117,7 +117,9 @@ class Roster:
 
     def _sharers(self) -> int:
         at_work = (
-            each.slots.total() or each.figures.status["queue"]["bulk"]["length"]
+            each.slots.total()
+            or each.figures.status["queue"]["bulk"]["length"]
+            or (each.figures.jobs or {}).get("running")
             for each in self._gateways.values()
         )
         return max(1, sum(map(bool, at_work)))

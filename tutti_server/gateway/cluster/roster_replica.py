@@ -53,3 +53,8 @@ class RosterReplica:
         answers = (call.get_async() for call in calls)  # type: ignore[no-untyped-call]
         waits = (asyncio.wait_for(answer, SILENT_S) for answer in answers)
         return list(await asyncio.gather(*waits, return_exceptions=True))
+
+
+async def tell_roster(roster: DeploymentHandle[RosterReplica], report: Report) -> View:
+    view: View = await roster.take.remote(report)
+    return view

@@ -1,4 +1,4 @@
-"""A gateway's service, whose workers, slots and figures are those of the whole deployment."""
+"""The service of a gateway or the jobs replica, with the whole deployment's workers, slots and figures."""
 
 import asyncio
 import logging
@@ -82,6 +82,8 @@ class ClusterService(Service):
         super().__init__(settings, self._find_replicas)
         self.stats = _Stats(self.stats.started_at)
         self.view = View([], 0, 0, False, 0.0, 1, [], None)
+        #: Requests under way that this gateway has passed on to the jobs replica, and that a drain waits for.
+        self.relayed_changes = 0
         self._name, self._tell_roster, self._worker_at = name, tell_roster, worker_at
         self._workers: dict[tuple[str, int], Worker] = {}
         self._unopened: set[_Reservation] = set()
@@ -142,6 +144,9 @@ class ClusterService(Service):
         if self._reporting:
             self._reporting.cancel()
         super().close()
+
+    def _has_callers(self) -> bool:
+        return bool(self.relayed_changes) or super()._has_callers()
 
     def _admit(self, owner: str, slots: int) -> None:
         """The roster grants one slot, before the options are read. The next report has the rest."""

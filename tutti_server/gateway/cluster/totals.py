@@ -42,7 +42,7 @@ def counts_of(status: dict[str, Any], metrics: Iterable[Metric]) -> Counts:
 def whole_status(own: dict[str, Any], whole: Whole) -> dict[str, Any]:
     """Writes the deployment's figures over one gateway's."""
     for name, value in whole.status.items():
-        own[name] = own.get(name, {}) | value if isinstance(value, dict) else value
+        own[name] = (own.get(name) or {}) | value if isinstance(value, dict) else value
     for (kind, *path), count in whole.counts.items():
         if kind == _STATUS:
             place = own
@@ -65,8 +65,10 @@ def counted_metrics(whole: Whole) -> Iterable[Metric]:
 class Totals:
     """Counts keep what a gateway added to them after it has gone."""
 
-    def __init__(self, started_at: float) -> None:
+    def __init__(self, started_at: float, *, has_jobs: bool) -> None:
         self._started_at = started_at
+        #: As last reported, since None would tell a client that the deployment keeps no jobs.
+        self._jobs = {"queued": 0, "running": 0, "bytes": 0} if has_jobs else None
         self._counts: Counts = {}
         self._last: dict[str, tuple[float, Counts]] = {}
         self._recent: deque[dict[str, Any]] = deque(maxlen=100)
@@ -80,13 +82,14 @@ class Totals:
         self._last = {name: each for name, each in self._last.items() if now - each[0] < _REMEMBERED_S}
         self._last[gateway] = now, figures.counts
         self._delays_s += figures.delays_s
+        self._jobs = figures.jobs or self._jobs
         later_s = now - self._started_at - figures.status["uptime_s"]
         for batch in figures.status["batches"]["recent"]:
             self._batches += 1
             self._recent.append(batch | {"id": self._batches, "start": round(batch["start"] + later_s, 4)})
 
-    def whole(self, gateways: list[Figures], replicas: list[ReplicaInfo], limit: int, now: float) -> Whole:
-        statuses = [each.status for each in gateways]
+    def whole(self, parts: list[Figures], replicas: list[ReplicaInfo], limit: int, now: float) -> Whole:
+        statuses, gateways = [each.status for each in parts], sum(not each.jobs for each in parts)
         sessions = _sums([each["sessions"] for each in statuses], ("active", "detached", "slots"))
         ages_s = [each["finals"]["age_s"] for each in statuses if each["finals"]["age_s"] is not None]
         workers = sum(replica.workers for replica in replicas)
@@ -94,7 +97,9 @@ class Totals:
             "uptime_s": round(now - self._started_at, 3),
             "load": round(sessions["slots"] / limit, 3) if limit else 0.0,
             "sessions": sessions | {"limit": limit},
-            "replicas": {"gateway": len(gateways), "model": len(replicas)},
+            "replicas": {"gateway": gateways, "model": len(replicas)}
+            | ({"jobs": len(parts) - gateways} if self._jobs else {}),
+            "jobs": self._jobs,
             "workers": {
                 "count": workers,
                 "busy": sum(replica.busy for replica in replicas),

@@ -34,12 +34,18 @@ class Upload:
     fields: list[tuple[str, str]] = field(default_factory=list)
 
 
+#: Writes a request's audio to a path, as `receive_upload` does.
+Source = Callable[[Request, Path, Claim | None], Awaitable[Upload]]
+
+
 @asynccontextmanager
-async def temporary_upload(request: Request, claim: Claim | None = None) -> AsyncIterator[Upload]:
-    """The body in a file that lasts as long as the block. Raises Refusal."""
+async def temporary_upload(
+    request: Request, claim: Claim | None = None, *, source: Source | None = None
+) -> AsyncIterator[Upload]:
+    """The body, or the audio of `source`, in a file that lasts as long as the block. Raises Refusal."""
     uploaded, owner = request.app.state.admission.uploaded, request.state.caller.owner
     with temporary_path() as path:
-        upload = await receive_upload(request, path, claim)
+        upload = await (source or receive_upload)(request, path, claim)
         uploaded.add(owner, upload.size)
         try:
             yield upload
@@ -64,33 +70,54 @@ def temporary_path() -> Iterator[Path]:
 
 async def receive_upload(request: Request, path: Path, claim: Claim | None = None) -> Upload:
     """Write the body's audio to `path`, which the caller removes whatever happens. Raises Refusal."""
-    admission: Admission = request.app.state.admission
-    owner, upload = request.state.caller.owner, Upload(path)
+    upload = await receive_body(request, path, claim)
+    if not upload.size:
+        raise no_audio()
+    return upload
+
+
+async def receive_body(request: Request, path: Path, claim: Claim | None = None) -> Upload:
+    """The same, for a request that may have no audio."""
+    limits, upload = request.app.state.admission.limits, Upload(path)
     _, parameters = parse_options_header(request.headers.get("content-type"))
-    form_bytes = admission.limits.form_bytes
-    form = _Form(parameters.get(b"boundary"), upload, form_bytes) if is_form(request) else None
-    stated_bytes = int(request.headers.get("content-length", 0))
-    try:
-        with (
-            admission.uploads.hold(owner),
-            open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file,
-        ):
+    form = _Form(parameters.get(b"boundary"), upload, limits.form_bytes) if is_form(request) else None
+    stated_bytes = int(request.headers.get("content-length", 0)) - (limits.form_bytes if form else 0)
+    async with saving(request, upload, claim) as save:
+        await save(_audio_of(request, form, limits.upload_idle_s), max(0, stated_bytes))
+    return upload
+
+
+@asynccontextmanager
+async def saving(
+    request: Request, upload: Upload, claim: Claim | None
+) -> AsyncIterator[Callable[[AsyncIterator[bytes], int], Awaitable[None]]]:
+    """Holds a place for an upload. Gives a function that takes its parts and stated size. Raises Refusal."""
+    admission: Admission = request.app.state.admission
+    owner = request.state.caller.owner
+
+    async def save(parts: AsyncIterator[bytes], stated_bytes: int) -> None:
+        with open(upload.path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
             # A stated size can refuse an upload early. It reserves nothing, since it costs nothing to state.
-            _check_room(upload, max(0, stated_bytes - (form_bytes if form else 0)), admission, owner)
-            async for data in _audio_of(request, form, admission.limits.upload_idle_s):
+            _check_room(upload, stated_bytes, admission, owner)
+            async for data in _gathered(parts):
                 _check_room(upload, len(data), admission, owner)
                 if claim:
                     await claim(upload.size + len(data))
                 upload.size += len(data)
                 admission.uploaded.add(owner, len(data))
                 await asyncio.to_thread(file.write, data)
+
+    try:
+        with admission.uploads.hold(owner):
+            yield save
     except OSError as error:
         raise storage_refusal(error) from None
     finally:
         admission.uploaded.add(owner, -upload.size)
-    if not upload.size:
-        raise Refusal(400, "bad_audio", "there is no audio; send a file as the body, or as a form's `file`")
-    return upload
+
+
+def no_audio() -> Refusal:
+    return Refusal(400, "bad_audio", "there is no audio; send a file as the body, or as a form's `file`")
 
 
 async def read_body(request: Request, most_bytes: int) -> bytes:
@@ -144,15 +171,20 @@ async def _parts_of(request: Request, idle_s: float) -> AsyncIterator[bytes]:
         yield data
 
 
-async def _audio_of(request: Request, form: "_Form | None", idle_s: float) -> AsyncIterator[bytearray]:
-    held = bytearray()
+async def _audio_of(request: Request, form: "_Form | None", idle_s: float) -> AsyncIterator[bytes]:
     async for data in _parts_of(request, idle_s):
-        held += form.audio_in(data) if form else data
+        yield bytes(form.audio_in(data)) if form else data
+    if form and not form.ended:
+        raise _bad_form("it stops before its last boundary")
+
+
+async def _gathered(parts: AsyncIterator[bytes]) -> AsyncIterator[bytearray]:
+    held = bytearray()
+    async for data in parts:
+        held += data
         if len(held) >= _WRITE_BYTES:
             yield held
             held = bytearray()
-    if form and not form.ended:
-        raise _bad_form("it stops before its last boundary")
     yield held
 
 

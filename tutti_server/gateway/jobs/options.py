@@ -1,7 +1,7 @@
 """The options that a job takes: those of a session that mean something for a file, and its own."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from tutti.errors import OptionError
@@ -17,6 +17,7 @@ OWN_OPTIONS: dict[str, dict[str, Any]] = {
     "name": {"type": "string"},
     "channel_name": {"type": "array", "items": {"type": "string"}},
     "webhook": {"type": "string", "format": "uri"},
+    "url": {"type": "string", "format": "uri"},
 }
 NAME_CHARS = 255
 
@@ -27,6 +28,8 @@ class JobOptions:
     name: str | None = None
     channel_names: tuple[str, ...] = ()
     webhook: str | None = None
+    #: Where the audio is to be fetched. It may hold a password or a signature, and is never stored.
+    url: str | None = field(default=None, repr=False)
 
     def to_stored(self) -> dict[str, Any]:
         """With the defaults too, so that a release with other defaults cuts the file as this one did."""
@@ -43,8 +46,9 @@ def parse_job_options(pairs: Iterable[tuple[str, str]], models: Sequence[ModelIn
     try:
         if unknown := [name for name in given if name not in known]:
             raise OptionError(f"unknown option {unknown[0][:40]!r}; a job takes {', '.join(known)}")
-        if len({value for name, value in pairs if name == "webhook"}) > 1:
-            raise OptionError("webhook is given twice, with different values; give it once")
+        for single in ("webhook", "url"):
+            if len({value for name, value in pairs if name == single}) > 1:
+                raise OptionError(f"{single} is given twice, with different values; give it once")
         if len(channel_names) > MAX_CHANNELS:
             raise OptionError(
                 f"channel_name is given more than {MAX_CHANNELS} times; give one for each channel"
@@ -56,7 +60,11 @@ def parse_job_options(pairs: Iterable[tuple[str, str]], models: Sequence[ModelIn
     except (OptionError, ValueError) as error:
         raise Refusal(400, "bad_option", str(error)) from None
     return JobOptions(
-        session, given.get("name", "")[:NAME_CHARS] or None, channel_names, given.get("webhook")
+        session,
+        given.get("name", "")[:NAME_CHARS] or None,
+        channel_names,
+        given.get("webhook"),
+        given.get("url"),
     )
 
 

@@ -87,17 +87,17 @@ def _upload_description() -> dict[str, Any]:
     """Written out, because FastAPI would read a body that it knew of before the route could limit it."""
     options = {name: option.schema for name, option in table(FOR_JOBS).items()} | OWN_OPTIONS
     file = {"type": "string", "format": "binary"}
-    form = {"type": "object", "required": ["file"], "properties": {"file": file} | options}
+    form = {"type": "object", "properties": {"file": file} | options}
     content = {"application/octet-stream": {"schema": file}, "multipart/form-data": {"schema": form}}
     return {
         "parameters": [{"name": name, "in": "query", "schema": schema} for name, schema in options.items()],
-        "requestBody": {"required": True, "content": content},
+        "requestBody": {"content": content},
     }
 
 
 @router.post("", status_code=202, operation_id="submit_job", openapi_extra=_upload_description())
 async def submit_job(request: Request, response: Response, caller: Caller) -> Job:
-    """Upload an audio or video file, as the body or as a form's `file`. Once answered, the job is on disk."""
+    """Send audio or video as the body, as a form's `file`, or by `url`. Once answered, it is on disk."""
     job = results.as_shown(caller.jobs, await submit(request))
     # Relative, so that it holds behind a proxy that adds a prefix.
     response.headers["Location"] = f"jobs/{job.id}"

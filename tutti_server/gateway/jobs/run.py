@@ -72,6 +72,9 @@ async def _transcribe(service: Service, thread: StoreThread, store: Store, work:
                 raise Refusal(503, event.code, event.message)
             elif isinstance(event, Error) and event.segment is None:
                 warnings.append(event.message)
+            elif isinstance(event, Error) and event.code == "model_error" and service.state == "warming":
+                # On Ray, every model replica has gone, which says nothing of the segment.
+                service.check_ready()
             elif fresh := _past(known.get(event.channel, -1), event):
                 fresh = replace(fresh, segment=counts[event.channel])
                 counts[event.channel] += 1

@@ -1,10 +1,11 @@
-"""Turns a request's body into a queued job."""
+"""Turns a request's body, or the audio at its `url`, into a queued job."""
 
 import asyncio
 import os
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,17 @@ from tutti.errors import AudioError
 from tutti.jobs import Job
 from tutti_server.gateway.access.refusal import Refusal, refuse_redact
 from tutti_server.gateway.inputs.decoder import open_upload
+from tutti_server.gateway.inputs.downloads import source_at
 from tutti_server.gateway.inputs.sides import AUTO, settle_channels
-from tutti_server.gateway.inputs.uploads import Upload, is_form, receive_upload, storage_refusal
+from tutti_server.gateway.inputs.uploads import (
+    Claim,
+    Source,
+    Upload,
+    is_form,
+    no_audio,
+    receive_body,
+    storage_refusal,
+)
 from tutti_server.gateway.jobs.deliveries import Webhook
 from tutti_server.gateway.jobs.options import SESSION_OPTIONS, JobOptions, parse_job_options
 from tutti_server.gateway.jobs.queue import JobQueue
@@ -28,7 +38,7 @@ def jobs_of(request: Request) -> JobQueue:
     """Raises Refusal."""
     jobs: JobQueue | None = request.app.state.service.jobs
     if not jobs:
-        way_out = "use /v1/stream, or a `tutti serve` without --no-jobs or --ray"
+        way_out = "use /v1/stream, or a `tutti serve` without --no-jobs"
         raise Refusal(501, "jobs_off", f"this server keeps no jobs; {way_out}")
     return jobs
 
@@ -41,12 +51,26 @@ async def submit(request: Request) -> Job:
         options, hosts = parse_job_options(pairs, service.models), service.settings.webhook_host
         return options, None if options.webhook is None else allowed_webhook(options.webhook, hosts)
 
+    def source_in(pairs: list[tuple[str, str]]) -> Source | None:
+        url = read([pair for pair in pairs if pair != AUTO])[0].url
+        return None if url is None else source_at(url, service.settings.url_host)
+
+    async def body_or_url(request: Request, path: Path, claim: Claim | None) -> Upload:
+        upload = await receive_body(request, path, claim)
+        if not (source := source_in([*query, *upload.fields])):
+            if not upload.size:
+                raise no_audio()
+            return upload
+        if upload.size:
+            raise Refusal(400, "bad_option", "url stands in place of a file; send only one of them", "url")
+        return replace(await source(request, path, claim), fields=upload.fields)
+
     service.check_ready()
     query = request.query_params.multi_items()
     # What can be is refused before the upload. A session's options depend on each other, and a form has more.
     later = SESSION_OPTIONS if is_form(request) else ()
-    read([pair for pair in query if pair != AUTO and pair[0] not in later])
-    async with _uploaded(request) as (id, upload):
+    source_in([pair for pair in query if pair[0] not in later])
+    async with _uploaded(request, body_or_url) as (id, upload):
         pairs = [("name", upload.filename or ""), *query, *upload.fields]
         return await _enqueue(
             request, id, *read(await asyncio.to_thread(settle_channels, pairs, upload.path))
@@ -54,7 +78,13 @@ async def submit(request: Request) -> Job:
 
 
 async def submit_for_dialect(
-    request: Request, options: Options, url: str, *, dialect: str, prepare: Callable[[Path], dict[str, Any]]
+    request: Request,
+    source: Source,
+    options: Options,
+    url: str,
+    *,
+    dialect: str,
+    prepare: Callable[[Path], dict[str, Any]],
 ) -> Job:
     """A job whose webhook has `dialect`'s body. Raises Refusal.
 
@@ -64,7 +94,7 @@ async def submit_for_dialect(
     service.check_ready()
     jobs_of(request)
     webhook = allowed_webhook(url, service.settings.webhook_host)
-    async with _uploaded(request) as (id, upload):
+    async with _uploaded(request, source) as (id, upload):
         refuse_redact(upload.fields, "put it in the query")
         context = await asyncio.to_thread(prepare, upload.path)
         return await _enqueue(
@@ -73,18 +103,13 @@ async def submit_for_dialect(
 
 
 @asynccontextmanager
-async def _uploaded(request: Request) -> AsyncIterator[tuple[str, Upload]]:
+async def _uploaded(request: Request, source: Source) -> AsyncIterator[tuple[str, Upload]]:
     """A new job's id and its audio. If the block raises, nothing is left of them."""
     jobs, model = jobs_of(request), request.app.state.service.model
     thread, store = jobs.thread, jobs.store
     id = await thread.call(store.reserve, request.state.caller.owner, model.name)
     try:
-        yield (
-            id,
-            await receive_upload(
-                request, store.audio_of(id), lambda size: thread.call(store.claim_space, id, size)
-            ),
-        )
+        yield id, await source(request, store.audio_of(id), partial(thread.call, store.claim_space, id))
     except BaseException:
         with suppress(Refusal):
             await thread.call(store.delete, id)

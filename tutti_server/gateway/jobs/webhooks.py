@@ -18,37 +18,22 @@ import httpx
 
 from tutti.events import Error, Final
 from tutti.jobs import Job
+from tutti_server.gateway.access.hosts import direct_transport, failure_of, listed_host, request_to
 from tutti_server.gateway.access.refusal import Refusal
 from tutti_server.gateway.jobs.deliveries import SECRET_PREFIX, Attempt, Webhook
 from tutti_server.gateway.jobs.store import Store
 from tutti_server.gateway.jobs.store_thread import StoreThread, pages_by_time
-from tutti_server.gateway.settings import WEBHOOK_URL_CHARS, Settings
+from tutti_server.gateway.settings import Settings
 
 log = logging.getLogger(__name__)
 
 #: By dialect: its body, from the job, the job's events in the order of time, and the webhook's context.
 Bodies = Mapping[str, Callable[[Job, list[Final | Error], dict[str, Any]], dict[str, Any]]]
 
-_PORTS = {"http": 80, "https": 443}
-
 
 def allowed_webhook(url: str, hosts: Sequence[str]) -> Webhook:
-    """Raises Refusal, whose message never quotes the URL."""
-    url = url.strip()
-    try:
-        # The parser that sends it, so that the host checked is the host called.
-        parsed = httpx.URL(url)
-        name, port = parsed.raw_host.decode().lower(), parsed.port or _PORTS[parsed.scheme]
-        if not name or parsed.scheme not in _PORTS or not 0 < port < 2**16 or len(url) > WEBHOOK_URL_CHARS:
-            raise ValueError
-        names = [f"[{name}]"] if ":" in name else [name, parsed.host]
-    except (httpx.InvalidURL, KeyError, ValueError):
-        way_out = f"write it as https://example.com/path, in at most {WEBHOOK_URL_CHARS} characters"
-        raise Refusal(400, "bad_option", f"webhook is not a valid URL; {way_out}") from None
-    if not any(each in hosts or f"{each}:{port}" in hosts for each in names):
-        way_out = "its operator must list it with --webhook-host"
-        raise Refusal(400, "bad_option", f"this server may not call that webhook's host; {way_out}")
-    return Webhook(url, f"{names[0]}:{port}")
+    """Raises Refusal."""
+    return Webhook(url.strip(), listed_host(url.strip(), hosts, "webhook"))
 
 
 class WebhookSender:
@@ -66,8 +51,7 @@ class WebhookSender:
 
     @cached_property
     def _transport(self) -> httpx.AsyncHTTPTransport:
-        """Unlike a client, it follows no redirect, takes no proxy from the environment, and logs no URL."""
-        return httpx.AsyncHTTPTransport(limits=httpx.Limits(max_keepalive_connections=0))
+        return direct_transport()
 
     async def send_due(self) -> None:
         """Starts the attempts that are due, and waits for none. Raises Refusal."""
@@ -102,15 +86,12 @@ class WebhookSender:
         except TimeoutError:
             error = f"no answer within {self._limits.webhook_timeout_s:g} s"
         except httpx.TransportError as fault:
-            # Its text could quote the receiver's bytes.
-            error = f"no answer ({type(fault).__name__}); check the host, the port and the certificate"
+            error = failure_of(fault)
         except Exception:
             log.exception("webhook failed", extra={"job": attempt.job})
             error = "a fault in the server; its log has details"
         if status and not httpx.codes.is_success(status):
-            error = f"HTTP {status}" + (
-                "; redirects are not followed" if httpx.codes.is_redirect(status) else ""
-            )
+            error = failure_of(status)
         facts = {"job": attempt.job, "attempt": attempt.number, "status": status}
         log.info("webhook not delivered" if error else "webhook delivered", extra=facts)
         await self._thread.retry(
@@ -120,15 +101,11 @@ class WebhookSender:
     async def _post(self, attempt: Attempt) -> int:
         """The answer's status. Its body is not read."""
         # The list may have changed since the job was taken.
-        url = httpx.URL(allowed_webhook(attempt.webhook.url, self._hosts).url)
+        url = allowed_webhook(attempt.webhook.url, self._hosts).url
         body = await self._body(attempt)
         secret = await self._thread.call(self._store.deliveries.secret_for, attempt)
-        headers = {"Content-Type": "application/json", "User-Agent": "Tutti"} | _signed(
-            secret, attempt.job, body
-        )
-        request = httpx.Request("POST", url, headers=headers, content=body)
-        if url.userinfo:
-            request = next(httpx.BasicAuth(url.username, url.password).auth_flow(request))
+        headers = {"Content-Type": "application/json"} | _signed(secret, attempt.job, body)
+        request = request_to("POST", url, headers, body)
         async with asyncio.timeout(self._limits.webhook_timeout_s):
             response = await self._transport.handle_async_request(request)
             await response.aclose()

@@ -146,6 +146,9 @@ def read_flags(
     webhook_host: Annotated[
         list[str] | None, _flag("webhook-host", "A HOST or HOST:PORT that jobs may call back; repeatable.")
     ] = None,
+    url_host: Annotated[
+        list[str] | None, _flag("url-host", "A HOST or HOST:PORT that audio may be fetched from; repeatable.")
+    ] = None,
     ray: Annotated[bool, _flag("ray", "Run on Ray Serve: at ADDRESS, or else on this machine.")] = False,
     gateways: Annotated[str, _flag("gateways", "With --ray: gateway replicas, as 2 or 2-8.")] = "1",
     replicas: Annotated[str, _flag("replicas", "With --ray: model replicas, as 2 or 2-8.")] = "1",
@@ -171,7 +174,8 @@ def read_flags(
         keys_not_from_config=tuple(name for name in KEY_FLAGS if _is_set_outside_config(context, name)),
         allow_origin=_origins(allow_origin or []),
         data_dir=None if no_jobs else data_folder(data_dir),
-        webhook_host=_webhook_hosts(webhook_host or []),
+        webhook_host=_hosts("webhook-host", webhook_host or []),
+        url_host=_hosts("url-host", url_host or []),
         limits=Limits(
             jobs_queued=max_jobs,
             upload_bytes=max_upload_mb << 20,
@@ -189,7 +193,7 @@ def read_flags(
     if not ray:
         return settings, None
     counts = Bounds.parse("gateways", gateways), Bounds.parse("replicas", replicas)
-    return replace(settings, data_dir=None), Plan(address, *counts, replica_gpus, replica_cpus, scale_down_s)
+    return settings, Plan(address, *counts, replica_gpus, replica_cpus, scale_down_s)
 
 
 def data_folder(given: Path | None) -> Path:
@@ -239,10 +243,10 @@ def _origins(values: list[str]) -> tuple[str, ...]:
     return origins
 
 
-def _webhook_hosts(values: list[str]) -> tuple[str, ...]:
+def _hosts(flag: str, values: list[str]) -> tuple[str, ...]:
     hosts = tuple(host.lower() for host in _split(values))
     for host in hosts:
         if not re.fullmatch(r"([\w.-]+|\[[0-9a-f:.]+\])(:[0-9]{1,5})?", host):
             way_out = "write it as example.com, example.com:8443 or [::1], with no scheme, path or wildcard"
-            raise StartError(f"a --webhook-host is not a host; {way_out}")
+            raise StartError(f"a --{flag} is not a host; {way_out}")
     return hosts

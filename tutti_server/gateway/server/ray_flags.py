@@ -7,7 +7,6 @@ import typer
 from tutti_server.gateway.settings import StartError
 
 _ONLY_WITH_RAY = ("gateways", "replicas", "replica_gpus", "replica_cpus", "scale_down_s")
-_OF_JOBS = ("data_dir", "max_jobs", "max_data_mb", "keep_jobs_h", "webhook_host")
 
 
 def check_ray_flags(context: typer.Context) -> None:
@@ -19,11 +18,6 @@ def check_ray_flags(context: typer.Context) -> None:
         if flag := _given(context, _ONLY_WITH_RAY):
             raise StartError(f"{flag} needs --ray")
         return
-    if not flags["no_jobs"] and (flag := _given(context, _OF_JOBS)):
-        raise StartError(
-            f"{flag} cannot go with --ray: a job would live on one gateway's disk, unseen by the others; "
-            "add --no-jobs, and send jobs to a plain `tutti serve`"
-        )
     if flags["wyoming_port"] is not None:
         raise StartError(
             "--wyoming-port cannot go with --ray: its sessions would escape the deployment's limits; "

@@ -12,6 +12,8 @@ from tutti_server.batcher.records import ModelError
 
 #: The oldest NVIDIA driver for each major version of CUDA.
 DRIVERS = {12: 525, 13: 580}
+#: As torch names them: `sm` is a binary and `compute` is PTX. `a` means one GPU alone, and `f` its family.
+_ARCH = re.compile(r"\b(sm|compute)_([0-9]+)([af]?)\b")
 
 logger = logging.getLogger(__name__)
 
@@ -99,10 +101,25 @@ def _obstacle(index: int) -> str | None:
         return f"{build} sees {count} GPU(s); check nvidia-smi and CUDA_VISIBLE_DEVICES"
     major, minor = torch.cuda.get_device_capability(index)
     # Torch lists a GPU that it has no code for, and fails only at the first kernel.
-    built = [int(number) for arch in torch.cuda.get_arch_list() for number in re.findall(r"_(\d+)", arch)]
-    if 10 * major + minor < min(built, default=0):
-        return (
-            f"{build} needs compute capability {min(built) / 10} and the {torch.cuda.get_device_name(index)} "
-            f"has {major}.{minor}; install a build of torch for an older CUDA (docs/gpu.md)"
-        )
-    return None
+    has, built = 10 * major + minor, _ARCH.findall(" ".join(torch.cuda.get_arch_list()))
+    if not built or any(_runs_on(has, *arch) for arch in built):
+        return None
+    numbers, gpu = [int(number) for _, number, _ in built], torch.cuda.get_device_name(index)
+    if has < min(numbers):
+        needs, way_out = f"needs compute capability {min(numbers) / 10}", "an older CUDA"
+    elif has > max(numbers):
+        needs, way_out = f"stops at compute capability {max(numbers) / 10}", "a newer CUDA"
+    else:
+        needs, way_out = f"has no code for compute capability {has / 10}", "that GPU"
+    return (
+        f"{build} {needs} and the {gpu} has {major}.{minor}; "
+        f"install a build of torch for {way_out} (docs/gpu.md)"
+    )
+
+
+def _runs_on(capability: int, kind: str, number: str, suffix: str) -> bool:
+    """A binary runs on later GPUs of its major version, and PTX on every later one."""
+    if suffix == "a":
+        return capability == int(number)
+    is_portable = kind == "compute" and not suffix
+    return capability >= int(number) and (is_portable or capability // 10 == int(number) // 10)

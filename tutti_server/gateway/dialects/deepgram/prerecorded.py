@@ -22,7 +22,15 @@ from tutti_server.gateway.dialects.deepgram.query import Query, encoding_fault, 
 from tutti_server.gateway.dialects.reading import bad_option, parse_object
 from tutti_server.gateway.dialects.recording import Recording
 from tutti_server.gateway.inputs.decoder import open_upload
-from tutti_server.gateway.inputs.uploads import read_body, storage_refusal, temporary_path, temporary_upload
+from tutti_server.gateway.inputs.downloads import source_at
+from tutti_server.gateway.inputs.uploads import (
+    Source,
+    read_body,
+    receive_upload,
+    storage_refusal,
+    temporary_path,
+    temporary_upload,
+)
 from tutti_server.gateway.jobs.submit import submit_for_dialect
 from tutti_server.gateway.service import Service
 from tutti_server.recognition.candidates import candidates
@@ -39,21 +47,35 @@ _GRANT_S = 30
 
 @router.post("/v1/listen")
 async def listen_prerecorded(request: Request) -> Response:
-    """Deepgram's prerecorded transcription, of audio in the request's body."""
+    """Deepgram's prerecorded transcription, of audio in the request's body or at its `url`."""
     service: Service = request.app.state.service
     service.check_ready()
     query = read_query(request.query_params, service.models, posted=True)
-    if request.headers.get("content-type", "").lower().startswith("application/json"):
-        raise bad_option("this server does not fetch a `url`; send the audio itself as the body")
+    is_json = request.headers.get("content-type", "").lower().startswith("application/json")
+    source = await _source_at_url(request) if is_json else receive_upload
     try:
-        return await (_submit if is_on(request.query_params, "callback") else _transcribe)(request, query)
+        answer = _submit if is_on(request.query_params, "callback") else _transcribe
+        return await answer(request, query, source)
     except Refusal as refusal:
         if refusal.code == "bad_audio" and (fault := encoding_fault(request.query_params)):
             raise bad_option(f"{fault} ({refusal.message})", "encoding") from None
         raise
 
 
-async def _submit(request: Request, query: Query) -> Response:
+async def _source_at_url(request: Request) -> Source:
+    settings = request.app.state.service.settings
+    most_bytes, way_out = settings.limits.control_chars, 'send {"url": "https://..."}, or the audio itself'
+    try:
+        body = parse_object(await read_body(request, most_bytes), most_bytes)
+    except ValueError as error:
+        raise bad_option(f"{error}; {way_out}", "url") from None
+    refuse_redact(body.items(), "put it in the query")
+    if not isinstance(url := body.get("url"), str):
+        raise bad_option(f"the body has no `url`; {way_out}", "url")
+    return source_at(url, settings.url_host)
+
+
+async def _submit(request: Request, query: Query, source: Source) -> Response:
     params = request.query_params
     if params.get("callback_method", "post").lower() != "post":
         raise bad_option(
@@ -61,6 +83,7 @@ async def _submit(request: Request, query: Query) -> Response:
         )
     job = await submit_for_dialect(
         request,
+        source,
         query.options,
         params["callback"],
         dialect=callback.DIALECT,
@@ -69,8 +92,8 @@ async def _submit(request: Request, query: Query) -> Response:
     return JSONResponse({"request_id": shapes.request_id_of(job.id)})
 
 
-async def _transcribe(request: Request, query: Query) -> Response:
-    async with temporary_upload(request) as upload:
+async def _transcribe(request: Request, query: Query, source: Source) -> Response:
+    async with temporary_upload(request, source=source) as upload:
         refuse_redact(upload.fields, "put it in the query")
         sha256, channels = await asyncio.to_thread(_prepare, upload.path, query.options)
         recording = Recording(request, upload.path, query.options)
