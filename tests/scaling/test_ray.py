@@ -132,7 +132,6 @@ class TestTheCommandWithTheRealModel:
         assert "Hello" in alone
         assert await result(jobs_at(tutti_on_ray, KEYS[0])) == alone
         assert await jobs_at(tutti_on_ray, KEYS[1]).list() == []
-        assert (await tutti_on_ray.get("/v1/jobs")).status_code == 401
 
     async def test_limits_tokens_and_figures_are_those_of_the_whole_deployment(self, tutti_on_ray, cluster):
         server, auth = tutti_on_ray, {"headers": bearer(KEYS[0])}

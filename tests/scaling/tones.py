@@ -9,7 +9,7 @@ from enum import StrEnum
 from pathlib import Path
 
 import tutti
-from tests.fakes import LaterModel, ToneModel, engine_over, pcm, say
+from tests.fakes import WORD_S, LaterModel, ToneModel, engine_over, pcm, say
 
 #: The first replica to hear this word dies, and one that hears the next fails its batch.
 DEADLY, FAULTY = 79, 78
@@ -37,7 +37,9 @@ class Tones:
         return await engine_over(model)(settings)
 
     def _misbehave(self, rows):
-        heard = {word.word for each in ToneModel().transcribe(rows) for word in each.words}
+        # The speech of the warm-up has brief sounds of the same pitch.
+        words = (word for each in ToneModel().transcribe(rows) for word in each.words)
+        heard = {word.word for word in words if word.end - word.start > WORD_S / 2}
         ruin = self.grave.with_name("ruin")
         if f"w{RUINOUS}" in heard and not ruin.exists():
             ruin.write_text(str(os.getpid()))

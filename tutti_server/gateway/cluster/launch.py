@@ -15,6 +15,8 @@ from urllib.parse import urlsplit
 
 import ray
 from ray import serve
+from ray.exceptions import RayError
+from ray.serve.exceptions import RayServeException
 from ray.serve.handle import DeploymentHandle
 
 from tutti_server.gateway.cluster.application import DEFAULT_REPLICA_CPUS, application, replica_gpus
@@ -45,9 +47,11 @@ def run(settings: Settings, plan: Plan, on_ready: Callable[[str], None]) -> None
                 while True:
                     time.sleep(3600)
             # Deleting the application would take the model away from under the last finals.
-            handles = [gateways, *([serve.get_deployment_handle("jobs", APP)] if settings.data_dir else [])]
-            for draining in [handle.broadcast("drain") for handle in handles]:
-                draining.results(return_exceptions=True)
+            jobs = serve.get_deployment_handle("jobs", APP).drain.remote() if settings.data_dir else None
+            gateways.broadcast("drain").results(return_exceptions=True)
+            if jobs:
+                with suppress(RayError, RayServeException, TimeoutError):
+                    jobs.result(timeout_s=settings.drain_s + settings.limits.hang_s)
             # The broadcast misses a gateway that was already being scaled down.
             while "STOPPING" in serve.status().applications[APP].deployments["gateway"].replica_states:
                 time.sleep(0.5)
