@@ -12,10 +12,12 @@ from tutti_server.batcher.cost import Cost
 from tutti_server.batcher.workers import ThreadWorker
 from tutti_server.gateway.cluster import roster
 from tutti_server.gateway.cluster.app import create_cluster_app
-from tutti_server.gateway.cluster.keeper import keeping
+from tutti_server.gateway.cluster.keeper import keeping, take_usage
 from tutti_server.gateway.cluster.records import ReplicaInfo
+from tutti_server.gateway.cluster.relay import replica_away
 from tutti_server.gateway.cluster.service import ClusterService
 from tutti_server.gateway.server.listener import listen
+from tutti_server.gateway.server.reloading import following_config
 from tutti_server.gateway.settings import Settings
 
 
@@ -38,12 +40,17 @@ class Deployment:
         self.calls.append(call)
         return self.relayed and copied(await self.relayed.answer(copied(call)))
 
+    async def send_usage(self, entries):
+        if not self.relayed:
+            raise replica_away()
+        await take_usage(self.keeper, copied(entries))
+
     @asynccontextmanager
     async def gateway(self, name):
         with self.service(name, replace(self.settings, data_dir=None)) as service:
-            app = create_cluster_app(service, self.ask)
+            app, service.usage.forward = create_cluster_app(service, self.ask), self.send_usage
             await service.start()
-            async with listen(app, self.settings) as url:
+            async with following_config(service), service.usage.saving(), listen(app, self.settings) as url:
                 yield LocalServer(url, service, self.model)
 
 

@@ -85,6 +85,11 @@ def listens(gateway):
     return sum(each.status == psutil.CONN_LISTEN for each in gateway.net_connections()) >= 3
 
 
+def write_account(path, *keys):
+    path.write_text(f"[accounts.support]\nkeys = {list(keys)}\nmax_sessions = 6\n")
+    return path
+
+
 def logs_of(cluster):
     files = Path(cluster.head_node.get_logs_dir_path()).rglob("*")
     return "".join(each.read_text(errors="replace") for each in files if each.is_file())
@@ -93,11 +98,17 @@ def logs_of(cluster):
 class TestTheCommandWithTheRealModel:
     @pytest.fixture(scope="class")
     @classmethod
-    def tutti_on_ray(cls, cluster):
+    def config(cls, tmp_path_factory):
+        return write_account(tmp_path_factory.mktemp("config") / "tutti.toml", KEYS[0], "leaving-key")
+
+    @pytest.fixture(scope="class")
+    @classmethod
+    def tutti_on_ray(cls, cluster, config):
         flags = "--gateways 2 --replicas 2 --replica-cpus 1 --max-sessions 10"
         flags += " --drain-s 1 --batch-rows 1"
-        env = os.environ | {"TUTTI_API_KEY": ",".join(KEYS), "TUTTI_MAX_SESSIONS_PER_KEY": "6"}
-        with ServerProcess("--ray", cluster.address, "--device", "cpu", *flags.split(), env=env) as process:
+        flags += f" --device cpu --config {config}"
+        env = os.environ | {"TUTTI_API_KEY": KEYS[1]}
+        with ServerProcess("--ray", cluster.address, *flags.split(), env=env) as process:
             yield process
         serve.delete("tutti")
 
@@ -168,6 +179,30 @@ class TestTheCommandWithTheRealModel:
         assert "session opened" in logs
         assert [secret for secret in secrets if secret in logs] == []
         assert (await server.get("/metrics")).status_code == 401
+
+    async def test_a_key_changed_in_the_config_file_has_its_accounts_jobs_and_usage_at_every_gateway(
+        self, tutti_on_ray, config
+    ):
+        async def answers(key, path, wanted):
+            """Each request is a new connection, so both gateways answer some."""
+            async with asyncio.timeout(PATIENCE_S):
+                while True:
+                    asks = [tutti_on_ray.get(path, headers=bearer(key)) for _ in range(12)]
+                    if all(map(wanted, await asyncio.gather(*asks))):
+                        return
+                    await asyncio.sleep(0.5)
+
+        job = await jobs_at(tutti_on_ray, "leaving-key").submit(encode(say([2.0]), "wav"))
+        write_account(config, KEYS[0], "coming-key")
+        await answers("leaving-key", "/v1/status", lambda answer: answer.status_code == 401)
+        await answers("coming-key", f"/v1/jobs/{job.id}", lambda answer: answer.json().get("state") == "done")
+        for _ in range(4):
+            await exchange(tutti_on_ray, [pcm(say([1.5]))], headers=bearer(KEYS[1]))
+        await answers(KEYS[1], "/v1/usage", lambda answer: answer.json()["audio_s"] == 6)
+        usage = (await tutti_on_ray.get("/v1/usage", headers=bearer("coming-key"))).json()
+        assert (usage["account"], usage["stored"]) == ("support", True)
+        assert "support" not in (await tutti_on_ray.get("/metrics", headers=bearer(KEYS[1]))).text
+        assert "support" in (await tutti_on_ray.get("/metrics", headers=bearer(KEYS[0]))).text
 
     def test_nothing_listens_beyond_loopback(self, tutti_on_ray, cluster):
         addresses = set()

@@ -1,4 +1,4 @@
-"""Jobs through a deployment's gateways, with no Ray."""
+"""Jobs and usage through a deployment's gateways, with no Ray."""
 
 import asyncio
 from functools import partial
@@ -7,16 +7,17 @@ import httpx
 import pytest
 
 import tutti
-from tests.fakes import say
+from tests.fakes import pcm, say
 from tests.gateway.jobs.file_host import file_host, whole
 from tests.gateway.jobs.helpers import LONG, LONG_WORDS, SHORT, client, held, server_sent, when
 from tests.gateway.jobs.media import encode
 from tests.gateway.jobs.receiver import receiver
 from tests.scaling.in_process import deployment
 from tests.servers import until
+from tests.wire import exchange
 from tutti_server.batcher.workers import WorkerLost
 from tutti_server.gateway.cluster import relay
-from tutti_server.gateway.settings import Limits
+from tutti_server.gateway.settings import Account, Limits
 
 
 @pytest.fixture
@@ -166,3 +167,30 @@ async def test_a_job_waits_out_the_loss_of_every_model_replica_and_loses_no_segm
         cluster.roster.replicas, cluster.model.hook = replicas, None
         assert losses and (await jobs.wait(job)).warnings == []
         assert await jobs.result(job) == "w1 w2\nw3\n"
+
+
+@pytest.mark.parametrize("stored", [True, False])
+async def test_usage_is_that_of_every_gateway_and_waits_out_the_replicas_absence(deployed, stored):
+    async with deployed(**{} if stored else {"data_dir": None}) as cluster:
+        x, y = cluster.gateways
+        for gateway, seconds in ((x, 2.0), (y, 3.0)):
+            await exchange(gateway, [pcm(say([seconds]))])
+        relayed, cluster.relayed = cluster.relayed, None
+        assert (await x.get("/v1/usage")).json()["code"] == "warming"
+        cluster.relayed = relayed
+        await x.get("/v1/usage")
+        usage = (await y.get("/v1/usage")).json()
+        assert (usage["audio_s"], usage["stored"]) == (5, stored)
+        assert (await x.get("/v1/jobs")).status_code == (200 if stored else 501)
+
+
+async def test_a_new_jobs_replica_moves_no_job_by_the_keys_that_it_was_deployed_with(deployed, tmp_path):
+    """The key `two` has since gone to an account of its own."""
+    config = tmp_path / "tutti.toml"
+    config.write_text('[accounts.sales]\nkeys = ["one"]\n[accounts.care]\nkeys = ["two"]\n')
+    for _ in range(2):
+        async with deployed(config=config, accounts=(Account("sales", ("one", "two")),)) as cluster:
+            care, sales = (client(cluster.gateways[0], key) for key in ("two", "one"))
+            await care.submit(SHORT)
+            counts = len(await care.list()), len(await sales.list())
+    assert counts == (2, 0)

@@ -21,7 +21,7 @@ from tutti_server.gateway.metrics.accounts import metrics_response
 from tutti_server.gateway.metrics.status import StatusCollector, status_of
 
 
-def create_cluster_app(service: ClusterService, ask_jobs: Ask | None) -> FastAPI:
+def create_cluster_app(service: ClusterService, ask_jobs: Ask) -> FastAPI:
     app = create_app(service)
     app.router.routes[:0] = [
         Route("/healthz", _health),
@@ -31,8 +31,7 @@ def create_cluster_app(service: ClusterService, ask_jobs: Ask | None) -> FastAPI
     ]
     # Last, so inside the guard: a caller without a key never reaches the roster.
     app.user_middleware.append(Middleware(_Reserving, service))
-    if ask_jobs:
-        app.user_middleware.append(Middleware(_Relaying, service, ask_jobs))
+    app.user_middleware.append(Middleware(_Relaying, service, ask_jobs))
     return app
 
 
@@ -60,6 +59,8 @@ class _Relaying:
         if scope["type"] != "http" or not _needs_data_folder(Request(scope)):
             await self.app(scope, receive, send)
             return
+        if scope["path"] == "/v1/usage":
+            await self.service.usage.save()
         # A drain waits for an upload or a change. A reader of events comes back at another gateway.
         is_change = scope["method"] != "GET"
         self.service.relayed_changes += is_change
@@ -73,7 +74,7 @@ def _needs_data_folder(request: Request) -> bool:
     path: str = request.scope["path"]
     if path == "/v1/listen":
         return is_on(request.query_params, "callback")
-    return path == "/v1/jobs" or path.startswith("/v1/jobs/")
+    return path in ("/v1/jobs", "/v1/usage") or path.startswith("/v1/jobs/")
 
 
 async def _health(request: Request) -> Response:

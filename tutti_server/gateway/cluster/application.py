@@ -53,14 +53,12 @@ def application(settings: Settings, plan: Plan, start_engine: StartEngine | None
     )
     roster = _deployment(RosterReplica, "roster", {"num_cpus": 0}).bind(keyless, replicas)
     draining_s = settings.drain_s + limits.hang_s + limits.unread_s
-    jobs = None
-    if settings.data_dir:
-        jobs = _deployment(
-            JobsReplica,
-            "jobs",
-            {"num_cpus": 0, "resources": _ON_THE_HEAD},
-            graceful_shutdown_timeout_s=draining_s,
-        ).bind(replace(settings, data_dir=settings.data_dir.absolute()), roster, replicas)
+    jobs = _deployment(
+        JobsReplica,
+        "jobs",
+        {"num_cpus": 0, "resources": _ON_THE_HEAD},
+        graceful_shutdown_timeout_s=draining_s,
+    ).bind(replace(settings, data_dir=settings.data_dir and settings.data_dir.absolute()), roster, replicas)
     gateways: serve.Application = _deployment(
         GatewayReplica,
         "gateway",

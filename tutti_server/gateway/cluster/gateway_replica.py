@@ -14,7 +14,7 @@ from ray.serve.handle import DeploymentHandle
 
 from tutti_server.gateway.cluster.app import create_cluster_app
 from tutti_server.gateway.cluster.hooks import WANTED
-from tutti_server.gateway.cluster.jobs_replica import JobsReplica, ask_jobs
+from tutti_server.gateway.cluster.jobs_replica import JobsReplica, ask_jobs, send_usage
 from tutti_server.gateway.cluster.model_replica import ModelReplica, ReplicaWorker
 from tutti_server.gateway.cluster.process import set_up_replica
 from tutti_server.gateway.cluster.roster_replica import RosterReplica, tell_roster
@@ -31,7 +31,7 @@ class GatewayReplica:
         settings: Settings,
         roster: DeploymentHandle[RosterReplica],
         replicas: DeploymentHandle[ModelReplica],
-        jobs: DeploymentHandle[JobsReplica] | None,
+        jobs: DeploymentHandle[JobsReplica],
     ) -> None:
         raise_file_limit()
         self._stack = AsyncExitStack()
@@ -45,7 +45,9 @@ class GatewayReplica:
                 "this node has TUTTI_API_KEY, but the one that deployed Tutti has not; set it on all"
             )
         await self._stack.enter_async_context(following_config(self._service))
-        app = create_cluster_app(self._service, partial(ask_jobs, jobs) if jobs else None)
+        self._service.usage.forward = partial(send_usage, jobs)
+        await self._stack.enter_async_context(self._service.usage.saving())
+        app = create_cluster_app(self._service, partial(ask_jobs, jobs))
         # Only a ready gateway listens, or it would turn away its share of its neighbours' clients.
         await self._service.start()
         self._url = await self._stack.enter_async_context(listen(app, settings, self._leaving))

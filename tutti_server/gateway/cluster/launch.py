@@ -47,11 +47,10 @@ def run(settings: Settings, plan: Plan, on_ready: Callable[[str], None]) -> None
                 while True:
                     time.sleep(3600)
             # Deleting the application would take the model away from under the last finals.
-            jobs = serve.get_deployment_handle("jobs", APP).drain.remote() if settings.data_dir else None
+            jobs = serve.get_deployment_handle("jobs", APP).drain.remote()
             gateways.broadcast("drain").results(return_exceptions=True)
-            if jobs:
-                with suppress(RayError, RayServeException, TimeoutError):
-                    jobs.result(timeout_s=settings.drain_s + settings.limits.hang_s)
+            with suppress(RayError, RayServeException, TimeoutError):
+                jobs.result(timeout_s=settings.drain_s + settings.limits.hang_s)
             # The broadcast misses a gateway that was already being scaled down.
             while "STOPPING" in serve.status().applications[APP].deployments["gateway"].replica_states:
                 time.sleep(0.5)

@@ -66,7 +66,11 @@ async def relay(ask: Ask, scope: Scope, receive: Receive, send: Send) -> None:
             has_body = has_body or bool(message and not message.get("more_body"))
         call = Call(call.request, message=message)
     if not has_begun:
-        raise Refusal(503, "warming", "the replica that keeps the jobs is starting again; try again shortly")
+        raise replica_away()
+
+
+def replica_away() -> Refusal:
+    return Refusal(503, "warming", "the replica that keeps the jobs and usage is starting; try again shortly")
 
 
 async def _next_part(receive: Receive, wait_s: float) -> Message | None:

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager, suppress
 from datetime import date
 from itertools import product
@@ -60,6 +60,8 @@ class UsageCounter:
     def __init__(self, registry: prometheus.CollectorRegistry) -> None:
         #: With None, usage stays in memory.
         self.book: Book | None = None
+        #: On Ray, where a gateway saves its entries in place of a book. It raises as a book does.
+        self.forward: Callable[[list[Entry]], Awaitable[None]] | None = None
         self._unsaved: defaultdict[tuple[str, str, str, Kind], float] = defaultdict(float)
         self._lock = asyncio.Lock()
         self._metric = prometheus.Counter(
@@ -77,6 +79,11 @@ class UsageCounter:
         if kind != "job":
             self._unsaved[owner, today(), model, kind] += audio_s
 
+    def add(self, entries: Iterable[Entry]) -> None:
+        """Entries that the metrics have already."""
+        for entry in entries:
+            self._unsaved[entry[:4]] += entry.audio_s
+
     def hand_over(self, heirs: Mapping[str, str]) -> None:
         """What is not yet saved. The data folder does the same with the rest."""
         for owner, day, model, kind in [key for key in self._unsaved if key[0] in heirs]:
@@ -91,14 +98,14 @@ class UsageCounter:
     async def save(self) -> None:
         """Raises Refusal, and keeps the entries for the next time."""
         async with self._lock:
-            if not (self.book and (entries := self._entries())):
+            store = self.book.add if self.book else self.forward
+            if not (store and (entries := self._entries())):
                 return
             self._unsaved.clear()
             try:
-                await self.book.add(entries)
+                await store(entries)
             except Refusal:
-                for entry in entries:
-                    self._unsaved[entry[:4]] += entry.audio_s
+                self.add(entries)
                 raise
 
     @asynccontextmanager
