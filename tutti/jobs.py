@@ -10,7 +10,7 @@ from typing import IO, Any, Literal, cast
 from urllib.parse import quote
 
 from tutti.connection import DEFAULT_URL
-from tutti.errors import AudioError, BusyError, TuttiError, UnreachableError
+from tutti.errors import AudioError, BusyError, OptionError, TuttiError, UnreachableError
 from tutti.events import Error, Final, from_wire
 from tutti.formats import plain
 from tutti.http import HttpRoute

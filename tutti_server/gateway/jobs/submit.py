@@ -5,7 +5,6 @@ import os
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -109,7 +108,10 @@ async def _uploaded(request: Request, source: Source) -> AsyncIterator[tuple[str
     thread, store = jobs.thread, jobs.store
     id = await thread.call(store.reserve, request.state.caller.owner, model.name)
     try:
-        yield id, await source(request, store.audio_of(id), partial(thread.call, store.claim_space, id))
+        yield (
+            id,
+            await source(request, store.audio_of(id), lambda size: thread.call(store.claim_space, id, size)),
+        )
     except BaseException:
         with suppress(Refusal):
             await thread.call(store.delete, id)
