@@ -107,7 +107,7 @@ class TestTheCommandWithTheRealModel:
         flags = "--gateways 2 --replicas 2 --replica-cpus 1 --max-sessions 10"
         flags += " --drain-s 1 --batch-rows 1"
         flags += f" --device cpu --config {config}"
-        env = os.environ | {"TUTTI_API_KEY": KEYS[1]}
+        env = os.environ | {"TUTTI_API_KEY": KEYS[1], "TUTTI_MAX_SESSIONS_PER_KEY": "8"}
         with ServerProcess("--ray", cluster.address, *flags.split(), env=env) as process:
             yield process
         serve.delete("tutti")
