@@ -254,7 +254,8 @@ def can_run(command):
         case ["curl", *arguments]:
             return [urlsplit(word).netloc for word in arguments if "://" in word] == [ADDRESS]
         case ["tutti", "replay" | "transcribe" | "jobs", *arguments]:
-            return not {"--webhook", "--model", "--device", "--url"} & set(arguments)
+            names_a_host = any("://" in word for word in arguments)
+            return not names_a_host and not {"--webhook", "--model", "--device", "--url"} & set(arguments)
     return False
 
 

@@ -62,9 +62,11 @@ def copied(value):
 async def deployment(**settings):
     """Two gateways, each on a port of its own, and the jobs replica."""
     whole = Deployment(Settings(**{"port": 0, "vad": "loudness", "max_sessions": 100} | settings))
-    async with AsyncExitStack() as stack:
+    async with AsyncExitStack() as stack, AsyncExitStack() as first_to_go:
         stack.enter_context(patch.object(roster, "LISTEN_FIRST_S", 0))
         whole.keeper = stack.enter_context(whole.service("jobs", whole.settings))
-        parts = keeping(whole.keeper), whole.gateway("x"), whole.gateway("y")
-        whole.relayed, *whole.gateways = await asyncio.gather(*map(stack.enter_async_context, parts))
+        whole.relayed, *whole.gateways = await asyncio.gather(
+            stack.enter_async_context(keeping(whole.keeper)),
+            *(first_to_go.enter_async_context(whole.gateway(name)) for name in "xy"),
+        )
         yield whole

@@ -136,18 +136,22 @@ async def test_while_the_jobs_replica_is_away_callers_are_told_to_try_again(depl
             await client(cluster.gateways[0]).submit(SHORT)
 
 
-async def test_a_client_that_does_not_read_holds_back_the_answer(deployed):
+async def test_a_client_that_does_not_read_holds_back_the_answer_and_one_that_leaves_ends_it(deployed):
     audio = encode(say([1, 1000.0]), "wav")
     async with deployed() as cluster:
         x, _ = cluster.gateways
         with held(cluster.model):
             job = await client(x).submit(audio, keep_audio=True)
-            pieces, cluster.calls = client(x).audio(job), []
+            pieces = client(x).audio(job)
             first = await anext(pieces)
             await asyncio.sleep(0.5)
             [request] = cluster.relayed._requests.values()
             assert sum(len(each["body"]) for each in request._outgoing) < 2 * 2**20 < len(audio) / 10
-            assert first + b"".join([each async for each in pieces]) == audio
+            assert audio.startswith(first)
+            cluster.calls.clear()
+            await pieces.aclose()
+            await until(lambda: not cluster.relayed._requests)
+            assert len(cluster.calls) <= 3
             await client(x).cancel(job)
 
 

@@ -61,7 +61,8 @@ async def relay(ask: Ask, scope: Scope, receive: Receive, send: Send) -> None:
         if reply.over:
             break
         message = None
-        if reply.wants_body or has_body:
+        # Only a read shows that the client has gone. One that came too early would ask for the body.
+        if reply.wants_body or has_body or has_begun:
             message = await _next_part(receive, _GATHER_S if reply.wants_body else 0)
             has_body = has_body or bool(message and not message.get("more_body"))
         call = Call(call.request, message=message)
@@ -136,8 +137,9 @@ class _Request:
 
     async def step(self, message: Message | None) -> Reply:
         if message:
+            if self._wants_body:
+                self._incoming.put_nowait(message)
             self._wants_body, self._has_body = False, not message["more_body"]
-            self._incoming.put_nowait(message)
         if not self._wants_body:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._has_news.wait(), POLL_S)
