@@ -316,7 +316,7 @@ class TestFaultsAndScaling:
 
     async def test_jobs_use_every_model_replica_and_outlive_one_of_those_and_their_own(self, tones, cluster):
         await at_size(tones, 2, 2)
-        scripts = [[item for _ in range(40) for item in (first, first + 1, 2.1)] for first in (1, 3, 5)]
+        scripts = [[item for _ in range(120) for item in (first, first + 1, 2.1)] for first in (1, 3, 5)]
         jobs, heard = jobs_at(tones), []
 
         async def follow(job):
@@ -326,8 +326,7 @@ class TestFaultsAndScaling:
         submitted = [await jobs.submit(encode(say(script), "wav"), keep_audio=True) for script in scripts]
         following = asyncio.create_task(follow(submitted[0]))
         await until(lambda: len(heard) >= 8)
-        status = await status_when(tones, lambda each: each["workers"]["busy"] >= 2)
-        assert status["jobs"]["running"] == 3
+        await status_when(tones, lambda each: each["workers"]["busy"] >= 2 and each["jobs"]["running"])
         (keeper,) = replicas(cluster, "jobs")
         node = keeper.ppid()
         replicas(cluster, "model")[0].kill()

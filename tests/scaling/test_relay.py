@@ -1,6 +1,7 @@
 """Jobs and usage through a deployment's gateways, with no Ray."""
 
 import asyncio
+import re
 from functools import partial
 
 import httpx
@@ -185,6 +186,8 @@ async def test_usage_is_that_of_every_gateway_and_waits_out_the_replicas_absence
         await x.get("/v1/usage")
         usage = (await y.get("/v1/usage")).json()
         assert (usage["audio_s"], usage["stored"]) == (5, stored)
+        await x.status()
+        assert re.search(r'account_audio_seconds_total{.*"stream".*} 5.0', (await y.get("/metrics")).text)
         assert (await x.get("/v1/jobs")).status_code == (200 if stored else 501)
 
 

@@ -27,6 +27,7 @@ from tutti_server.gateway.cluster.totals import counts_of
 from tutti_server.gateway.engine import Engine
 from tutti_server.gateway.metrics.stats import Stats
 from tutti_server.gateway.metrics.status import status_of
+from tutti_server.gateway.metrics.usage import UsageCounter
 from tutti_server.gateway.service import Service, State
 from tutti_server.gateway.settings import Settings
 from tutti_server.gateway.streams.stream import Stream
@@ -81,6 +82,7 @@ class ClusterService(Service):
     ) -> None:
         super().__init__(settings, self._find_replicas)
         self.stats = _Stats(self.stats.started_at)
+        self.usage = UsageCounter(self.stats.registry)
         self.view = View([], 0, 0, False, 0.0, 1, [], None)
         #: Requests under way that this gateway has passed on to the jobs replica, and that a drain waits for.
         self.relayed_changes = 0
