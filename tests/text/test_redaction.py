@@ -313,12 +313,20 @@ def test_a_dictated_number_leaves_no_digit_however_it_is_grouped_and_written():
 
 def test_speech_in_another_language_is_not_covered_but_a_foreign_name_is():
     redactor = Redactor(BOTH, ["de", "es", "fr", "pl"])
-    for text in ("Mi número es siete cuatro.", "siete cuatro dos", "Ich heiße Anna und wohne hier."):
+    for text in (
+        "Mi número es siete cuatro.",
+        "siete cuatro dos",
+        "Zamknięcie przeszło.",
+        "Los grifos gotean por averías.",
+        "Ich heiße Anna und wohne hier.",
+    ):
         assert not redactor.covers(said(text), "en")
         assert redactor.partial(said(text), 3) == ([], 0)
     for text in (
         "Juan Carlos de la Cruz.",
         "No, no.",
+        "José.",
+        "It is a café.",
         "Amlodipine, metformin, ramipril.",
         "4 1 5",
         "R O W N.",

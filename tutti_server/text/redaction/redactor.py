@@ -60,8 +60,12 @@ class Redactor:
             " ".join(passage[at].key for at in plain if passage[at].key[1:]), self._languages
         )
         code, probability = reading.likeliest("en")
-        is_plain = probability >= _FOREIGN and reading.listed_share > 1 / 2 and len(reading.words) > 1
-        return code == "en" or not is_plain
+        listed = round(reading.listed_share * len(reading.words))
+        if code != "en" and probability >= _FOREIGN and listed >= max(2, len(reading.words) / 3):
+            return False
+        # Rare words tell no language, as in a list of drugs, unless they have its letters.
+        is_english = 2 * sum(map(is_common, reading.words)) >= len(reading.words)
+        return is_english or len(reading.words) < 2 or "".join(reading.words).isascii()
 
     def final(self, words: Sequence[Word], labels: Mapping[str, str]) -> list[Word]:
         """`labels` are the entity model's. Numbers that `redact=numbers` hides are left to its own rule."""
