@@ -80,14 +80,13 @@ class Context:
             closed.reason in ("finalize", "stall") and closed.end_sample < closed.speech_end_sample + TAIL
         )
         self.starts_in_word = closed.in_word
-        self._before_cut = np.concatenate([self._before_cut if self.abuts else _NOTHING, audio])[
-            -_BEFORE_CUT:
-        ]
+        earlier = self._before_cut if self.abuts else _NOTHING
+        self._before_cut = np.concatenate([earlier, audio])[-_BEFORE_CUT:] if is_abrupt else _NOTHING
         self._cut_sample = closed.end_sample if is_abrupt and np.isfinite(self._before_cut).all() else -1
-        if is_whole and np.isfinite(audio).all():
+        if is_whole and len(audio) < SENTENCE_ROW and np.isfinite(audio).all():
             # The tail is the source's own silence: zeros would change how the whole row is normalised.
             own = Earlier(closed.start_sample, np.pad(audio, (0, _MARGIN), "reflect"))
-            self._sentence = [*self.sentence(len(audio)), own] if len(audio) < SENTENCE_ROW else []
+            self._sentence = [*self.sentence(len(audio)), own]
         else:
             self._sentence = []
 
