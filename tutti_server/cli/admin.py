@@ -5,7 +5,7 @@ import sqlite3
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -135,14 +135,18 @@ def _opened(config: Path | None, data_dir: Path | None) -> Iterator[_Data]:
     settings = Settings()
     if config:
         flags, accounts = config_in(config.expanduser().absolute())
-        keys = keys_in("api_key", [*os.environ.get("TUTTI_API_KEY", "").split(), *flags.get("api_key", [])])
-        settings = Settings(api_key=bare_keys(keys, accounts), accounts=accounts)
+        settings = Settings(api_key=keys_in("api_key", flags.get("api_key", [])), accounts=accounts)
         data_dir = data_dir or (Path(str(flags["data_dir"])) if "data_dir" in flags else None)
     folder = data_folder(data_dir)
     if not os.path.isfile(folder / DATABASE):
         raise OptionError(f"{folder} has no {DATABASE}; name the server's folder with --data-dir or --config")
     try:
         with closing(Store(folder, settings)) as store:
+            # A running server has recorded its own keys, and this shell's may be only a client's.
+            if config and not store.owners.is_served():
+                in_shell = keys_in("api_key", os.environ.get("TUTTI_API_KEY", "").split())
+                settings = replace(settings, api_key=settings.api_key + in_shell)
+            settings = replace(settings, api_key=bare_keys(settings.api_key, settings.accounts))
             ownership = Keys(settings).ownership if settings.has_keys else None
             yield _Data(store, ownership, store.owners.reachable(ownership))
     except (sqlite3.Error, OSError) as error:

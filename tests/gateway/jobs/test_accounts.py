@@ -221,6 +221,23 @@ async def test_an_account_takes_over_what_the_instance_that_it_replaces_stored_l
         assert await names(server, "key") == ["late"]
 
 
+@pytest.mark.parametrize("reloads", [True, False], ids=["both reload", "one is replaced"])
+async def test_jobs_follow_an_account_that_is_renamed_while_two_servers_share_the_folder(operator, reloads):
+    operator.write(first=["key"])
+    own = {"data_dir": operator.data, "accounts": (Account("first", ("key",)),)}
+    async with operator.serving() as server:
+        async with operator.serving() if reloads else local_server(**own) as neighbour:
+            await client(neighbour, "key").wait(await client(neighbour, "key").submit(SHORT, name="mine"))
+            await operator.edit(second=["key"])
+            # The request is answered after the server has recorded the new name.
+            await names(server, "key")
+            if reloads:
+                await operator.told("jobs taken over")
+        await operator.told("jobs taken over")
+        assert await names(server, "key") == ["mine"]
+        assert (await tutti.usage(server.http, api_key="key")).audio_s == 3.24
+
+
 async def test_a_bad_file_leaves_the_old_keys_in_force_and_says_so(operator):
     async def valid():
         return "tutti_config_valid 1.0" in (await server.get("/metrics", headers=bearer("old"))).text
@@ -230,6 +247,8 @@ async def test_a_bad_file_leaves_the_old_keys_in_force_and_says_so(operator):
         for text, accounts, cause in (
             ("port = ", {"team": ["new"]}, "not valid TOML"),
             ("workers = 0", {"team": ["new"]}, "workers is not valid"),
+            ('allow_origin = "example.com"', {"team": ["new"]}, "is not an origin"),
+            ('url_host = "https://example.com"', {"team": ["new"]}, "is not a host"),
             ("", {"team": ["new"], "other": ["new"]}, "share a key"),
             ("", {}, "would open the server"),
         ):
@@ -304,6 +323,17 @@ async def test_stranded_jobs_are_reported_listed_and_handed_over_or_deleted(oper
         assert "deleted 1" in await operator.admin("delete", "key-507bb4f5")
         assert "no stranded jobs" in await operator.admin("stranded")
     assert b"other's" not in (operator.data / "jobs.sqlite").read_bytes()
+
+
+async def test_a_removed_key_in_the_operators_shell_does_not_hide_its_jobs(operator, monkeypatch):
+    monkeypatch.setenv("TUTTI_API_KEY", "old")
+    operator.write(former=["old"])
+    async with operator.serving() as server:
+        job = await client(server, "old").submit(SHORT)
+        await operator.edit(answer="no key can reach", team=["new"])
+        assert job.id in await operator.admin("stranded")
+    # A server that started in this shell would take them over.
+    assert "has no stranded jobs" in await operator.admin("delete", "former")
 
 
 async def test_the_commands_spare_what_a_server_would_take_over_and_make_no_folder(operator):

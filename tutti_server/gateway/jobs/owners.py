@@ -56,13 +56,14 @@ class Owners:
         self._report(len(self.stranded()))
 
     def catch_up(self) -> None:
-        """Finish a `follow` that failed, or take over what a neighbour with a bare key has left since."""
+        """Finish a `follow` that failed, or take over what a neighbour has left under a former name."""
         if not (ownership := self._ownership):
             return
         find = "SELECT DISTINCT server FROM jobs WHERE owner IN (SELECT value FROM json_each(?))"
         servers = [server for [server] in self._run(find, (json.dumps(list(ownership.heirs)),))]
         neighbours = (server for server in servers if server != self._folder.server)
-        if self._is_due or (servers and not any(map(self._folder.is_alive, neighbours))):
+        is_left = servers and not any(map(self._folder.is_alive, neighbours))
+        if self._is_due or is_left or self._renamed(ownership):
             self.follow(ownership)
 
     def reachable(self, ownership: Ownership | None = None) -> set[str]:
@@ -71,6 +72,10 @@ class Owners:
             return {owner for [owner] in self._run("SELECT owner FROM accounts WHERE has_keys")}
         own = {owner for owner, has_keys in ownership.owners.items() if has_keys}
         return own | {row["owner"] for row in self._of_other_servers() if row["has_keys"]}
+
+    def is_served(self) -> bool:
+        """Whether another live server has recorded its accounts in the folder."""
+        return bool(self._of_other_servers())
 
     def stranded(self, ownership: Ownership | None = None) -> list[Stranded]:
         """Leaves out what a server with this `ownership` will take over."""
@@ -91,6 +96,9 @@ class Owners:
         return [row for row in rows if row["server"] in live]
 
     def _heirs(self, ownership: Ownership) -> dict[str, str]:
+        return self._renamed(ownership) | ownership.heirs
+
+    def _renamed(self, ownership: Ownership) -> dict[str, str]:
         """An account that is gone goes to whoever has its keys, as after a change of its name."""
         present = {*ownership.owners, *(row["owner"] for row in self._of_other_servers())}
         holders: defaultdict[str, set[str]] = defaultdict(set)
@@ -98,7 +106,7 @@ class Owners:
             if owner not in present and fingerprint in ownership.keys:
                 holders[owner].add(ownership.keys[fingerprint])
         # If its keys went to several accounts, only the operator can say whose the jobs are.
-        return {owner: heirs.pop() for owner, heirs in holders.items() if len(heirs) == 1} | ownership.heirs
+        return {owner: heirs.pop() for owner, heirs in holders.items() if len(heirs) == 1}
 
     def _move(self, owner: str, heir: str) -> int:
         """The heir gets the webhook secret too, unless it has one. Undelivered webhooks keep theirs."""
@@ -122,7 +130,11 @@ class Owners:
         run_many("INSERT INTO accounts VALUES (?, ?, ?)", [(me, *each) for each in ownership.owners.items()])
         # A key that was removed from its account has no claim on it.
         run_many("DELETE FROM keys WHERE owner = ?", [(owner,) for owner in ownership.owners])
-        run_many("INSERT OR REPLACE INTO keys VALUES (?, ?)", ownership.keys.items())
+        # While a neighbour has an account under its former name, only its keys can lead to the new one.
+        theirs = {row["owner"] for row in self._of_other_servers()}
+        kept = {key for key, owner in self._run("SELECT fingerprint, owner FROM keys") if owner in theirs}
+        claims = [(key, owner) for key, owner in ownership.keys.items() if key not in kept]
+        run_many("INSERT OR REPLACE INTO keys VALUES (?, ?)", claims)
 
     def _report(self, stranded: int) -> None:
         if stranded and stranded != self._stranded:

@@ -44,14 +44,14 @@ def check_key(key: str, what: str, *, may_be_hashed: bool = True) -> str:
         raise StartError(f"{what} is empty; give a key, or leave it out")
     if not (key.isascii() and key.isprintable()):
         raise StartError(f"{what} holds a character that a header cannot carry; use ASCII")
-    if re.search("[ ,]", key):
-        raise StartError(f'{what} holds a space or a comma; write several keys as ["one", "two"]')
     if not is_hashed(key):
+        if re.search("[ ,]", key):
+            raise StartError(f'{what} holds a space or a comma; write several keys as ["one", "two"]')
         return key
     if not may_be_hashed:
         raise StartError(f"{what} is a hash, which only an account can have; put it under [accounts.NAME]")
     if not re.fullmatch("sha256:[0-9a-f]{64}", key.lower()):
-        raise StartError(f"{what} is not a whole hash; write sha256: and then 64 hex digits")
+        raise StartError(f"{what} is not a valid hash; write sha256: and then only 64 hex digits")
     if digest_of(key) in (sha256(""), sha256("\n")):
         raise StartError(f"{what} is the hash of an empty key; hash the key itself")
     return key
@@ -102,11 +102,17 @@ def _by_name(table: dict[str, Any], known: Iterable[str], fault: str) -> dict[st
         name = written.replace("-", "_")
         if name not in known:
             close = difflib.get_close_matches(name.lower(), [*known, "accounts"], 1)
-            raise StartError(f"{written!r} {fault}" + "".join(f"; did you mean {each}?" for each in close))
+            hint = "".join(f"; did you mean {each}?" for each in close)
+            raise StartError(f"{_quoted(written)} {fault}{hint}")
         if name in values:
             raise StartError(f"{name} is set twice; remove one")
         values[name] = value
     return values
+
+
+def _quoted(name: str) -> str:
+    """A key may have been put where a name belongs."""
+    return "(hidden, as it may be a key)" if len(name) >= 16 and re.search("[0-9]", name) else repr(name)
 
 
 def _flag_value(value: object, flag: Any, folder: Path, context: typer.Context) -> str | list[str]:
@@ -131,6 +137,8 @@ def _text(value: object, name: str, kind: object, folder: Path) -> str:
         raise StartError(f"{name} holds a NUL character; remove it")
     # The file means the same wherever the server is started.
     if Path in (kind, *get_args(kind)) or text.startswith(("./", "../")):
+        if "\n" in text or "-----BEGIN" in text:
+            raise StartError(f"{name} takes the path of a file, and not its contents")
         return str(folder / os.path.expanduser(text))
     return text
 
@@ -146,7 +154,7 @@ def _account(name: str, table: dict[str, Any]) -> Account:
         fault = (
             "is reserved" if is_reserved(name) else "must be 1 to 64 letters and digits, or _ - . @ within"
         )
-        raise StartError(f"the account's name {name!r} {fault}")
+        raise StartError(f"the account's name {_quoted(name)} {fault}")
     fault = f"is not a setting of the account {name}, which takes keys and max_sessions (flags go above it)"
     values = _by_name(table, ("keys", "max_sessions"), fault)
     keys, most = values.get("keys"), values.get("max_sessions")

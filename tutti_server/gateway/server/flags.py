@@ -201,8 +201,12 @@ def data_folder(given: Path | None) -> Path:
 
 
 def config_in(path: Path) -> Config:
-    """Raises StartError."""
-    return read_config(path, _own_context())
+    """Also checks the lists that `read_flags` would refuse at the next start. Raises StartError."""
+    config = read_config(path, _own_context())
+    _origins(config.flags.get("allow_origin", []))
+    for flag in ("webhook-host", "url-host"):
+        _hosts(flag, config.flags.get(flag.replace("-", "_"), []))
+    return config
 
 
 @cache
@@ -235,7 +239,7 @@ def keys_in(name: str, values: Iterable[str]) -> tuple[str, ...]:
     return tuple(check_key(key, what, may_be_hashed=may_be_hashed) for key in keys)
 
 
-def _origins(values: list[str]) -> tuple[str, ...]:
+def _origins(values: Iterable[str]) -> tuple[str, ...]:
     origins = tuple(origin.lower().rstrip("/") for origin in _split(values))
     for origin in origins:
         if not re.fullmatch(r"[a-z][a-z0-9+.-]*://[^/*]+", origin):
@@ -243,7 +247,7 @@ def _origins(values: list[str]) -> tuple[str, ...]:
     return origins
 
 
-def _hosts(flag: str, values: list[str]) -> tuple[str, ...]:
+def _hosts(flag: str, values: Iterable[str]) -> tuple[str, ...]:
     hosts = tuple(host.lower() for host in _split(values))
     for host in hosts:
         if not re.fullmatch(r"([\w.-]+|\[[0-9a-f:.]+\])(:[0-9]{1,5})?", host):
