@@ -20,6 +20,7 @@ ENTRIES = (
     "gpt four:GPT Four",
     "the site:https://example.com",
     "北经:北京",
+    "et cetera:etc.",
 )
 
 
@@ -36,6 +37,7 @@ def said(text):
         ("York is not New York.", "New York is not New York."),
         ("Jon's friend Jonathan", "John's friend Jonathan"),
         ("It is you know fine.", "It is fine."),
+        ("It is fine, you know. Eggs et cetera.", "It is fine. Eggs etc."),
         ("Ask Dr. Smyth about the site.", "Ask Dr. Smith about https://example.com."),
         ("Is GPT four worth four dollars?", "Is GPT Four worth $4?"),
         ("去 北 经", "去北京"),
@@ -53,6 +55,11 @@ def test_a_replacement_has_the_times_of_what_was_heard():
         ("New", 4, 4.5, 0.6),
         ("York", 4.5, 5, 0.6),
     ]
+
+
+def test_a_replacement_keeps_its_case_after_a_spoken_full_stop():
+    options = Options(language="en", replace=ENTRIES, spoken_punctuation=True)
+    assert join(format_words(said("Done period cube control works"), options)) == "Done. kubectl works"
 
 
 def test_the_start_of_a_phrase_is_not_stable():
@@ -76,6 +83,8 @@ def test_the_start_of_a_phrase_is_not_stable():
         ("It is at 3 p.m., comma, I think", "It is at 3 p.m., I think"),
         ("New paragraph. Next.", "\n\nNext."),
         ("Comma, and so on.", ", and so on."),
+        ("Take vitamin A comma thanks for your time period", "Take vitamin A, thanks for your time."),
+        ("It is a time period that ends.", None),
         ("A period of rest, my last period, colon cancer, a new line of credit.", None),
     ],
 )

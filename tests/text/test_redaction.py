@@ -109,6 +109,35 @@ def cases(text):
         It is {for one five}, | {fine, two two, heaven}.
         {Five, six, bore~0.3} | {Sex}. | {Nine}.
         {Siete}. | {Four four}.
+        I want to check my balance. | {1234}.
+        i want to pay my bill | {4417}
+        Can you transfer me? | {4417}.
+        I want to pay my bill, {441712} is the account.
+        How much is in my savings? | {4417}.
+        How long have you been with us? | Ten years. | Okay. | {4417}.
+        Yes, I have. | {Four}. | {Four one one}.
+        I lost it last week. | {Twelve}. | {Thirty four}.
+        My member ID is {12345K}, apartment {4G}.
+        It's {94107} per my bill.
+        It's valid until {10 27}.
+        {GB29 NWBK 6016 1331}.
+        i live at {12} oak lane
+        i'm at {10} downing
+        it's {twelve} north main
+        I'm at {42} on Elm Street.
+        We're at {12} The Green.
+        It's house {7}, by the church.
+        Sure, that's the {3rd} | of {March}.
+        My email address is {john} | {smith} | {at gmail} | {dot com}.
+        Can I have your email address please? | Yeah, that's {annlee} | {at gmail.com}.
+        What's the best email for you? | {Annlee}. | {At gmail.com}.
+        My email's {annlee} | {at gmail dot com}.
+        What is your email? | Let me check. | {annlee} | {at gmail dot com}
+        It's {will good at example dot law}.
+        It's Smyth with {a Y}.
+        It's {S like Sam, M, Mary}.
+        It's {Mc-D-O-N}, or {SM-ITH}.
+        It's {J, oh, N, E, S}, or {B, are, you, C, E}.
     """),
 )
 def test_identifiers_are_hidden_from_their_first_group_on(text, expected):
@@ -148,7 +177,13 @@ def test_identifiers_are_hidden_from_their_first_group_on(text, expected):
         Look at the website example.com for more.
         Initially it was fine, but I d I don't know.
         You too. | Yes, for sure. | No. | Fine.
-        I got an email yesterday about that.
+        I got an email yesterday about that. | I got your email. | Yesterday it came.
+        The amount is. | 135. | I'd like to transfer | one hundred and | thirty five dollars.
+        There is a charge on my card for 49.99.
+        Your card will arrive in 5 to 7 business days. | Call me back at 3:30.
+        My son is 5. | My mom's 72. | My dad died at 65. | I live with two kids.
+        I take two Tylenol, and 1000 IU of vitamin D, are you sure?
+        I have COPD, yes, COPD. | I need one.
     """),
 )
 def test_amounts_times_ages_and_doses_stay(text):
@@ -190,6 +225,10 @@ def test_kinds_go_together_and_with_numerals():
         ("My name is | um, penny baker. | Hi Penny.", "", "My name is | um, [name]. | Hi [name]."),
         ("This is Hope speaking, for Dr. Rose.", "", "This is [name] speaking, for Dr. [name]."),
         ("i saw john brown there", "john", "i saw [name] there"),
+        ("And your surname? | Young. | Perfect.", "", "And your surname? | [name]. | Perfect."),
+        ("what is your name | it's mark long", "", "what is your name | it's [name]"),
+        ("Your name, please? | Great, thanks.", "", "Your name, please? | Great, thanks."),
+        ("i'm from new york", "new york", "i'm from [name]"),
         ("That's L E E.", "", "That's [name]."),
         ("My address is 9 Mill Lane, in forest ranch.", "", "My address is 9 [place], in [place]."),
         ("This is fine. I'm Sorry is a song on Monday.", "", "This is fine. I'm [name] is a song on Monday."),
@@ -225,6 +264,33 @@ def test_a_source_remembers_a_bounded_number_of_names(monkeypatch):
 )
 def test_a_replacement_reveals_nothing(kind, entry, text, expected):
     assert redacted(text, Options(language="en", redact=(kind,), replace=(entry,))) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("It is 12 comma 34 comma 56 thanks", "It is # thanks"),
+        ("It is S comma M comma I comma T period", "It is #."),
+        ("My name is ann period | That is all period", "My name is [name]. | That is all."),
+    ],
+)
+def test_a_spoken_mark_parts_no_identifier_and_is_no_name(text, expected):
+    options = Options(language="en", redact=("identifiers", "names"), spoken_punctuation=True)
+    assert redacted(text, options) == expected
+
+
+@pytest.mark.parametrize(
+    ("before", "typed", "expected"),
+    [
+        ("Card [identifier], and 2 days.", "Card 2 2 2, and 2 days.", "Card [identifier], and 2 days."),
+        ("I will ask [name].", "I will ask Will.", "I will ask [name]."),
+        ("Ask [name] now.", "Ask mark brown now.", "Ask [name] now."),
+        ("Ask [name] for Advil.", "Ask [name] about Advil.", "Ask [name] about Advil."),
+    ],
+)
+def test_a_correction_is_judged_wherever_its_words_are_new(before, typed, expected):
+    words = format_words(Redactor(BOTH).typed(said(typed), said(before)), BOTH)
+    assert " ".join(word.word for word in words) == expected
 
 
 def partials(text, options, lag=2):

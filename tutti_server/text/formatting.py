@@ -91,6 +91,11 @@ def respelled(words: Sequence[Word], options: Formatting) -> list[Word]:
     return _formatted(words, 0, [*_first_rules(options), replacements.parted])[0]
 
 
+def punctuated(words: Sequence[Word], options: Formatting) -> list[Word]:
+    """The words with marks for any spoken punctuation, so that "comma" parts no number."""
+    return _formatted(words, 0, [punctuation.punctuated] if options.spoken_punctuation else [])[0]
+
+
 def format_partial(words: Sequence[Word], settled: int, options: Formatting) -> tuple[str, str]:
     """A partial's text and its stable prefix, where the first `settled` words will not change."""
     written, stable = _formatted(words, settled, _rules(options))
@@ -132,6 +137,8 @@ def _first_rules(options: Formatting) -> list[Rule]:
     if options.replace:
         # Numbers are hidden before it too, or "seven:siete" would get one through.
         rules += [redaction.redact] if "numbers" in options.redact else []
+        if removals := tuple(entry for entry in options.replace if not entry.partition(":")[2].strip()):
+            rules.append(partial(replacements.before_removal, removals, options.replace))
         rules.append(partial(replacements.replacement, options.replace))
     return rules
 
@@ -146,7 +153,11 @@ def _rules(options: Formatting) -> list[Rule]:
             rules += english
         else:
             rules.append(partial(other_languages.numeral, options.language))
-    rules += [punctuation.punctuated, punctuation.recased] if options.spoken_punctuation else []
+    if options.spoken_punctuation:
+        rules += [
+            punctuation.punctuated,
+            partial(punctuation.recased, replacements.spellings(options.replace)),
+        ]
     rules += [replacements.parted] if options.replace else []
     rules += [redaction.redact] if "numbers" in options.redact else []
     return [*rules, marks.merged] if options.redact else rules

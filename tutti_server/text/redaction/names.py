@@ -8,8 +8,8 @@ import numpy as np
 from tutti.events import Word
 from tutti_server.batcher.records import Row, TimedWord
 from tutti_server.recognition.records import Steps
-from tutti_server.text.redaction.numbers import STREETS
-from tutti_server.text.redaction.passage import FILLERS, Passage, is_common, is_frequent
+from tutti_server.text.redaction.numbers import STREETS, SURE_STREETS
+from tutti_server.text.redaction.passage import FILLERS, Passage, is_common, is_frequent, is_function_word
 from tutti_server.text.rules.lexicon import MONTHS, WEEKDAYS, is_number, words
 from tutti_server.text.rules.marks import NAME, PLACE
 
@@ -23,6 +23,8 @@ _INTRODUCTIONS = {("this", "is"), ("speaking", "with"), ("speaking", "to"), ("i"
 _ADDRESS = words("address street avenue road live lives living city town")
 #: Frequent words that are also first names.
 _AMBIGUOUS = words("will may")
+#: With these, whoever asked for a name thanks for it.
+_THANKS = words("great perfect good right excellent wonderful lovely awesome brilliant got")
 _MOST_WORDS = 3
 _PARTS = re.compile(r"[^\W\d_]{2,}")
 
@@ -53,19 +55,20 @@ class Names:
         found = {}
         for at in passage.own:
             key = passage[at].key
-            if labels.get(key) in _MARKS and _may_be_name(passage, at) and not is_number(key):
+            if labels.get(key) in _MARKS and _may_be_name(passage, at, labels) and not is_number(key):
                 found[at] = _MARKS[labels[key]]
             elif mark := self._recalled(passage, at):
                 found[at] = mark
         for at in passage.own:
             if labels.get(passage[at].key) != "organisation" or _follows_name_is(passage, at):
                 found |= {each: found.get(each, NAME) for each in _introduced(passage, at)}
+            found |= {each: found.get(each, NAME) for each in _answered(passage, at)}
             found |= {each: found.get(each, PLACE) for each in _addressed(passage, at)}
             # The model often takes only half of a name that has no capitals.
             is_lower = at in found and passage[at].body.islower() and not passage[at].closing
             if (
                 is_lower
-                and at - 1 not in found
+                and (at - 1 not in found or passage[at - 1].closing)
                 and at + 1 in passage.own
                 and not is_frequent(passage[at + 1].key)
             ):
@@ -116,15 +119,32 @@ def _parts(key: str) -> list[str]:
     return _PARTS.findall(key.removesuffix("'s")) if "'" not in key or not is_frequent(key) else []
 
 
-def _may_be_name(passage: Passage, at: int) -> bool:
+def _may_be_name(passage: Passage, at: int, labels: Mapping[str, str]) -> bool:
     """The labels go by spelling, and "Will" says nothing of "will"."""
     key = passage[at].key
-    return not is_frequent(key) or passage.is_capitalized(at) or (not passage.is_cased and key in _AMBIGUOUS)
+    is_likely = key in _AMBIGUOUS or labels.get(passage[at + 1].key) in _MARKS
+    return not is_frequent(key) or passage.is_capitalized(at) or (not passage.is_cased and is_likely)
 
 
 def _follows_name_is(passage: Passage, at: int) -> bool:
     before = [key for key in passage.keys(at - 4, at) if key not in FILLERS]
     return before[-2:] in (["name", "is"], ["surname", "is"]) or before[-1:] == ["name's"]
+
+
+def _answered(passage: Passage, start: int) -> range:
+    """A sentence of a few words that begins or goes on here, after "what is your name?"."""
+    end = start + 1
+    while not passage[end - 1].closing and end < passage.own.stop:
+        end += 1
+    keys = set(passage.keys(start, end)) - _AMBIGUOUS
+    is_short = end - start <= _MOST_WORDS and not any(is_function_word(key) or key in _THANKS for key in keys)
+    if not (is_short and (passage.opens_sentence(start) or passage[start - 1].key in ("it's", *FILLERS))):
+        return range(0)
+    asked = passage.question_before(start)
+    is_asked = not {"name", "surname"}.isdisjoint(asked[-2:]) and not {"your", "maiden", "last"}.isdisjoint(
+        asked
+    )
+    return range(start, end if is_asked else start)
 
 
 def _introduced(passage: Passage, start: int) -> Iterator[int]:
@@ -155,7 +175,7 @@ def _introduced(passage: Passage, start: int) -> Iterator[int]:
 def _addressed(passage: Passage, at: int) -> Iterator[int]:
     """A street's name, or a town's in an address. Both are often made of everyday words."""
     key = passage[at].key
-    if key in STREETS and (passage.is_capitalized(at) or key in ("street", "avenue", "road", "boulevard")):
+    if key in STREETS and (passage.is_capitalized(at) or key in SURE_STREETS):
         start = at
         while at - start < _MOST_WORDS and start > passage.own.start and _is_proper(passage, start - 1):
             start -= 1

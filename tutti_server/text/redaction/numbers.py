@@ -27,24 +27,25 @@ from tutti_server.text.rules.lexicon import (
 from tutti_server.text.rules.reader import EDGE
 from tutti_server.text.rules.redaction import is_any_number
 
-STREETS = words("""
-    street st avenue ave road rd drive lane boulevard blvd court place way terrace circle crescent highway
-    parkway square close trail plaza row gardens grove
-    """)
+#: These end a street's name even with no capital.
+SURE_STREETS = words("street avenue ave road rd lane boulevard blvd terrace crescent highway parkway plaza")
+STREETS = SURE_STREETS | words("st drive court place way circle square close trail row gardens grove")
+_COMPASS = words("north south east west")
 #: What follows one of these soon is an identifier.
 _CUES = words("""
     number numbers card account phone telephone mobile cell fax extension zip postal postcode code pin
     passcode password cvv cvc security social ssn id reference policy member license licence passport plate
     routing serial digit digits ending expiry expiration expires born birth birthday birthdate dob address
-    live apartment apt flat suite unit box reach call dial spell spelled spelt
+    live house apartment apt flat suite unit box reach call dial spell spelled spelt valid
     """)
-_PARTS = {(verb, "with") for verb in ("starts", "starting", "begins", "beginning", "ends")} | {("ends", "in")}
+_PARTS = {(verb, "with") for verb in words("starts starting begins beginning ends ending")}
+_PARTS |= {(verb, "in") for verb in ("ends", "ending", "born")}
 _CUE_WORDS = 12
 #: What follows one of these at once is a quantity.
 _QUANTITIES = words("""
     amount balance total fee cost costs price pay paid payment transfer transferred send sent deposit withdraw
     owe charge charged limit refund bill spent rent weigh weighs weight temperature fever pressure rate dose
-    dosage age aged
+    dosage age aged earn salary income
     """)
 _BETWEEN = FILLERS | words("""
     is was it's be will would should of about around like just only me you a okay yes yeah now still today
@@ -53,16 +54,20 @@ _BETWEEN = FILLERS | words("""
 _QUESTIONS = {("how", each) for each in ("old", "many", "much", "long", "often", "bad")} | {
     ("what", "time"),
     ("a", "scale"),
+    ("the", "worst"),
     ("your", "age"),
 }
 _ROUGHLY = words("about around roughly approximately almost nearly over under than")
+_TAKING = words("take takes took taken taking")
+_PEOPLE = words("i he she son daughter mom mum mother dad father wife husband brother sister baby")
 #: A small number after one of these is a quantity, even at the end of a final.
 _ESTIMATES = (
     words("""
-    maybe probably like only just least most of have had take took taking smoke drink say i'm he's she's am
-    turned turning type stage grade day week step option press
+    maybe probably like only just least most of have had smoke drink say turned turning type stage grade day
+    week step option press
     """)
     | _ROUGHLY
+    | _TAKING
 )
 _DETERMINERS = words("a an the this that which another no each every any my your his her other new old")
 #: "One" after these is a number.
@@ -70,7 +75,7 @@ _STATING = FILLERS | words("is it's was at in with that's be then plus so and to
 _TIMES = words("at around by until till before after from past")
 _UNITS = words("""
     am pm a.m p.m o'clock buck grand quid pence penny pennies cc unit tablet pill puff drop pack cup glass
-    drink dose celsius fahrenheit yen rupee peso franc per
+    drink dose celsius fahrenheit yen rupee peso franc iu
     """)
 _RANGES = words("or to and over through")
 #: These may stand inside one number. "To" and "for" are also how a model mishears digits.
@@ -78,10 +83,12 @@ _LINKS = FILLERS | _RANGES | words("point dot dash hyphen slash for too the of")
 _MONTHS = MONTHS | words("jan feb apr aug sep sept oct nov dec")
 #: One word that says what it counts: "$5", "10%", "45-year-old", "500mg", "3pm", "60s".
 _SELF_EVIDENT = re.compile(
-    r"-?[$€£¥₹][\d.,]+[km]?|[\d.,-]+(%|°[cf]?|k|mg|mcg|ml|kg|g|cm|mm|km|lbs?)|[\d:.]{1,5}[ap]\.?m|\d0'?s"
+    r"-?[$€£¥₹][\d.,]+[km]?|[\d.,-]+(%|°[cf]?)|([\d.,]{1,5}-)?[\d.,]{1,5}(mg|mcg|ml|kg|cm|mm|km|lbs?)"
     r"|(\d{1,3}|[a-z-]+)-(year|month|week|day|hour|minute|dollar|pound|time|digit)s?(-old)?|covid-19|24/7"
-    r"|\d{1,3}(,\d{3})+\.\d\d"
+    r"|\d{1,3}(,\d{3})+\.\d\d|[\d:.]{1,5}[ap]\.?m"
 )
+#: "50k", "4g" and "60s" are also flats and parts of postal codes.
+_LETTERED = re.compile(r"[\d.]{1,4}[kg]|\d0'?s")
 _CLOCK_OR_DECIMAL = re.compile(r"\d{1,2}:[0-5]\d|\d{1,3}\.\d{1,2}|\d/(10|[2-4])")
 _ORDINAL = re.compile(r"\d+(st|nd|rd|th)")
 #: What a word counts for if its digits cannot be counted.
@@ -164,6 +171,8 @@ def _is_member(passage: Passage, at: int) -> bool:
     key = token.key
     if _SELF_EVIDENT.fullmatch(key) or key in DECADES or (token.body.isupper() and key.isalpha() and key[1:]):
         return key in CARDINALS
+    if _LETTERED.fullmatch(key):
+        return has_cue(passage, at)
     if key in OH:
         # "Oh, two days ago."
         is_interjection = token.closing and passage.opens_sentence(at) and is_unit(passage[at + 2].key)
@@ -225,7 +234,7 @@ def _is_one_value(passage: Passage, run: list[_Number], most_digits: int) -> boo
 def _has_unit(passage: Passage, run: list[_Number]) -> bool:
     end = run[-1].end
     end += len(_half(passage, end))
-    end += passage[end].key in ("more", "extra", "us", "canadian")
+    end += passage[end].key in ("more", "extra", "us", "canadian", "business", "working", "per")
     unit = passage[end].key.split("/")[0]
     if passage[end - 1].closing or _is_before_street(passage, end):
         return False
@@ -244,28 +253,44 @@ def _is_quantity(passage: Passage, run: list[_Number]) -> bool:
     """By the words around it, which are weaker evidence than a unit."""
     start, end = run[0].start, run[-1].end
     keys, before, after = passage.keys(start, end), passage[start - 1], passage[end]
+    # After "Yes, I have." the other side of the call may have asked for anything.
+    before = EDGE if before.ends_sentence else before
     is_cued, is_bare = has_cue(passage, start), passage.is_bare(start, end)
+    goes_on = after is not EDGE and not passage[end - 1].closing and after.key not in _LINKS - {"of", "for"}
     if not _MONTHS.isdisjoint(keys):
-        return len(keys) == 1 and not (
-            is_bare or _is_of_birth(passage, start) or before.key in ("is", "it's")
-        )
+        is_when = before.key in _TIMES | {"in", "since", "last", "next", "this", "early", "late"}
+        is_stated = before.key in ("is", "it's") or _is_of_birth(passage, start)
+        return len(keys) == 1 and (is_when or goes_on) and not is_stated
     if _is_pronoun(passage, run):
         return True
     if _is_before_street(passage, end):
         return False
     if before.key in ("dollars", "euros", "pounds") and not before.closing and _is_small(passage, run):
         return True
-    if _follows_quantity(passage, start) and _is_one_value(passage, run, 6):
+    # A model writes a large amount with a comma or a sign, and an account number with neither.
+    is_digit_string = keys[0].isdigit() and not keys[0].endswith("00")
+    if _follows_quantity(passage, start) and _is_one_value(passage, run, 4 if is_digit_string else 6):
         return True
-    goes_on = after is not EDGE and not passage[end - 1].closing and after.key not in _LINKS - {"of", "for"}
-    if goes_on and passage.is_capitalized(end) and after.key not in WEEKDAYS:
+    if before.key in ("for", "of") and re.fullmatch(r"\d{1,4}\.\d\d", " ".join(keys)):
+        return True
+    # A word that may be a street's name follows. After "take two", it is a drug's.
+    is_named = passage.is_capitalized(end) or (before.key in ("at", "it's") and not is_common(after.key))
+    if goes_on and is_named and after.key not in WEEKDAYS and before.key not in _TAKING:
         return False
-    is_timed = before.key in _TIMES or passage.keys(start - 2, start) == ["quarter", "to"]
-    if (is_timed or ":" in keys[0]) and _is_time(passage, run) and (goes_on or not is_cued):
+    if before.key == "at" and passage[start - 2].key in ("live", "lives", "living", "lived"):
+        return False
+    is_timed, is_clock = (
+        before.key in _TIMES or passage.keys(start - 2, start) == ["quarter", "to"],
+        ":" in keys[0],
+    )
+    if _is_time(passage, run) and is_timed + is_clock + (goes_on or not is_cued) >= 2:
         return True
     if len(run) == 1 and (keys[-1] in ORDINALS or _ORDINAL.fullmatch(keys[-1])):
-        return not (is_bare or _is_of_birth(passage, start)) and run[0].digits <= 2
-    is_announced = before.key in _CUES or (is_cued and before.key in ("is", "it's", "in", "with", "was"))
+        return not (is_bare or after is EDGE or _is_of_birth(passage, start)) and run[0].digits <= 2
+    if _is_small(passage, run) and before is not EDGE and _is_age(passage, start):
+        return True
+    is_announced = before.key in _CUES or (is_cued and before.key in ("is", "it's", "was"))
+    is_announced |= (passage[start - 2].key, before.key) in _PARTS
     if goes_on and not is_announced and (is_counted(after.key) or after.key == "of"):
         return _is_one_value(passage, run, 2 if is_cued else 4)
     is_round = not SCALES.keys().isdisjoint(keys) or keys[0].endswith("00")
@@ -273,9 +298,8 @@ def _is_quantity(passage: Passage, run: list[_Number]) -> bool:
         return _is_one_value(passage, run, 7 if is_round else 3)
     if is_cued or not _is_small(passage, run):
         return _is_asked_for(passage, start) and not is_cued and _is_one_value(passage, run, 4)
-    is_age = before.key in ("was", "is") and passage[start - 2].key in ("i", "he", "she")
     lead = passage[start - 2] if before.key in ("a", "an") else before
-    if is_age or lead.key in _ESTIMATES or _is_asked_for(passage, start):
+    if lead.key in _ESTIMATES or _is_asked_for(passage, start):
         return True
     rest = set(passage.keys(end, end + 3)) - FILLERS - _LINKS - {"then"}
     return not is_bare and bool(rest or _CLOCK_OR_DECIMAL.fullmatch(keys[0]) or run[1:])
@@ -287,6 +311,14 @@ def _is_small(passage: Passage, run: list[_Number]) -> bool:
         return run[0].digits <= 2 or bool(_CLOCK_OR_DECIMAL.fullmatch(passage[run[0].start].key))
     between = set(passage.keys(run[0].end, run[1].start))
     return bool(between & (_RANGES | {"of"})) and _is_one_value(passage, run, 3 if "over" in between else 2)
+
+
+def _is_age(passage: Passage, start: int) -> bool:
+    """After "I'm", "my son is" or "died at"."""
+    subject, verb = passage[start - 2].key, passage[start - 1].key
+    if verb.endswith(("'s", "'m")):
+        subject, verb = verb[:-2], "is"
+    return (subject in _PEOPLE and verb in ("am", "is", "was")) or (subject, verb) == ("died", "at")
 
 
 def _is_time(passage: Passage, run: list[_Number]) -> bool:
@@ -309,14 +341,17 @@ def _is_pronoun(passage: Passage, run: list[_Number]) -> bool:
     before = passage[at - 1]
     if at == passage.own.start or before.closing or before.key in _CUES or before.key in _STATING:
         return False
-    return not _DETERMINERS.isdisjoint(passage.keys(at - 3, at))
+    return before.key in ("need", "want", "get") or not _DETERMINERS.isdisjoint(passage.keys(at - 3, at))
 
 
 def _is_before_street(passage: Passage, end: int) -> bool:
     """As in "12 Elm Street". "Two days on the road" has no name before it."""
+    if passage[end].key in _COMPASS or (passage[end].body == "The" and not passage.opens_sentence(end)):
+        return True
+    end += passage[end].key == "on"
     for at in range(end, end + 4):
         key = passage[at].key
-        is_named = at > end and (key in ("street", "avenue", "road") or not is_common(passage[at - 1].key))
+        is_named = at > end and (key in SURE_STREETS or not is_common(passage[at - 1].key))
         if key in STREETS and (passage.is_capitalized(at) or is_named):
             return True
         if key in ("the", "a", "my", "this", "that", "on", "in") or passage[at].ends_sentence:
@@ -325,18 +360,23 @@ def _is_before_street(passage: Passage, end: int) -> bool:
 
 
 def _follows_quantity(passage: Passage, start: int) -> bool:
-    before = [key for key in passage.keys(start - 5, start) if key not in _BETWEEN]
+    before = [at for at in range(start - 5, start) if passage[at].key not in _BETWEEN]
     # "The balance on your account is".
     phrase = passage.keys(start - 6, start)
     is_balance = phrase[-1:] == ["is"] and "balance" in phrase and "number" not in phrase
-    return is_balance or (bool(before) and before[-1] in _QUANTITIES)
+    if is_balance or not before or passage[before[-1]].key not in _QUANTITIES:
+        return is_balance
+    last = next((at for at in range(before[-1], start) if passage.opens_sentence(at + 1)), None)
+    # "The amount is" and "I want to send" go on after a pause, but "I want to pay my bill" is complete.
+    if last is None or passage[last].key in ("is", "was", "be", "of", "about"):
+        return True
+    is_verb = passage[before[-1] - 1].key == "to" and not passage[last].closing
+    return is_verb or not {"what", "what's"}.isdisjoint(passage.question_before(start))
 
 
 def _is_asked_for(passage: Passage, start: int) -> bool:
-    """Whether an earlier sentence asked for a quantity."""
-    first = max(0, start - 2 * _CUE_WORDS)
-    end = next((at for at in range(start, first, -1) if passage.opens_sentence(at)), first)
-    return not _QUESTIONS.isdisjoint(pairwise(passage.keys(first, end)))
+    """Whether the last sentence asked for a quantity."""
+    return not _QUESTIONS.isdisjoint(pairwise(passage.question_before(start)))
 
 
 def _is_of_birth(passage: Passage, at: int) -> bool:

@@ -16,6 +16,7 @@ _SPOKEN = FILLERS | words("""
     mm-hmm uh-huh wow actually maybe i'll i'd i've we're we'll we've you'll you've they're let's what's
     there's isn't wasn't haven't won't
     """)
+_LEAD_IN = _SPOKEN | words("it's it is that's and the")
 
 
 class Passage:
@@ -26,7 +27,10 @@ class Passage:
         self._tokens = [Token.of(word.word) for word in self.words]
         #: Some models write no capitals, or nothing else, and the default one sometimes leaves them out.
         text = " ".join(word.word for word in own if not word.word.startswith(("I'", "I\u2019")))
-        self.is_cased = not (text.islower() or (text.isupper() and len(own) > 3))
+        has_words = any(
+            token.key[2:].isalpha() and is_common(token.key) for token in self._tokens[len(earlier) :]
+        )
+        self.is_cased = not (text.islower() or (text.isupper() and len(own) > 3 and has_words))
 
     def __getitem__(self, at: int) -> Token:
         return self._tokens[at] if 0 <= at < len(self._tokens) else EDGE
@@ -44,9 +48,23 @@ class Passage:
     def is_bare(self, start: int, end: int) -> bool:
         """Whether the segment has nothing else but a word such as "okay" or "it's"."""
         rest = (at for at in self.own if not start <= at < end)
-        return all(
-            self[at].key in _SPOKEN or self[at].key in ("it's", "it", "is", "and", "the") for at in rest
-        )
+        return all(self[at].key in _LEAD_IN for at in rest)
+
+    def question_before(self, at: int) -> list[str]:
+        """The last sentence before this word's, if the word's may be the answer to it.
+
+        A source may be one side of a call, and then what follows "what is my balance?" is an account number.
+        """
+        while at > 0 and not self.opens_sentence(at):
+            at -= 1
+        while at > 0 and (self[at - 1].key in _LEAD_IN or self[at - 1].key == "i"):
+            at -= 1
+        start = at - 1
+        while start > 0 and not self[start - 1].ends_sentence:
+            start -= 1
+        keys = self.keys(start, at)
+        is_own = not {"i", "i'd", "my"}.isdisjoint(keys) and {"you", "your"}.isdisjoint(keys)
+        return [] if is_own else keys
 
 
 def is_function_word(key: str) -> bool:

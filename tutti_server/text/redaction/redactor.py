@@ -2,17 +2,18 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from difflib import SequenceMatcher
 
 from tutti.events import Word
 from tutti_server.recognition.language import Reading
 from tutti_server.recognition.records import Recognized, Steps
-from tutti_server.text.formatting import Formatting, respelled
+from tutti_server.text.formatting import Formatting, punctuated, respelled
 from tutti_server.text.redaction.misheard import misheard_digits, sounds_like_digit
 from tutti_server.text.redaction.names import Names, awaits_model, labelled
 from tutti_server.text.redaction.numbers import identifying_numbers, is_numeric
 from tutti_server.text.redaction.passage import Passage, is_common, is_frequent, is_function_word
 from tutti_server.text.redaction.spelling import email_addresses, spelled_letters
-from tutti_server.text.rules.marks import HELD, IDENTIFIER, NAME, NUMBER
+from tutti_server.text.rules.marks import HELD, IDENTIFIER, NAME, NUMBER, PLACE
 from tutti_server.text.rules.redaction import is_any_number
 
 #: How many earlier words a segment is judged with.
@@ -109,8 +110,16 @@ class Redactor:
                 at for at in passage.own if passage.is_capitalized(at) or not is_common(passage[at].key)
             )
             marks = {at: NAME for at in proper if awaits_model(passage, at)} | marks
-        shown = set(old.keys(0, len(before)))
-        return _marked(passage, {at: mark for at, mark in marks.items() if passage[at].key not in shown})
+        typed: Marks = {}
+        changes = SequenceMatcher(None, old.keys(0, len(before)), passage.keys(0, len(words)))
+        for change, old_start, old_end, start, end in changes.get_opcodes():
+            new = range(start, end) if change != "equal" else ()
+            if not {NAME, PLACE}.isdisjoint(old.keys(old_start, old_end)):
+                typed |= {
+                    at: NAME for at in new if not is_frequent(passage[at].key) and "[" not in passage[at].key
+                }
+            typed |= {at: marks[at] for at in new if at in marks}
+        return _marked(passage, typed)
 
     def _judged(self, passage: Passage, marks: Marks, end: int, settled: int) -> int:
         """Where the words before `end` stop that no later word can make part of an identifier."""
@@ -136,11 +145,13 @@ class Redactor:
 
     def _marks(self, passage: Passage, labels: Mapping[str, str], *, remember: bool = False) -> Marks:
         """A word is hidden if it would be as it was heard, or as `replace` writes it."""
-        marks = self._find(passage, labels, remember)
-        if self._options.replace:
-            # Its index stands in for each word's time, and so shows which words a replacement was made of.
-            heard = [replace(passage.words[at], start=at, end=at + 1) for at in passage.own]
-            written = Passage(self._earlier, respelled(heard, self._options))
+        options, marks = self._options, Marks()
+        if not (options.replace or options.spoken_punctuation):
+            return self._find(passage, labels, remember)
+        # Its index stands in for each word's time, and so shows which words a replacement was made of.
+        heard = [replace(passage.words[at], start=at, end=at + 1) for at in passage.own]
+        for words in (heard, respelled(heard, options)) if options.replace else (heard,):
+            written = Passage(self._earlier, punctuated(words, options))
             for at, mark in self._find(written, labels, remember).items():
                 word = written.words[at]
                 marks = {each: mark for each in passage.own if word.start - 1 < each < word.end} | marks

@@ -5,13 +5,13 @@ from collections.abc import Set
 from itertools import groupby
 
 from tutti_server.text.redaction.numbers import has_cue
-from tutti_server.text.redaction.passage import FILLERS, Passage, is_frequent
+from tutti_server.text.redaction.passage import FILLERS, Passage, is_common, is_frequent, is_function_word
 from tutti_server.text.rules.emails import PROVIDERS, SIGNS
 from tutti_server.text.rules.lexicon import REPEATS, words
 from tutti_server.text.rules.reader import EDGE
 from tutti_server.text.rules.redaction import is_any_number
 
-_JOINED_LETTERS = re.compile(r"[a-z]([-.][a-z])+")
+_JOINED_LETTERS = re.compile(r"([a-z]|[a-z]{2}-[a-z])([-.][a-z])+('s)?")
 _NOT_SPELLED = words("a.m p.m u.s u.k e.g i.e o.k ok am pm covid")
 #: The radio alphabet, and letters as a model writes their names.
 _LETTER_NAMES = words("""
@@ -19,11 +19,15 @@ _LETTER_NAMES = words("""
     papa quebec romeo sierra tango uniform victor whiskey whisky x-ray yankee zulu
     ay bee cee dee ee eff gee aitch jay kay el em en pee cue ar ess tee vee ex zed zee
     """)
+#: These are letters only between two others.
+_HOMOPHONES = words("oh are you why see sea be tea eye and")
 _ASKING = words("spell spelled spelt spelling name surname initial initials letter letters that's")
 _ARTICLES = words("a an the my your our his her their any")
+_PRONOUNS = words("me us it you him her them")
 _DOMAIN = re.compile(r"([\w-]+\.)+[a-z]{2,}")
 _ENDINGS = words("com org net edu gov info biz io ai co dev app me us uk ca au nz ie in de fr es it nl eu")
-_MAIL = words("email e-mail emails mail username")
+_MAIL = words("email e-mail email's e-mail's emails mail username")
+_BEFORE_ADDRESS = FILLERS | words("is it's that's it would be address please for you sure yes yeah okay so")
 #: The most words on either side of an address's "at".
 _PART_WORDS = 8
 
@@ -37,10 +41,14 @@ def spelled_letters(passage: Passage, hidden: Set[int]) -> set[int]:
         if is_letters and _is_spelled(passage, start, end, start - 1 in hidden or end in hidden):
             found.update(run)
     for at in passage.own:
-        # "B as in boy", "B for Bravo".
-        link = 2 if passage.keys(at + 1, at + 3) == ["as", "in"] else passage[at + 1].key == "for"
-        is_letter = len(key := passage[at].key) == 1 and passage[at + link + 1].key.startswith(key)
-        if link and (is_letter or (link == 2 and has_cue(passage, at))):
+        # "B as in boy", "B for Bravo", "B, Bravo".
+        key, after = passage[at].key, passage[at + 1].key
+        link = 2 if passage.keys(at + 1, at + 3) == ["as", "in"] else after == "for"
+        is_capital = _is_plain_letter(key) and passage[at].body.isupper()
+        link = link or (is_capital and after == "like")
+        is_letter = len(key) == 1 and passage[at + link + 1].key.startswith(key)
+        is_pair = is_capital and passage.is_capitalized(at + 1)
+        if (is_letter and (link or is_pair)) or (link == 2 and has_cue(passage, at)):
             found.update(range(at, at + link + 2))
     return found & set(passage.own)
 
@@ -55,9 +63,17 @@ def _letters(passage: Passage, at: int) -> int:
         return len(passage[at + 1].key) == 1 and passage[at + 1].key.isalpha()
     if _JOINED_LETTERS.fullmatch(key):
         return len(key) // 2 + 1
-    if key.isalpha() and token.body.isupper() and passage.is_cased:
+    if key.replace("-", "").isalpha() and token.body.isupper() and passage.is_cased:
         return len(key)
+    if key in _HOMOPHONES:
+        sides = (passage.keys(at - 2, at)[::-1], passage.keys(at + 1, at + 3))
+        nearest = (next((each for each in side if each not in _HOMOPHONES), "") for side in sides)
+        return all(map(_is_plain_letter, nearest))
     return key in _LETTER_NAMES or (len(key) == 1 and key.isalpha())
+
+
+def _is_plain_letter(key: str) -> bool:
+    return len(key) == 1 and key.isalpha() and key not in "ai"
 
 
 def _is_spelled(passage: Passage, start: int, end: int, is_beside_identifier: bool) -> bool:
@@ -80,10 +96,11 @@ def _is_spelled(passage: Passage, start: int, end: int, is_beside_identifier: bo
     # One letter, or one word in capitals, which is more often "vitamin D" or "an ECG".
     before = passage.keys(start - 6, start)
     if keys[0] == "a" or passage[start - 1].key in _ARTICLES:
-        return len(others[0]) == 1 and passage[start - 2].key == "with"
+        return len(others[0]) == 1 and "with" in passage.keys(start - 2, start)
     is_asked_for = not _ASKING.isdisjoint(before)
     is_stated = has_cue(passage, start) and passage[start - 1].key in ("is", "it's")
-    return is_asked_for or is_stated or len(others[0]) > 4 or others[0] in before
+    is_repeated = any(passage[at].body == others[0].capitalize() for at in range(start - 6, start))
+    return is_asked_for or is_stated or len(others[0]) > 4 or is_repeated
 
 
 def _has_small(passage: Passage, start: int, end: int) -> bool:
@@ -108,17 +125,19 @@ def email_addresses(passage: Passage, hidden: Set[int]) -> set[int]:
             at - 1 in hidden or before == "at" or key.rpartition(".")[2] not in _ENDINGS
         ):
             found.update([at] if len(key.partition(".")[0]) > 1 or at - 1 in hidden else [])
-        elif (
-            key in PROVIDERS | {"at"} and (at - 1 in hidden or at - 1 in found) and _is_announced(passage, at)
-        ):
+        elif _goes_on(passage, at, at - 1 in hidden or at - 1 in found):
             found.update(range(at, _host_end(passage, at)))
         if _starts_address(passage, at):
             found.update(range(at, _sentence_end(passage, at)))
     return found & set(passage.own)
 
 
-def _is_announced(passage: Passage, at: int) -> bool:
-    return not _MAIL.isdisjoint(passage.keys(at - 2 * _PART_WORDS, at))
+def _goes_on(passage: Passage, at: int, follows_hidden: bool) -> bool:
+    """Whether the word may be the next part of an address that was announced and has not ended."""
+    key, is_ended = passage[at].key, passage[at - 1].key.rpartition(".")[2] in _ENDINGS | PROVIDERS
+    is_part = key == "at" or not (is_frequent(key) or is_ended)
+    is_part &= follows_hidden or (not is_common(key) and passage.is_bare(at, at + 1))
+    return is_part and not _MAIL.isdisjoint(passage.keys(at - 2 * _PART_WORDS, at))
 
 
 def _starts_address(passage: Passage, at: int) -> bool:
@@ -126,13 +145,11 @@ def _starts_address(passage: Passage, at: int) -> bool:
     if passage[at].key in FILLERS or (is_frequent(passage[at].key) and len(passage[at].key) > 1):
         return False
     start = at
-    while at - start < 5 and passage[start - 1].key in FILLERS | words(
-        "is it's address please sure yes okay"
-    ):
+    while at - start < _PART_WORDS and passage[start - 1].key in _BEFORE_ADDRESS:
         start -= 1
-    is_stated = "is" in passage.keys(start, at) or any(
-        "?" in passage[i].closing for i in range(start - 1, at)
-    )
+    is_stated = any(key in ("is", "be") or key.endswith("'s") for key in passage.keys(start - 1, at))
+    is_stated |= passage.keys(start - 3, start - 1) == ["and", "your"] and passage.opens_sentence(at)
+    is_stated |= any("?" in passage[each].closing for each in range(start - 1, at))
     return passage[start - 1].key in _MAIL and is_stated and passage[at].key != "i"
 
 
@@ -152,8 +169,9 @@ def _name_start(passage: Passage, at: int) -> int:
     while at - start < _PART_WORDS and start > passage.own.start:
         token = passage[start - 1]
         is_part = token.key in SIGNS or passage[start].key in SIGNS or is_any_number(token)
-        is_part |= len(token.key) == 1 or (start == at and passage[at].key == "at" and token.key[2:] != "")
-        if not is_part and (is_frequent(token.key) or token.key in _MAIL | {"address"}):
+        is_part |= len(token.key) == 1 or (passage[start].key == "at" and token.key[2:] != "")
+        is_part |= token.key == "will" or (token.key == "at" and passage[start - 2].key not in _PRONOUNS)
+        if not is_part and (is_function_word(token.key) or token.key in _MAIL | _BEFORE_ADDRESS):
             break
         start -= 1
     return start

@@ -1,5 +1,6 @@
 """Turns "comma", "full stop" and "new paragraph" into what they name, in place of the model's own marks."""
 
+from collections.abc import Set
 from dataclasses import replace
 
 from tutti.events import Word
@@ -26,7 +27,7 @@ _DETERMINERS = words("a an the my your his our their its each every another")
 #: These are nouns in more phrases: after a word of the first set, or before one of the second.
 _NOUNS = {
     "period": (
-        words("last first next same long short time grace trial waiting notice billing menstrual missed"),
+        words("last first next same long short grace trial waiting notice billing menstrual missed"),
         words("of pain pains cramps"),
     ),
     "colon": (words("sigmoid transverse ascending descending"), words("cancer polyp polyps surgery")),
@@ -65,10 +66,10 @@ def without_second_mark(earlier: str, written: list[Word]) -> list[Word]:
     return [replace(first, word=breaks), *written[1:]] if breaks else written[1:]
 
 
-def recased(reader: Reader, at: int) -> Rewrite | None:
+def recased(spellings: Set[str], reader: Reader, at: int) -> Rewrite | None:
     """A capital after a sentence's end. After a comma, a small word loses the one that the model gave it."""
     token, before = reader[at], reader[at - 1]
-    if before is EDGE or not before.closing:
+    if before is EDGE or not before.closing or token.body in spellings:
         return None
     is_abbreviation = "." in before.body or before.closing.endswith("...")
     if before.closing.endswith("\n") or (before.ends_sentence and not is_abbreviation):
@@ -88,5 +89,11 @@ def _spoken(reader: Reader, at: int) -> tuple[int, str] | None:
         return None
     before, after = _NOUNS.get(name, ((), ()))
     previous = reader.previous(at)
+    if (previous, name) == ("time", "period"):
+        # "A time period", but "thank you for your time, period".
+        previous = "a" if reader.previous(at - 1) in ("a", "the", "this", "that", "same") else ""
+    elif reader[at - 1].body == "A" and not reader[at - 2].ends_sentence:
+        # "Vitamin A, comma".
+        previous = ""
     is_noun = previous in _DETERMINERS or previous in before or (after and reader.joined(end) in after)
     return None if is_noun else (end, _MARKS[name])

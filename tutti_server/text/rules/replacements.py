@@ -26,8 +26,40 @@ def heard_of(entry: str) -> str:
     return _spelling([Token.of(word).key for word in entry.partition(":")[0].split()])
 
 
+@lru_cache(maxsize=256)
+def spellings(entries: tuple[str, ...]) -> frozenset[str]:
+    return frozenset(_table(entries)[0].values())
+
+
 def replacement(entries: tuple[str, ...], reader: Reader, at: int) -> Rewrite | None:
-    """The longest phrase that begins here. It stays one word until `parted`, so that no rule changes it."""
+    """A replacement stays one word until `parted`, so that no rule changes it."""
+    if not (found := _phrase(entries, reader, at)):
+        return None
+    end, written = found
+    if not written:
+        return Rewrite(end, [])
+    # "Etc." ends a sentence with its own full stop.
+    closing = reader[end - 1].closing
+    closing = closing.removeprefix(written[-1]) if written[-1] in ".,:;?!" else closing
+    return reader.merge(at, end, written.replace(" ", _HELD_SPACE), closing)
+
+
+def before_removal(
+    removals: tuple[str, ...], entries: tuple[str, ...], reader: Reader, at: int
+) -> Rewrite | None:
+    """A phrase that is removed from a sentence's end leaves its mark to the word before."""
+    token = reader[at]
+    found = None if token.ends_sentence else _phrase(removals, reader, at + 1)
+    if not found or found != _phrase(entries, reader, at + 1):
+        return None
+    if not (last := reader[found[0] - 1]).ends_sentence:
+        return None
+    text = token.opening + token.body + token.closing.removesuffix(",") + last.closing
+    return Rewrite(at + 1, [reader.respelled(at, text)])
+
+
+def _phrase(entries: tuple[str, ...], reader: Reader, at: int) -> tuple[int, str] | None:
+    """The end of the longest phrase that begins here, and what is written for it."""
     table, starts = _table(entries)
     keys: list[str] = []
     found = None
@@ -41,10 +73,7 @@ def replacement(entries: tuple[str, ...], reader: Reader, at: int) -> Rewrite | 
         # A phrase does not run on into the next sentence, but "Dr." ends none.
         if heard not in starts or (token.ends_sentence and len(token.key) > 3):
             break
-    if not found:
-        return None
-    end, written = found
-    return reader.merge(at, end, written.replace(" ", _HELD_SPACE)) if written else Rewrite(end, [])
+    return found
 
 
 def parted(reader: Reader, at: int) -> Rewrite | None:
