@@ -4,8 +4,9 @@ from bisect import insort
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from functools import cached_property
 
-from tutti_server.batcher.records import Request, Row
+from tutti_server.batcher.records import SAMPLE_RATE, Request, Row
 
 #: Speaker embeddings come from the first sixth of the encoder.
 _EMBEDDING_SHARE = 1 / 6
@@ -21,6 +22,8 @@ def work_seconds(row: Row, tempo: float = 1.0) -> float:
         return len(row.words) * ENTITY_WORD_S
     if row.task == "identify":
         return min(row.seconds, _IDENTIFYING_S) * _IDENTIFYING_SHARE
+    if row.cache:
+        return min(row.seconds, max(0, row.end_sample - row.cache.paid_sample) / SAMPLE_RATE) / tempo
     return row.seconds * (_EMBEDDING_SHARE if row.task == "embed" else 1 / tempo)
 
 
@@ -44,7 +47,7 @@ class Entry:
     failures_alone: int = 0
     tempo: float = 1.0
 
-    @property
+    @cached_property
     def seconds(self) -> float:
         return work_seconds(self.request.row, self.tempo)
 

@@ -1,10 +1,11 @@
 """The records that cross the batcher's boundary, and what it asks of a model."""
 
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +14,20 @@ SAMPLE_RATE = 16_000
 
 Floats = NDArray[np.float32]
 Audio = Floats
+
+
+class Cache:
+    """What a model may keep from one partial of a segment for the next. It is freed with the segment."""
+
+    def __init__(self) -> None:
+        #: A worker takes the state out while it runs, so that no other can use it.
+        self.state: deque[Any] = deque(maxlen=1)
+        #: The next row costs as much as its audio after this sample of the source.
+        self.paid_sample = 0
+
+    def __reduce__(self) -> tuple[type[None], tuple[()]]:
+        """A row that is sent to another process arrives with no cache."""
+        return type(None), ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +54,9 @@ class Row:
     words: tuple["TimedWord", ...] = ()
     #: Which of the server's models is to run it, counted in their order of preference.
     model: int = 0
+    #: For a draft: its segment's cache, and the sample of the source at which the audio ends.
+    cache: Cache | None = None
+    end_sample: int = 0
 
     @property
     def seconds(self) -> float:

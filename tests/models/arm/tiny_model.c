@@ -9,12 +9,14 @@ Team *team_open(int size);
 int cpu_is_supported(void);
 size_t workspace_bytes(void);
 void pack(const float *matrix, const float *signs, int outputs, int inputs, uint8_t *weights, float *steps);
-void encode(Team *, const Encoder *, const float *mel, int rows, const int32_t *mel_starts,
-            const int32_t *starts, void *workspace, float *y);
+void embed_frames(Team *, const Encoder *, const float *mel, int rows, const int32_t *mel_starts,
+                  const int32_t *starts, void *workspace, float *x);
+void run_blocks(Team *, const Encoder *, int first, int end, int rows, const int32_t *starts, const Cache *,
+                void *workspace, float *x);
 
 /* Between them, the widths take each size of rotation. */
 enum { MELS = 32, CHANNELS = 64, WIDTH = 192, INNER = 512, HEADS = 4, LAYERS = 2, TAPS = 9, JOINT = 128 };
-enum { VOCABULARY = 53, DURATIONS = 5, ROWS = 7, STEPS = 6 };
+enum { VOCABULARY = 53, DURATIONS = 5, ROWS = 7, STEPS = 6, CACHE_ROOM = 64 };
 /* Around the edges of a tile, a panel and each halving. */
 static const int MEL_FRAMES[ROWS] = {2, 9, 24, 33, 41, 127, 264};
 
@@ -108,7 +110,13 @@ int main(int count, char **arguments) {
         starts[row + 1] = starts[row] + CEIL_DIV(MEL_FRAMES[row], 8);
     }
     float *mel = noise(mel_starts[ROWS] * MELS, 2), *encoded = room(starts[ROWS] * JOINT * sizeof(float));
-    encode(team, &encoder, mel, ROWS, mel_starts, starts, aligned_alloc(64, workspace_bytes()), encoded);
+    float *x = room(starts[ROWS] * WIDTH * sizeof(float));
+    void *workspace = aligned_alloc(64, workspace_bytes());
+    /* The first row follows some frames in a cache. */
+    Cache caches[ROWS] = {{noise(LAYERS * CACHE_ROOM * 3 * WIDTH, 1), 19, CACHE_ROOM}};
+    embed_frames(team, &encoder, mel, ROWS, mel_starts, starts, workspace, x);
+    run_blocks(team, &encoder, 0, LAYERS, ROWS, starts, caches, workspace, x);
+    linear(team, &encoder.output, x, starts[ROWS], NULL, STORE, encoded, workspace);
     fwrite(encoded, sizeof(float), starts[ROWS] * JOINT, stdout);
     run_whisper(team);
     decode(team, encoded, starts);

@@ -64,7 +64,8 @@ def library(variant: str) -> ctypes.CDLL:
         ("workspace_bytes", c_size_t, []),
         ("pack", None, [pointer, pointer, c_int, c_int, pointer, pointer]),
         ("linear", None, [pointer, POINTER(Linear), pointer, c_int, pointer, c_int, pointer, pointer]),
-        ("encode", None, [pointer, pointer, pointer, c_int, pointer, pointer, pointer, pointer]),
+        ("embed_frames", None, [pointer, pointer, pointer, c_int, pointer, pointer, pointer, pointer]),
+        ("run_blocks", None, [pointer, pointer, c_int, c_int, c_int, pointer, pointer, pointer, pointer]),
         ("step", None, [pointer, pointer, pointer, c_int]),
     ]:
         function = getattr(kernels, name)

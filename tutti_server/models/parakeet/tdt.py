@@ -7,7 +7,9 @@ import numpy as np
 
 from tutti_server.batcher.records import ModelInfo, Row, Transcript
 from tutti_server.models.common.checkpoint import Checkpoint
+from tutti_server.models.parakeet.backends.incremental import IncrementalDecoder
 from tutti_server.models.parakeet.backends.loading import WEIGHTS_FILE, load_network, read_shape
+from tutti_server.models.parakeet.backends.native import NativeNetwork
 from tutti_server.models.parakeet.features import MIN_SAMPLES, at_tempo, log_mel
 from tutti_server.models.parakeet.greedy import Decoding, decode
 from tutti_server.models.parakeet.shape import MAX_AUDIO_S, encoder_frames
@@ -72,9 +74,15 @@ class ParakeetTDT:
         return [_on_row_clock(self.vocabulary.transcript(tokens, row.seconds), row) for row, tokens in heard]
 
     def _tokens(self, rows: Sequence[Row]) -> list[list[Token]]:
-        features = [at_tempo(log_mel(row.audio, self.shape.mel_bins), row.tempo) for row in rows]
-        encoded, lengths = self.network.encode(features), [encoder_frames(len(mel)) for mel in features]
-        tokens = decode(self.network.stepper(encoded, len(rows)), lengths, self.decoding)
+        mels = [log_mel(row.audio, self.shape.mel_bins) for row in rows]
+        features = [at_tempo(mel, row.tempo) for mel, row in zip(mels, rows, strict=True)]
+        lengths = [encoder_frames(len(mel)) for mel in features]
+        if isinstance(self.network, NativeNetwork) and any(row.cache for row in rows):
+            incremental = IncrementalDecoder(self.network, self.shape, self.decoding)
+            encoded, tokens = incremental.run(rows, mels, features)
+        else:
+            encoded = self.network.encode(features)
+            tokens = decode(self.network.stepper(encoded, len(rows)), lengths, self.decoding)
         return self.steering.revise(self.network, encoded, lengths, list(map(_on_frame_clock, rows)), tokens)
 
 

@@ -59,7 +59,8 @@ def retry_empty(row: Row, heard: Transcript) -> Steps[Transcript]:
     start, end = sound_span(row.audio)
     if end - start < MIN_SAMPLES or not _may_be_speech(audio := row.audio[start:end]):
         return heard
-    again = yield from _decode_at(row, np.pad(audio, RETRY_PAD_SAMPLES), start - RETRY_PAD_SAMPLES)
+    padded = np.pad(audio, RETRY_PAD_SAMPLES)
+    again = yield from _decode_at(replace(row, cache=None), padded, start - RETRY_PAD_SAMPLES)
     return again if any(word.confidence >= RETRY_CONFIDENCE for word in again.words) else heard
 
 
@@ -112,7 +113,8 @@ def _may_be_speech(audio: Audio) -> bool:
 
 def _decode_at(row: Row, audio: Audio, start_sample: int) -> Steps[Transcript]:
     """Decode `audio` in the row's place. It begins at `start_sample` of the row."""
-    return moved((yield replace(row, audio=audio)), start_sample, row.seconds)
+    end_sample = row.end_sample - len(row.audio) + start_sample + len(audio)
+    return moved((yield replace(row, audio=audio, end_sample=end_sample)), start_sample, row.seconds)
 
 
 def moved(transcript: Transcript, by_samples: int, row_s: float) -> Transcript:

@@ -31,7 +31,13 @@ static void attend_head(const void *shared, int index, float *scratch) {
     const float *qkv = job->qkv + (size_t)start * 3 * width + offset;
     const float *biases = job->block->query_biases + offset;
     const float *positions = job->block->positions + offset * DISTANCES;
-    gather(s->keys, s->values, qkv, width, depth, frames);
+    float *cache = cached(job->encoder, job->block, job->packing, row);
+    int before = job->packing->caches[row].frames, keys = before + frames;
+    for (int t = 0; cache && t < frames; t++)
+        for (int part = width; part < 3 * width; part += width)
+            memcpy(cache + (size_t)(before + t) * 3 * width + offset + part,
+                   qkv + (size_t)t * 3 * width + part, depth * sizeof(float));
+    gather(s->keys, s->values, cache ? cache + offset : qkv, width, depth, keys);
     Vec scale = splat(1 / sqrtf(depth));
     for (int first = 0; first < frames; first += TILE) {
         int count = MIN(TILE, frames - first);
@@ -43,13 +49,14 @@ static void attend_head(const void *shared, int index, float *scratch) {
                 store(s->for_positions[t] + k, (load(query) + load(biases + width + k)) * scale);
             }
         /* Query i meets key j at distance MAX_FRAMES - 1 - i + j: only that band is computed. */
-        int nearest = (MAX_FRAMES - first - count) / PANEL * PANEL, end = MAX_FRAMES - 1 - first + frames;
-        multiply(s->for_keys, s->keys, depth, frames, s->scores);
+        int same = MAX_FRAMES - 1 - before - first;
+        int nearest = (same + 1 - count) / PANEL * PANEL, end = same + keys;
+        multiply(s->for_keys, s->keys, depth, keys, s->scores);
         multiply(s->for_positions, positions + nearest * depth, depth, end - nearest, s->by_distance);
         float totals[TILE];
         for (int t = 0; t < count; t++)
-            totals[t] = weigh(s->scores[t], s->by_distance[t] + MAX_FRAMES - 1 - first - t - nearest, frames);
-        multiply(s->scores, s->values, frames, depth, s->mixed);
+            totals[t] = weigh(s->scores[t], s->by_distance[t] + same - t - nearest, keys);
+        multiply(s->scores, s->values, keys, depth, s->mixed);
         for (int t = 0; t < count; t++)
             for (int k = 0; k < depth; k += LANES)
                 store(job->y + (size_t)(start + first + t) * width + offset + k,

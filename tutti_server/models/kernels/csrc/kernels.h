@@ -1,4 +1,4 @@
-/* What the kernels share. bindings.py and network.py mirror the exported structs and functions, and
+/* What the kernels share. bindings.py and each native.py mirror the exported structs and functions, and
  * setup.py builds them all once for each instruction set.
  *
  * Every output is computed by one thread, from its own row, in a fixed order: so neither the batch nor
@@ -85,10 +85,24 @@ typedef struct {
     const Block *blocks;
 } Encoder;
 
+/* What each block knows of the frames before a row. The row's own frames are written after them. */
+typedef struct {
+    float *lines; /* [block][room][the convolution's input, the key, the value], or NULL for no cache */
+    int32_t frames, room;
+} Cache;
+
 typedef struct {
     int rows;
     const int32_t *mel_starts, *starts; /* rows + 1 offsets, in mel frames and in encoder frames */
+    const Cache *caches;                /* one for each row */
 } Packing;
+
+/* The first line of a row's cache for a block, or NULL. */
+INLINE float *cached(const Encoder *encoder, const Block *block, const Packing *packing, int row) {
+    const Cache *cache = &packing->caches[row];
+    if (!cache->lines) return NULL;
+    return cache->lines + (size_t)(block - encoder->blocks) * cache->room * 3 * encoder->width;
+}
 
 void subsample(Team *, const Encoder *, const Packing *, const float *mel, float *y);
 void attend(Team *, const Encoder *, const Block *, const Packing *, const float *qkv, float *y);

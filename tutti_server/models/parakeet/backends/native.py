@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from ctypes import POINTER, Structure, byref, c_int32, c_void_p
+from ctypes import POINTER, Array, Structure, byref, c_int32, c_void_p
 from functools import partial
 from itertools import accumulate
 from typing import Any
@@ -43,6 +43,10 @@ class Encoder(Structure):
         *_fields(Linear, *ENCODER_LINEARS),
         ("blocks", POINTER(Block)),
     )
+
+
+class Cache(Structure):
+    _fields_ = (("lines", c_void_p), *_fields(c_int32, "frames", "room"))
 
 
 class Transducer(Structure):
@@ -121,38 +125,51 @@ class NativeNetwork:
         return team
 
     def encode(self, features: Sequence[Floats]) -> Floats:
-        encoded = _floats(_frames(features), self._encoder.output.outputs)
-        for rows, frames in _calls(features):
-            self._encode_into(self._encoder, rows, encoded[frames])
-        return encoded[:, : self._arrays["output.outputs"].item()]
+        return self.project(self.hidden_states(features, self._encoder.layers))
 
     def hidden_states(self, features: Sequence[Floats], blocks: int) -> Floats:
-        encoder = Encoder.from_buffer_copy(self._encoder)
-        encoder.layers = min(blocks, encoder.layers)
-        states = _floats(_frames(features), encoder.width)
-        for rows, frames in _calls(features):
-            own = states[frames]
-            self._encode_into(encoder, rows, _floats(len(own), encoder.output.outputs))
-            own[:] = self._team.workspace[: own.nbytes].view(np.float32).reshape(own.shape)
-        return states
+        x, lengths = self.embed_frames(features), [encoder_frames(len(mel)) for mel in features]
+        self.run_blocks(x, lengths, range(min(blocks, self._encoder.layers)), [None] * len(features))
+        return x
 
-    def _encode_into(self, encoder: Encoder, features: Sequence[Floats], encoded: Floats) -> None:
-        mel = np.concatenate(features, dtype=np.float32)
-        if mel.shape[1] != encoder.mel_bins:
-            raise ValueError(f"the encoder takes {encoder.mel_bins} mel bins, not {mel.shape[1]}")
-        offsets = c_int32 * (len(features) + 1)
-        mel_starts = offsets(0, *accumulate(map(len, features)))
-        starts = offsets(0, *accumulate(encoder_frames(len(row)) for row in features))
-        mel, team = np.ascontiguousarray(mel), self._team
-        arguments = (
-            address(mel),
-            len(features),
-            mel_starts,
-            starts,
-            address(team.workspace),
-            address(encoded),
-        )
-        team.kernels.encode(team.pointer, byref(encoder), *arguments)
+    def embed_frames(self, features: Sequence[Floats]) -> Floats:
+        """The first block's input, packed end to end."""
+        encoder, team = self._encoder, self._team
+        lengths = [encoder_frames(len(mel)) for mel in features]
+        x = empty_floats(sum(lengths), encoder.width)
+        for rows, frames in _calls(lengths):
+            mel = np.ascontiguousarray(np.concatenate(features[rows], dtype=np.float32))
+            if mel.shape[1] != encoder.mel_bins:
+                raise ValueError(f"the encoder takes {encoder.mel_bins} mel bins, not {mel.shape[1]}")
+            team.kernels.embed_frames(
+                *(team.pointer, byref(encoder), address(mel), len(lengths[rows])),
+                *(_starts(list(map(len, features[rows]))), _starts(lengths[rows])),
+                *(address(team.workspace), address(x[frames])),
+            )
+        return x
+
+    def run_blocks(
+        self, x: Floats, lengths: Sequence[int], blocks: range, caches: Sequence[tuple[Floats, int] | None]
+    ) -> None:
+        """Take the rows' packed frames through some blocks, in place.
+
+        A cache is an array of (blocks, room, 3 * width), and the count of frames in it that precede the row.
+        """
+        encoder, team, bound = self._encoder, self._team, []
+        for frames, cache in zip(lengths, caches, strict=True):
+            if cache and cache[1] + frames > min(cache[0].shape[1], MAX_FRAMES):
+                raise ValueError(f"a cache has no room for {frames} more frames")
+            bound.append(Cache(address(cache[0]), cache[1], cache[0].shape[1]) if cache else Cache())
+        for rows, own in _calls(lengths):
+            count = len(lengths[rows])
+            team.kernels.run_blocks(
+                *(team.pointer, byref(encoder), blocks.start, blocks.stop, count, _starts(lengths[rows])),
+                *((Cache * count)(*bound[rows]), address(team.workspace), address(x[own])),
+            )
+
+    def project(self, x: Floats) -> Floats:
+        """The last block's output, as the decoder takes it."""
+        return self._team.multiply(self._encoder.output, x)[:, : self._arrays["output.outputs"].item()]
 
     def stepper(self, encoded: Floats, rows: int) -> "NativeStepper":
         return NativeStepper(self._transducer, self._team, encoded, rows)
@@ -161,13 +178,13 @@ class NativeNetwork:
 class NativeStepper:
     def __init__(self, model: Transducer, team: Team, encoded: Floats, rows: int) -> None:
         self._model, self._team = model, team
-        self._logits = _floats(rows, model.joint.outputs)
+        self._logits = empty_floats(rows, model.joint.outputs)
         self._moves, self._choices = np.empty((rows, 3), np.int32), np.empty(rows, CHOICE)
         # In the order of `Steps` in csrc/transducer.c.
         self._buffers = (
             np.ascontiguousarray(encoded),
             np.zeros((rows, 1 + 2 * model.layers, model.width), np.float32),
-            *(_floats(rows, model.width * times) for times in (1, 1, 4)),
+            *(empty_floats(rows, model.width * times) for times in (1, 1, 4)),
             *(self._logits, bindings.tile_room(rows, model.width), self._moves, self._choices),
         )
         self._steps = (c_void_p * len(self._buffers))(*map(address, self._buffers))
@@ -183,24 +200,23 @@ class NativeStepper:
         return self._logits[:count, : model.vocabulary + model.durations], choices
 
 
-def _frames(features: Sequence[Floats]) -> int:
-    return sum(encoder_frames(len(mel)) for mel in features)
+def _starts(lengths: Sequence[int]) -> Array[c_int32]:
+    return (c_int32 * (len(lengths) + 1))(0, *accumulate(lengths))
 
 
-def _calls(features: Sequence[Floats]) -> Iterator[tuple[Sequence[Floats], slice]]:
+def _calls(lengths: Sequence[int]) -> Iterator[tuple[slice, slice]]:
     """The rows of each call to the kernels, and their place among the packed frames.
 
     Past a few hundred frames a bigger call saves nothing, and falls out of the CPU's cache.
     """
-    lengths = [encoder_frames(len(mel)) for mel in features]
     if not all(0 < frames <= MAX_FRAMES for frames in lengths):
         raise ValueError(f"a row must make 1 to {MAX_FRAMES} encoder frames")
     first = 0
-    while first < len(features):
+    while first < len(lengths):
         last = first + sum(total <= MAX_FRAMES for total in accumulate(lengths[first:]))
-        yield features[first:last], slice(sum(lengths[:first]), sum(lengths[:last]))
+        yield slice(first, last), slice(sum(lengths[:first]), sum(lengths[:last]))
         first = last
 
 
-def _floats(lines: int, width: int) -> Floats:
+def empty_floats(lines: int, width: int) -> Floats:
     return aligned_empty(lines * width * 4).view(np.float32).reshape(lines, width)
