@@ -25,10 +25,6 @@ class Cache:
         #: The next row costs as much as its audio after this sample of the source.
         self.paid_sample = 0
 
-    def __reduce__(self) -> tuple[type[None], tuple[()]]:
-        """A row that is sent to another process arrives with no cache."""
-        return type(None), ()
-
 
 @dataclass(frozen=True, eq=False)
 class Row:
@@ -129,6 +125,8 @@ class ModelInfo:
     finds_entities: bool = False
     #: The model honours `Row.tempo`.
     takes_tempo: bool = False
+    #: The model honours `Row.cache`, and runs in this process.
+    takes_cache: bool = False
     #: The model honours the task "identify" and `Row.languages`, and the task "translate".
     identifies_language: bool = False
     translates: bool = False

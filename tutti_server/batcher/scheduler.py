@@ -14,10 +14,12 @@ from tutti_server.batcher.share import Share
 BULK_SHARE = 0.1
 #: With no live work for this long, batches may be this many times their usual cost.
 _QUIET_S, _QUIET_BUDGETS = 5.0, 3
-#: From its request, the time in which a final should be out, and in which a partial should have started.
-_FINAL_DUE_S, _PARTIAL_DUE_S = 0.45, 0.3
+#: From its request, the time in which a final should be out, and in which a partial should be.
+_FINAL_DUE_S, _PARTIAL_DUE_S = 0.75, 0.45
+#: A partial is not due either until this long after its source's last work.
+_PARTIAL_GAP_S = 0.95
 #: A partial that has waited this long shows overload, in which passing finals would only make them late too.
-_OVERLOAD_S = 1.0
+_OVERLOAD_S = 1.4
 #: How much later a final is due if it was cut from running speech.
 _RELAXED_S = 1.5
 #: A later model's batch holds up none of the first's, so it may be long enough for its finals to share it.
@@ -40,6 +42,8 @@ class Policy:
     #: Dictated rows keep their own.
     tempo: float = 1.0
     busy_partial_tempo: float = 1.0
+    #: The same for a partial with a cache, which needs less to be cheap.
+    busy_cached_tempo: float = 1.0
     #: The models that take no tempo.
     fixed_tempo: frozenset[int] = frozenset()
 
@@ -108,7 +112,10 @@ class Scheduler:
         entry = Entry(request, now, max_rows=None if request.row.is_finite else 1)
         if not request.row.expect and entry.model not in self.policy.fixed_tempo:
             hurried = busy and request.kind is Kind.PARTIAL
-            entry.tempo = max(self.policy.tempo, self.policy.busy_partial_tempo if hurried else 1.0)
+            busy_tempo = (
+                self.policy.busy_cached_tempo if request.row.cache else self.policy.busy_partial_tempo
+            )
+            entry.tempo = max(self.policy.tempo, busy_tempo if hurried else 1.0)
         if not request.bulk:
             self._live_at = now
         optional = self.queues[Rank.PARTIAL]
@@ -247,12 +254,17 @@ class Scheduler:
             done_at += cost.per_batch_s + cost.of_row(entry.seconds)
             due_at = entry.queued_at + _FINAL_DUE_S + _RELAXED_S * (not entry.request.urgent)
             slack_s = min(slack_s, due_at - done_at)
-        for count, entry in enumerate(partials):
+        passing = 0
+        for count, entry in enumerate(partials, 1):
             cost = costs[entry.model]
             slack_s -= cost.of_row(entry.seconds)
-            if slack_s < cost.per_batch_s or done_at < entry.queued_at + _PARTIAL_DUE_S:
-                return count
-        return len(partials)
+            done_at += cost.of_row(entry.seconds)
+            if slack_s < cost.per_batch_s:
+                break
+            served_at = self._sources[entry.request.source].served_at
+            if done_at + cost.per_batch_s > max(entry.queued_at + _PARTIAL_DUE_S, served_at + _PARTIAL_GAP_S):
+                passing = count
+        return passing
 
     def _in_turns(self, rank: Rank) -> Iterator[Entry]:
         """Sessions take turns, from the one that has waited longest, and so do a session's channels."""

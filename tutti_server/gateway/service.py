@@ -124,13 +124,13 @@ class Service(StreamRegistry):
 
     @property
     def capacity(self) -> int:
-        """How many streams the workers carry, by their measured speed."""
+        """How many streams the workers carry, by their measured speed and what the open ones cost."""
         if not (batcher := self.batcher):
             return 0
         workers = len(batcher.workers) - len(batcher.failed)
         tempo = self.settings.tempo if self.model.takes_tempo else 1.0
         carried = streams_carried(batcher.scheduler.costs[0], workers * tempo, batcher.slowdowns[0])
-        return max(1, min(SESSIONS_PER_PROCESS, int(carried)))
+        return max(1, min(SESSIONS_PER_PROCESS, int(carried + self.spare_slots)))
 
     @property
     def session_limit(self) -> int:

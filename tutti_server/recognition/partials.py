@@ -3,7 +3,7 @@
 from itertools import takewhile
 
 from tutti.events import Word
-from tutti_server.batcher.records import SAMPLE_RATE, Cache, Transcript
+from tutti_server.batcher.records import SAMPLE_RATE, Transcript
 from tutti_server.recognition.records import Window, own_words
 from tutti_server.recognition.splice import spelling, words_after
 
@@ -22,7 +22,6 @@ class WindowedText:
         self.words: list[Word] = []
         #: How many of the words will not change.
         self.settled = 0
-        self.cache = Cache()
         self._start_s = start_sample / SAMPLE_RATE
 
     def window_start(self, end_sample: int) -> int:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 
 from tutti_server.batcher.records import (
     SAMPLE_RATE,
+    Cache,
     Failure,
     Kind,
     ModelInfo,
@@ -60,6 +61,7 @@ class _Segment:
     closed: Closed | None = None
     #: Its newest partial or speculative final, and once it has closed, its final.
     task: _Task | None = None
+    cache: Cache = field(default_factory=Cache)
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,6 +155,7 @@ class Recognizer:
     def close(self, closed: Closed) -> list[Output]:
         segment = self._segments[-1]
         segment.closed = closed
+        segment.cache.state.clear()
         if closed.heard_sample == closed.end_sample and (task := _speculation(segment, closed.end_sample)):
             # The batcher may have passed over its row. If that is running, it does not run twice.
             task.kind = Kind.FINAL
@@ -176,7 +179,11 @@ class Recognizer:
 
     def _start_partial(self, segment: _Segment, end_sample: int) -> None:
         segment.asked_sample = end_sample
-        window, steps = self._strategy.partial(segment.text, end_sample, self._choice.template)
+        template = self._choice.template
+        # Hints and dictation decode a row again from its start, which needs frames of the row's own.
+        if self._choice.first.takes_cache and not (template.hints or template.expect):
+            template = replace(template, cache=segment.cache, end_sample=end_sample)
+        window, steps = self._strategy.partial(segment.text, end_sample, template)
         segment.task = _Task(self._partial(segment, window, steps), segment, Kind.PARTIAL, end_sample)
         self._advance(segment.task)
 

@@ -41,9 +41,8 @@ class TimedStrategy:
         return WindowedText(opened.start_sample)
 
     def partial(self, text: RunningText, end: int, template: Row) -> tuple[Window, Steps[Transcript]]:
-        assert isinstance(text, WindowedText)
         start, audio = self._context.window(min(text.window_start(end), end), end)
-        window = Window.of(audio, start, end, replace(template, cache=text.cache, end_sample=end), draft=True)
+        window = Window.of(audio, start, end, template, draft=True)
         return window, decode_and_repair(window.row)
 
     def final(self, closed: Closed, template: Row, lead: Audio) -> FinalPlan:

@@ -5,7 +5,7 @@ import time
 from collections import deque
 from collections.abc import Sequence
 from contextvars import Context
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, replace, replace
 
 from ray.exceptions import RayError
 from ray.serve.exceptions import RayServeException
@@ -46,7 +46,9 @@ class ModelReplica:
         name = set_up_replica()
         try:
             engine = await start_engine(settings)
-            self._info = ReplicaInfo(name, engine.models, await time_engine(engine), len(engine.workers))
+            # A segment's next partial may go to another replica.
+            models = [replace(model, takes_cache=False) for model in engine.models]
+            self._info = ReplicaInfo(name, models, await time_engine(engine), len(engine.workers))
         except StartError as error:
             log.error("a model replica cannot start", extra={"cause": str(error)})
             raise

@@ -20,6 +20,10 @@ class StreamRegistry:
     def slots_taken(self) -> int:
         return sum(stream.slots for stream in self.holding_slots())
 
+    @property
+    def spare_slots(self) -> float:
+        return sum(stream.spare_slots for stream in self.holding_slots())
+
     def holding_slots(self) -> list[Stream]:
         return [stream for stream in self._streams.values() if stream.attached or not stream.over]
 

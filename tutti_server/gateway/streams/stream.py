@@ -16,6 +16,7 @@ from tutti_server.gateway.streams.inbox import Control, ControlMessage
 from tutti_server.gateway.streams.meter import Meter
 from tutti_server.gateway.streams.outbox import Outbox, Outgoing, is_last
 from tutti_server.gateway.streams.pump import Ending, Phase, Pump, Resources
+from tutti_server.gateway.streams.usage import share_of_a_slot
 from tutti_server.session.options import Options
 
 log = logging.getLogger(__name__)
@@ -174,6 +175,12 @@ class Stream:
     @property
     def slots(self) -> int:
         return 0 if self.pump.ending is _EVICTION else self.pump.work.slots(self.foreseen_slots)
+
+    @property
+    def spare_slots(self) -> float:
+        """What it leaves unused of its slots. One that needs more than a reader has less than none."""
+        needed = self.pump.work.load(self.foreseen_slots) * share_of_a_slot(self.options)
+        return self.slots and self.slots - needed
 
     @property
     def idle(self) -> bool:

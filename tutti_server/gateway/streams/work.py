@@ -1,7 +1,6 @@
 """One session's requests at the batcher."""
 
 import asyncio
-from collections import defaultdict
 from collections.abc import Callable, Iterable
 
 from tutti.events import Error, Event, Final, SpeechEnd
@@ -15,7 +14,7 @@ from tutti_server.session.session import Session
 class Work:
     def __init__(self, batcher: Batcher, stats: Stats, deliver: Callable[[Result], None]) -> None:
         self.sources: list[str] = []
-        self._usage: defaultdict[str, Usage] = defaultdict(Usage)
+        self._usage: dict[str, Usage] = {}
         self._hurried = False
         self._batcher, self._stats, self._deliver = batcher, stats, deliver
         self._loop = asyncio.get_running_loop()
@@ -26,10 +25,11 @@ class Work:
         self.sources = list(sources)
         for source in self.sources:
             self._batcher.open(source, self._deliver)
+            self._usage[source] = Usage(self._loop.time())
 
     def submit(self, request: Request) -> None:
         self._batcher.submit(request)
-        self._usage[request.source].add(request)
+        self._usage[request.source].add(request, self._loop.time())
         if self._hurried:
             self.hurry()
 
@@ -39,6 +39,12 @@ class Work:
             sum(self._usage[each].slots(self._batcher.weight) or foreseen for each in self.sources)
             or foreseen
         )
+
+    def load(self, foreseen: int) -> float:
+        """How much of its slots the finals have lately needed."""
+        weight, now = self._batcher.weight, self._loop.time()
+        usages = map(self._usage.__getitem__, self.sources)
+        return sum(each.load(weight, each.slots(weight) or foreseen, now) for each in usages) or foreseen
 
     def hurry(self) -> None:
         """Rank the bulk finals that wait now as live ones."""

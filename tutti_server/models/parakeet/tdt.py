@@ -35,6 +35,11 @@ class ParakeetTDT:
         self.steering = Steering(self.vocabulary, self.decoding)
         self.network = load_network(checkpoint, self.shape, device, threads)
         self._voices = Voices.load(self.network, checkpoint.file(WEIGHTS_FILE))
+        self._incremental = (
+            IncrementalDecoder(self.network, self.shape, self.decoding, threads)
+            if isinstance(self.network, NativeNetwork)
+            else None
+        )
         self.info = ModelInfo(
             checkpoint.name,
             device,
@@ -46,6 +51,7 @@ class ParakeetTDT:
             expect_languages=self.steering.expect_languages,
             embeds_speakers=self._voices is not None,
             takes_tempo=device == "cpu",
+            takes_cache=self._incremental is not None,
         )
         self._decode = self._tokens if device == "cpu" else self._on_gpu()
 
@@ -77,9 +83,8 @@ class ParakeetTDT:
         mels = [log_mel(row.audio, self.shape.mel_bins) for row in rows]
         features = [at_tempo(mel, row.tempo) for mel, row in zip(mels, rows, strict=True)]
         lengths = [encoder_frames(len(mel)) for mel in features]
-        if isinstance(self.network, NativeNetwork) and any(row.cache for row in rows):
-            incremental = IncrementalDecoder(self.network, self.shape, self.decoding)
-            encoded, tokens = incremental.run(rows, mels, features)
+        if self._incremental and any(row.cache for row in rows):
+            encoded, tokens = self._incremental.run(rows, mels, features)
         else:
             encoded = self.network.encode(features)
             tokens = decode(self.network.stepper(encoded, len(rows)), lengths, self.decoding)

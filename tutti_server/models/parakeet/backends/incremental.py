@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import accumulate
+from weakref import WeakSet
 
 import numpy as np
 
@@ -21,15 +22,17 @@ from tutti_server.models.parakeet.words import Token
 #: The share of the blocks that are the top ones.
 TOP_SHARE = 1 / 4
 #: The last frames of a row, which the next row encodes again: in the lower blocks, and in the top ones.
-LOWER_LOOK_AHEAD, TOP_LOOK_AHEAD = 2, 16
+LOWER_LOOK_AHEAD, TOP_LOOK_AHEAD = 1, 12
 #: A shorter row says too little of the speaker and the language to be built on.
-FIRST_ROW_S = 2.0
+FIRST_ROW_S = 1.3
 #: The most frames in a cache. A full one keeps the utterance's first frames, and the last that are settled.
-ROOM, KEPT_FIRST, KEPT_LAST = 64, 5, 12
+ROOM, KEPT_FIRST, KEPT_LAST = 48, 5, 12
+#: More than a thread can keep up with. Past this many caches for each, a partial is decoded whole.
+CACHES_PER_THREAD = 16
 _MEL_FRAMES = 8
 
 
-@dataclass
+@dataclass(eq=False)
 class _State:
     tempo: float
     #: Each block's convolution inputs, keys and values.
@@ -72,8 +75,10 @@ class _State:
 
 
 class IncrementalDecoder:
-    def __init__(self, network: NativeNetwork, shape: Shape, decoding: Decoding) -> None:
+    def __init__(self, network: NativeNetwork, shape: Shape, decoding: Decoding, threads: int) -> None:
         self._network, self._shape, self._decoding = network, shape, decoding
+        self._states: WeakSet[_State] = WeakSet()
+        self._most_states = CACHES_PER_THREAD * threads
         split = shape.layers - round(shape.layers * TOP_SHARE)
         self._lower, self._top = range(split), range(split, shape.layers)
 
@@ -115,13 +120,15 @@ class IncrementalDecoder:
                 if len(new) > _MEL_FRAMES and state.make_room(encoder_frames(len(new)) - 1):
                     return state, new
         row.cache.paid_sample = 0
-        # Steering decodes a row again from its start, and does that better on frames of the row's own.
-        if row.hints or row.expect or row.seconds < FIRST_ROW_S or encoder_frames(len(features)) > ROOM:
+        fits = encoder_frames(len(features)) <= ROOM and len(self._states) < self._most_states
+        if row.seconds < FIRST_ROW_S or not fits:
             return None, features
         layers, width = self._shape.layers, self._shape.width
         lines, nothing = empty_floats(layers * ROOM, 3 * width), empty_floats(0, width)
         output = self._network.project(nothing)
-        return _State(row.tempo, lines.reshape(layers, ROOM, -1), start_sample, nothing, output), features
+        state = _State(row.tempo, lines.reshape(layers, ROOM, -1), start_sample, nothing, output)
+        self._states.add(state)
+        return state, features
 
     def _encode(
         self, states: Sequence[_State | None], inputs: Sequence[Floats]
@@ -133,7 +140,9 @@ class IncrementalDecoder:
         between = [np.concatenate([s.between, x]) if s else x for s, x in zip(states, parts, strict=True)]
         parts = self._through(self._top, between, [s and (s.lines, s.top_frames) for s in states])
         parts = _split(self._network.project(np.concatenate(parts)), list(map(len, parts)))
-        return between, [np.concatenate([s.output, x]) if s else x for s, x in zip(states, parts, strict=True)]
+        return between, [
+            np.concatenate([s.output, x]) if s else x for s, x in zip(states, parts, strict=True)
+        ]
 
     def _through(
         self, blocks: range, parts: list[Floats], caches: list[tuple[Floats, int] | None]
