@@ -112,11 +112,11 @@ async def test_a_model_is_given_only_the_hints_and_the_language_that_fit_it():
 
 
 def test_a_source_takes_slots_by_what_its_last_finals_needed():
-    usage, weight, slots = Usage(), [1.0, 4.0].__getitem__, []
+    usage, weight, slots = Usage(0), [1.0, 4.0].__getitem__, []
     assert usage.slots(weight) is None
     for segment, model in enumerate([0, 1, 1, 1, 1, 0, 0, 0, 0]):
-        usage.add(request("a", 1, 3, Kind.PARTIAL, segment))
-        usage.add(request("a", model, 3, Kind.SPECULATIVE, segment))
-        usage.add(request("a", model, 3, Kind.FINAL, segment))
+        usage.add(request("a", 1, 3, Kind.PARTIAL, segment), 0)
+        usage.add(request("a", model, 3, Kind.SPECULATIVE, segment), 0)
+        usage.add(request("a", model, 3, Kind.FINAL, segment), 0)
         slots.append(usage.slots(weight))
     assert (slots[0], slots[4], slots[8]) == (1, 4, 1)

@@ -3,7 +3,7 @@ import pytest
 
 from tutti_server.batcher.cost import Cost
 from tutti_server.batcher.queue import Rank
-from tutti_server.batcher.records import SAMPLE_RATE, Failure, Kind, Request, Row, Transcript
+from tutti_server.batcher.records import SAMPLE_RATE, Cache, Failure, Kind, Request, Row, Transcript
 from tutti_server.batcher.scheduler import BULK_SHARE, Policy, Scheduler
 
 #: A second of audio costs a tenth of a second, and a batch may take one.
@@ -195,7 +195,8 @@ def test_a_session_that_finalizes_eight_channels_ten_times_a_second_delays_only_
             finish(scheduler, batch)
     assert len(waits["caller"]) == 15 and max(waits["caller"]) < 0.8
     # By then the greedy session has spent what it had saved.
-    assert max(waits["caller"][3:]) < 2 * scheduler.costs[0].budget_s
+    [cost] = scheduler.costs
+    assert max(waits["caller"][3:]) < 2 * cost.budget_s + cost.of_row(1), "and the viewer's partial may pass"
     assert max(waits["viewer"][2:]) < 1.0
 
 
@@ -250,3 +251,22 @@ def test_load_raises_the_tempo_of_partials_and_never_that_of_a_final_or_its_spec
     batch = scheduler.next_batch(0)
     assert {e.request.source: e.row.tempo for e in batch.entries} == {"a": 1, "b": 1, "c": 2, "d": 1}
     assert batch.cost_s == pytest.approx(0.35)
+
+
+@pytest.mark.parametrize(("busy", "tempo", "seconds"), [(False, 1, 3), (True, 1.25, 0.8)])
+def test_only_under_load_does_a_partial_use_its_cache_and_cost_only_its_new_audio(busy, tempo, seconds):
+    scheduler, cache = scheduler_of("a", busy_partial_tempo=2, cached_tempo=1.25), Cache()
+    cache.paid_sample = 9 * SAMPLE_RATE
+    row = Row(np.zeros(3 * SAMPLE_RATE, np.float32), cache=cache, end_sample=10 * SAMPLE_RATE)
+    scheduler.submit(request("a", kind=Kind.PARTIAL, row=row), 0, busy=busy)
+    [entry] = scheduler.next_batch(0).entries
+    assert (entry.row.cache is cache, entry.row.tempo, entry.seconds) == (busy, tempo, seconds)
+
+
+def test_a_partial_does_not_pass_a_final_while_its_source_has_recent_text():
+    scheduler = scheduler_of("ab")
+    submit(scheduler, request("b", kind=Kind.PARTIAL))
+    finish(scheduler, scheduler.next_batch(0))
+    submit(scheduler, request("b", kind=Kind.PARTIAL))
+    submit(scheduler, request("a", seconds=3), now=0.2)
+    assert names(scheduler.next_batch(0.2)) == ["a0", "b0"]

@@ -3,7 +3,9 @@
 import asyncio
 import socket as sockets
 import threading
+from contextlib import AsyncExitStack
 
+import numpy as np
 import pytest
 from websockets.exceptions import InvalidStatus
 
@@ -12,9 +14,10 @@ from tests.servers import local_server, until
 from tests.wire import END, FINALIZE, chunks, dial, exchange, of_type, read_until, text_of
 from tutti_server.batcher.cost import Cost
 from tutti_server.batcher.queue import Rank
-from tutti_server.batcher.records import SAMPLE_RATE
+from tutti_server.batcher.records import SAMPLE_RATE, Kind, Request, Row
 from tutti_server.gateway.access.admission import FINALS_SHARE
 from tutti_server.gateway.settings import Limits
+from tutti_server.gateway.streams.usage import Usage
 
 SPEECH = pcm(say([1, 2, 3, 1.0]))
 
@@ -170,6 +173,30 @@ async def test_admission_follows_the_models_measured_speed():
         assert (await server.status())["sessions"]["limit"] == 20
         batcher.slowdowns[0] = 3
         assert (await server.status())["sessions"]["limit"] == 10
+
+
+async def test_sessions_without_partials_leave_room_for_more():
+    async def admitted(**options):
+        async with local_server(max_sessions=None) as server, AsyncExitStack() as stack:
+            server.service.batcher.scheduler.costs = [Cost(0, 0, FINALS_SHARE / 10.5)]
+            for count in range(100):
+                try:
+                    await stack.enter_async_context(dial(server, **options))
+                except InvalidStatus:
+                    return count
+            return None
+
+    assert (await admitted(), await admitted(partial_ms=0)) == (10, 18)
+
+
+@pytest.mark.parametrize(("row_s", "load"), [(6, 1), (3, 0.5), (0, 1 / 3), (9, 1.5)])
+def test_a_sources_load_follows_the_seconds_of_its_finals(row_s, load):
+    usage, row = Usage(0), Row(np.zeros(row_s * SAMPLE_RATE, np.float32))
+    assert usage.load(lambda model: 1, 1, 0) == 1
+    for segment in range(100):
+        for kind in Kind:
+            usage.add(Request("s", segment, kind, row), 6 * segment)
+    assert usage.load(lambda model: 1, 1, 597) == pytest.approx(load, rel=0.01)
 
 
 async def test_a_model_that_runs_slower_than_at_warm_up_is_noticed():

@@ -16,6 +16,7 @@ from tests.built import LIBRARIES
 from tests.models.tiny_parakeet import BLANK, MEL_BINS, save_tiny_parakeet
 from tutti_server.batcher.records import ModelError, Row
 from tutti_server.models.common import int8
+from tutti_server.models.common.cache import aligned_copy
 from tutti_server.models.common.checkpoint import Checkpoint
 from tutti_server.models.common.reader import Reader
 from tutti_server.models.kernels import bindings
@@ -147,6 +148,23 @@ def test_no_neighbour_or_thread_count_changes_a_bit_of_a_row(load, back_end):
     for threads in (1, 3):
         network = load(back_end, threads).network
         assert bits(run(network, [poison, *features[::-1], features[5] * 1e4]))[-2:0:-1] == expected
+
+
+@pytest.mark.parametrize("variant", bindings.VARIANTS)
+@pytest.mark.parametrize("before", [1, 3, 16, 21, 39])
+def test_frames_behind_a_cache_of_the_earlier_ones_get_the_bits_of_the_whole_row(load, variant, before):
+    model = load(variant)
+    network, blocks = model.network, range(model.shape.layers)
+    whole = network.embed_frames(random_features([8 * 40]))
+    tail = aligned_copy(whole[before:])
+    lines = np.full((len(blocks), 45, 3 * model.shape.width), np.nan, np.float32)
+    network.run_blocks(whole, [40], blocks, [(lines, 0)])
+    assert np.array_equal(whole, network.hidden_states(random_features([8 * 40]), len(blocks)))
+    lines[:, before:] = np.nan
+    network.run_blocks(tail, [len(tail)], blocks, [(lines, before)])
+    assert np.array_equal(tail, whole[before:])
+    with pytest.raises(ValueError, match="no room"):
+        network.run_blocks(whole, [40], blocks, [(lines, 6)])
 
 
 def test_every_build_of_the_kernels_gives_the_same_bits(load):

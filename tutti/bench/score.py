@@ -48,7 +48,7 @@ def score_stream(log: StreamLog) -> Score:
     reference = [word for words in references for word in words]
     errors, pairs = _align(reference, transcript.words)
     score = Score(len(reference), errors, gaps_s=_gaps(utterances, texts))
-    score.partial_words, score.partial_errors = _partial_errors(log.texts)
+    score.partial_words, score.partial_errors = partial_errors(log.texts)
     end = 0
     for utterance, words in zip(utterances, references, strict=True):
         if not words:
@@ -90,7 +90,7 @@ def _align(reference: list[str], heard: list[str]) -> tuple[int, dict[int, int]]
     return result.substitutions + result.deletions + result.insertions, pairs
 
 
-def _partial_errors(texts: list[Text]) -> tuple[int, int]:
+def partial_errors(texts: list[Text]) -> tuple[int, int]:
     finals = [text for text in texts if text.final]
     words = errors = 0
     for partial in (text for text in texts if not text.final):

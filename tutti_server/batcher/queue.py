@@ -16,13 +16,13 @@ _IDENTIFYING_SHARE, _IDENTIFYING_S = 1 / 3, 8.0
 ENTITY_WORD_S = 0.025
 
 
-def work_seconds(row: Row, tempo: float = 1.0) -> float:
+def work_seconds(row: Row, tempo: float = 1.0, *, cached: bool = False) -> float:
     """A row's work, as the seconds of audio that its model takes as long to transcribe."""
     if row.task == "entities":
         return len(row.words) * ENTITY_WORD_S
     if row.task == "identify":
         return min(row.seconds, _IDENTIFYING_S) * _IDENTIFYING_SHARE
-    if row.cache:
+    if cached and row.cache:
         return min(row.seconds, max(0, row.end_sample - row.cache.paid_sample) / SAMPLE_RATE) / tempo
     return row.seconds * (_EMBEDDING_SHARE if row.task == "embed" else 1 / tempo)
 
@@ -46,10 +46,12 @@ class Entry:
     max_rows: int | None = None
     failures_alone: int = 0
     tempo: float = 1.0
+    #: The model may use the row's cache.
+    cached: bool = False
 
     @cached_property
     def seconds(self) -> float:
-        return work_seconds(self.request.row, self.tempo)
+        return work_seconds(self.request.row, self.tempo, cached=self.cached)
 
     @property
     def model(self) -> int:
@@ -59,7 +61,8 @@ class Entry:
     def row(self) -> Row:
         """What a worker is given."""
         row = self.request.row
-        return row if self.tempo == 1 else replace(row, tempo=self.tempo)
+        cache = row.cache if self.cached else None
+        return row if (self.tempo, cache) == (1, row.cache) else replace(row, tempo=self.tempo, cache=cache)
 
 
 class Queue:

@@ -42,8 +42,8 @@ class Policy:
     #: Dictated rows keep their own.
     tempo: float = 1.0
     busy_partial_tempo: float = 1.0
-    #: The same for a partial with a cache, which needs less to be cheap.
-    busy_cached_tempo: float = 1.0
+    #: Only then does a partial use its cache, if it has one, and then at this tempo.
+    cached_tempo: float = 1.0
     #: The models that take no tempo.
     fixed_tempo: frozenset[int] = frozenset()
 
@@ -110,11 +110,10 @@ class Scheduler:
         source, self._now = self._sources[request.source], now
         # A row that is sure to fail must not take its neighbours' partials with it.
         entry = Entry(request, now, max_rows=None if request.row.is_finite else 1)
+        hurried = busy and request.kind is Kind.PARTIAL
+        entry.cached = hurried and request.row.cache is not None
         if not request.row.expect and entry.model not in self.policy.fixed_tempo:
-            hurried = busy and request.kind is Kind.PARTIAL
-            busy_tempo = (
-                self.policy.busy_cached_tempo if request.row.cache else self.policy.busy_partial_tempo
-            )
+            busy_tempo = self.policy.cached_tempo if entry.cached else self.policy.busy_partial_tempo
             entry.tempo = max(self.policy.tempo, busy_tempo if hurried else 1.0)
         if not request.bulk:
             self._live_at = now

@@ -22,7 +22,7 @@ _ROWS_ON_A_GPU = 32
 #: One prepares or reads a batch while the GPU computes the other's.
 _WORKERS_ON_A_GPU = 2
 _LONG_ROW_ON_A_GPU_S = 8.0
-_BUSY_PARTIAL_TEMPO, _BUSY_CACHED_TEMPO = 1.5, 1.3
+BUSY_PARTIAL_TEMPO, BUSY_CACHED_TEMPO = 1.5, 1.3
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ def policy_for(settings: Settings, models: Sequence[ModelInfo]) -> Policy:
         window_s=settings.batch_window_ms / 1000,
         long_row_s=math.inf if models[0].device == "cpu" else _LONG_ROW_ON_A_GPU_S,
         tempo=settings.tempo,
-        busy_partial_tempo=_BUSY_PARTIAL_TEMPO,
-        busy_cached_tempo=_BUSY_CACHED_TEMPO,
+        busy_partial_tempo=BUSY_PARTIAL_TEMPO,
+        cached_tempo=BUSY_CACHED_TEMPO,
         fixed_tempo=fixed_tempo,
     )

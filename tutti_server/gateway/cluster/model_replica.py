@@ -5,7 +5,7 @@ import time
 from collections import deque
 from collections.abc import Sequence
 from contextvars import Context
-from dataclasses import dataclass, replace, replace
+from dataclasses import dataclass, replace
 
 from ray.exceptions import RayError
 from ray.serve.exceptions import RayServeException

@@ -22,7 +22,7 @@ from tutti_server.models.parakeet.words import Token
 #: The share of the blocks that are the top ones.
 TOP_SHARE = 1 / 4
 #: The last frames of a row, which the next row encodes again: in the lower blocks, and in the top ones.
-LOWER_LOOK_AHEAD, TOP_LOOK_AHEAD = 1, 12
+LOWER_LOOK_AHEAD, TOP_LOOK_AHEAD = 3, 14
 #: A shorter row says too little of the speaker and the language to be built on.
 FIRST_ROW_S = 1.3
 #: The most frames in a cache. A full one keeps the utterance's first frames, and the last that are settled.
