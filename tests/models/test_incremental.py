@@ -20,8 +20,8 @@ from tutti_server.session.vad.detectors import SileroVad
 
 
 @pytest.fixture(scope="module")
-def library(samples):
-    return next(clip for clip in samples if clip.path.stem == "library")
+def train(samples):
+    return next(clip for clip in samples if clip.path.stem == "train")
 
 
 def play(model, clip, before=lambda row: None, **options):
@@ -58,61 +58,57 @@ def draft(clip, end_s, cache):
     return Row(clip.audio[:end], draft=True, cache=cache, end_sample=end)
 
 
-def test_partials_from_a_cache_have_the_words_at_half_the_cost(model, library):
-    events, costs = play(model, library)
-    assert last_partial(events)[:17] == words_of(library.text, "en")[:17]
+def test_partials_from_a_cache_have_the_words_at_half_the_cost(model, train):
+    events, costs = play(model, train)
+    assert last_partial(events)[:14] == words_of(train.text, "en")[:14]
     cost_s, whole_s = np.sum(costs[3:], axis=0)
     assert cost_s < whole_s / 2
 
 
-def test_a_cache_that_is_lost_costs_no_word_and_changes_no_final(model, library):
+def test_a_cache_that_is_lost_costs_no_word_and_changes_no_final(model, train):
     count = iter(range(100))
-    events, _ = play(
-        model, library, lambda row: row.cache and next(count) % 4 == 3 and row.cache.state.clear()
-    )
-    assert last_partial(events)[:17] == words_of(library.text, "en")[:17]
-    assert finals(events) == finals(play(model, library, partial_ms=0)[0])
+    events, _ = play(model, train, lambda row: row.cache and next(count) % 4 == 3 and row.cache.state.clear())
+    assert last_partial(events)[:14] == words_of(train.text, "en")[:14]
+    assert finals(events) == finals(play(model, train, partial_ms=0)[0])
 
 
-def test_a_cache_is_freed_with_its_segment(model, library):
+def test_a_cache_is_freed_with_its_segment(model, train):
     states = []
     gc.disable()
     try:
-        play(model, library, lambda row: row.cache and states.extend(map(weakref.ref, row.cache.state)))
+        play(model, train, lambda row: row.cache and states.extend(map(weakref.ref, row.cache.state)))
         assert states and not any(state() for state in states)
     finally:
         gc.enable()
 
 
-def test_partials_with_hints_are_decoded_whole(model, library):
+def test_partials_with_hints_are_decoded_whole(model, train):
     rows = []
-    play(model, library, rows.append, hint=("ocean",), partial_ms=3000)
+    play(model, train, rows.append, hint=("ticket",), partial_ms=3000)
     assert rows and not any(row.cache for row in rows)
 
 
-def test_rows_with_caches_and_rows_with_none_do_not_change_each_other(model, library, hello):
+def test_rows_with_caches_and_rows_with_none_do_not_change_each_other(model, train, hello):
     final = Row(hello.audio[:40_000])
     alone, shared, other = Cache(), Cache(), Cache()
     for end_s in (2, 3):
-        [expected] = model.transcribe([draft(library, end_s, alone)])
-        *_, whole, found = model.transcribe(
-            [draft(hello, end_s, other), final, draft(library, end_s, shared)]
-        )
-        assert found == expected and expected.text.startswith("She borrowed a book")
+        [expected] = model.transcribe([draft(train, end_s, alone)])
+        *_, whole, found = model.transcribe([draft(hello, end_s, other), final, draft(train, end_s, shared)])
+        assert found == expected and expected.text.startswith("Our train leaves")
     assert [whole] == model.transcribe([final])
 
 
-def test_a_row_that_is_older_than_its_cache_or_at_another_tempo_starts_again(model, library):
-    for row in (draft(library, 1.5, Cache()), replace(draft(library, 3.2, Cache()), tempo=1.3)):
-        model.transcribe([draft(library, 3, row.cache)])
+def test_a_row_that_is_older_than_its_cache_or_at_another_tempo_starts_again(model, train):
+    for row in (draft(train, 1.5, Cache()), replace(draft(train, 3.2, Cache()), tempo=1.3)):
+        model.transcribe([draft(train, 3, row.cache)])
         assert model.transcribe([row]) == model.transcribe([replace(row, cache=None)])
 
 
-def test_past_the_limit_of_caches_a_partial_is_decoded_whole(model, library, monkeypatch):
+def test_past_the_limit_of_caches_a_partial_is_decoded_whole(model, train, monkeypatch):
     monkeypatch.setattr(incremental, "CACHES_PER_THREAD", 1)
     decoder = incremental.IncrementalDecoder(model.network, model.shape, model.decoding, threads=1)
     monkeypatch.setattr(model, "_incremental", decoder)
-    rows = [draft(library, 2, Cache()) for _ in range(2)]
+    rows = [draft(train, 2, Cache()) for _ in range(2)]
     first, second = model.transcribe(rows)
     assert first == second and first.text
     assert [len(row.cache.state) for row in rows] == [1, 0]

@@ -23,7 +23,7 @@ from tutti_server.models.kernels import bindings
 from tutti_server.models.loading import load_model
 from tutti_server.models.parakeet.backends.loading import read_shape
 from tutti_server.models.parakeet.backends.torch_network import TorchNetwork
-from tutti_server.models.parakeet.features import log_mel
+from tutti_server.models.parakeet.features import at_tempo, log_mel
 from tutti_server.models.parakeet.network import KEEP_STATE
 from tutti_server.models.parakeet.shape import MAX_FRAMES, encoder_frames
 from tutti_server.models.parakeet.weights import fold
@@ -125,6 +125,14 @@ def test_features_match_the_oracle(hello, bins):
     theirs = ParakeetFeatureExtractor(bins)(audio, sampling_rate=16_000, return_tensors="np")
     frames = theirs["input_features"][theirs["attention_mask"].astype(bool)]
     np.testing.assert_allclose(log_mel(audio, bins), frames, atol=2e-3)
+
+
+@pytest.mark.parametrize("tempo", [1.1, 1.15, 1.3, 1.4, 1.7, 2])
+def test_any_length_can_be_played_at_any_tempo(tempo):
+    for frames in range(2, 1000):
+        faster = at_tempo(np.arange(frames, dtype=np.float32)[:, None], tempo)[:, 0]
+        np.testing.assert_allclose(faster, np.arange(len(faster)) * tempo, rtol=1e-5)
+        assert abs(len(faster) - frames / tempo) <= 1
 
 
 def test_the_folded_weights_in_fp32_match_the_oracle(saved, expected):

@@ -50,4 +50,6 @@ def at_tempo(mel: Floats, tempo: float) -> Floats:
         return mel
     places = np.arange(0, len(mel) - 1, tempo)
     before, share = places.astype(np.intp), (places % 1).astype(np.float32)[:, None]
-    return np.asarray(mel[before] * (1 - share) + mel[before + 1] * share, np.float32)
+    # Rounding can put the last place on the last frame.
+    after = np.minimum(before + 1, len(mel) - 1)
+    return np.asarray(mel[before] * (1 - share) + mel[after] * share, np.float32)
