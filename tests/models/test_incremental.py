@@ -5,7 +5,6 @@ import weakref
 from collections import deque
 from dataclasses import replace
 
-import numpy as np
 import pytest
 
 from tutti.bench.score import words_of
@@ -58,11 +57,10 @@ def draft(clip, end_s, cache):
     return Row(clip.audio[:end], draft=True, cache=cache, end_sample=end)
 
 
-def test_partials_from_a_cache_have_the_words_at_half_the_cost(model, train):
+def test_partials_from_a_cache_have_the_words_and_cost_their_new_audio_and_a_look_ahead(model, train):
     events, costs = play(model, train)
     assert last_partial(events)[:14] == words_of(train.text, "en")[:14]
-    cost_s, whole_s = np.sum(costs[3:], axis=0)
-    assert cost_s < whole_s / 2
+    assert all(cost_s < min(0.5 + 0.7, whole_s) for cost_s, whole_s in costs[3:]) and len(costs) > 8
 
 
 def test_a_cache_that_is_lost_costs_no_word_and_changes_no_final(model, train):
