@@ -24,7 +24,7 @@ def roster_of(replicas, **settings):
     return roster
 
 
-def report(gateway, sessions=0, asks=0, queued_s=0, slowdown=1.0, cpu=0.0):
+def report(gateway, sessions=0, asks=0, queued_s=0, slowdown=1.0, cpu=0.0, spare_slots=0.0):
     queue = {"final": {"length": 0, "cost_s": 0}, "bulk": {"length": int(queued_s > 0), "cost_s": queued_s}}
     status = {"state": "ready", "uptime_s": 0, "queue": queue, "batches": {"recent": []}}
     return Report(
@@ -32,7 +32,7 @@ def report(gateway, sessions=0, asks=0, queued_s=0, slowdown=1.0, cpu=0.0):
         Counter(key=sessions),
         Counter(key=sessions),
         ["key"] * asks,
-        Figures(status, {}, [], slowdown, cpu),
+        Figures(status, {}, [], slowdown, cpu, spare_slots),
     )
 
 
@@ -47,6 +47,13 @@ def test_the_limit_follows_the_replicas_and_their_measured_speed():
         SESSIONS_PER_PROCESS,
     ]
     assert roster_of(4).take(report("a", slowdown=3), 0).limit == 17
+
+
+def test_what_sessions_leave_of_their_slots_raises_the_limit_and_asks_for_no_replica():
+    light, heavy = roster_of(1), roster_of(1)
+    assert light.take(report("a", sessions=8, spare_slots=4), 0).limit == 12
+    heavy.take(report("a", sessions=4), 0)
+    assert light.replicas_wanted() == heavy.replicas_wanted()
 
 
 def test_a_slot_granted_at_one_gateway_is_gone_at_the_others_until_that_one_falls_silent():

@@ -46,6 +46,8 @@ class Figures:
     slowdown: float
     #: The share of a core that it uses.
     cpu: float
+    #: What its sessions leave unused of their slots.
+    spare_slots: float = 0.0
 
     @property
     def jobs(self) -> dict[str, int] | None:

@@ -73,7 +73,7 @@ class Roster:
         carried = sum(
             self._streams_of(replica) * replica.sound_workers / replica.workers for replica in self.replicas
         )
-        return max(1, min(SESSIONS_PER_PROCESS * gateways, int(carried)))
+        return max(1, min(SESSIONS_PER_PROCESS * gateways, int(carried + self._spare_slots())))
 
     def replicas_wanted(self) -> float:
         """For the audio that waits, and for the audio that open sessions will bring.
@@ -85,10 +85,9 @@ class Roster:
         replica = self.replicas[0]
         queues = [each.status["queue"][rank] for each in self._figures() for rank in ("final", "bulk")]
         queued_s = self._slowdown() * sum(queue["cost_s"] for queue in queues)
-        return (
-            self._slots().total() / self._streams_of(replica) / TARGET_LOAD
-            + queued_s / replica.workers / CLEAR_S
-        )
+        return (self._slots().total() - self._spare_slots()) / self._streams_of(
+            replica
+        ) / TARGET_LOAD + queued_s / replica.workers / CLEAR_S
 
     def gateways_wanted(self) -> float:
         cores = sum(each.cpu for each in self._figures() if not each.jobs)
@@ -126,6 +125,9 @@ class Roster:
 
     def _slots(self) -> Counter[str]:
         return sum((each.slots for each in self._gateways.values()), Counter())
+
+    def _spare_slots(self) -> float:
+        return sum(each.spare_slots for each in self._figures())
 
     def _figures(self) -> list[Figures]:
         return [each.figures for each in self._gateways.values()]

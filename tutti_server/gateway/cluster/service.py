@@ -213,7 +213,7 @@ class ClusterService(Service):
         delays_s, self.stats.unreported_delays_s = self.stats.unreported_delays_s, []
         counts = counts_of(status, self.stats.registry.collect())
         slowdown = self.batcher.slowdowns[0] if self.batcher else 1.0
-        figures = Figures(status, counts, delays_s, slowdown, self._measure_cpu())
+        figures = Figures(status, counts, delays_s, slowdown, self._measure_cpu(), self.spare_slots)
         asks = [each.owner for each in this.asks]
         allowed = {owner: self.settings.sessions_allowed(owner) for owner in asks}
         return Report(

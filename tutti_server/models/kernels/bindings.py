@@ -18,7 +18,7 @@ from tutti_server.batcher.records import Floats, ModelError
 from tutti_server.models.common.cache import Arrays, aligned_empty
 
 # These mirror csrc/kernels.h.
-INTERFACE = 2
+INTERFACE = 3
 MAX_WIDTH = 5120
 MAX_HEAD = 128
 TILE = 6

@@ -17,7 +17,7 @@
 #define prefetch_to_l2(address) __builtin_prefetch(address, 0, 2)
 
 enum {
-    INTERFACE = 2,     /* Raise it, here and in bindings.py, when a struct or a layout changes. */
+    INTERFACE = 3,     /* Raise it, here and in bindings.py, when a struct or a layout changes. */
     MAX_FRAMES = 448,  /* of one call to the encoder, so of one row */
     MAX_WIDTH = 5120,  /* of any layer's input */
     MAX_HEAD = 128,
