@@ -92,7 +92,7 @@ class IncrementalDecoder:
         states, inputs = zip(*map(self._plan, rows, mels, features), strict=True)
         between, outputs = self._encode(states, inputs)
         stepper = self._network.stepper(np.concatenate(outputs), len(rows))
-        known = [state.tokens if state else [] for state in states]
+        known: list[list[Token]] = [state.tokens if state else [] for state in states]
         tokens = decode(stepper, list(map(len, outputs)), self._decoding, known)
         for index, (row, state) in enumerate(zip(rows, states, strict=True)):
             if state and row.cache:
@@ -136,9 +136,9 @@ class IncrementalDecoder:
         """For each row, the top blocks' input, and the encoder's output since its cache began."""
         parts = _split(self._network.embed_frames(inputs), [encoder_frames(len(new)) for new in inputs])
         parts = [x[1:] if s and s.lower_frames else x for s, x in zip(states, parts, strict=True)]
-        parts = self._through(self._lower, parts, [s and (s.lines, s.lower_frames) for s in states])
+        parts = self._through(self._lower, parts, [(s.lines, s.lower_frames) if s else None for s in states])
         between = [np.concatenate([s.between, x]) if s else x for s, x in zip(states, parts, strict=True)]
-        parts = self._through(self._top, between, [s and (s.lines, s.top_frames) for s in states])
+        parts = self._through(self._top, between, [(s.lines, s.top_frames) if s else None for s in states])
         parts = _split(self._network.project(np.concatenate(parts)), list(map(len, parts)))
         return between, [
             np.concatenate([s.output, x]) if s else x for s, x in zip(states, parts, strict=True)
