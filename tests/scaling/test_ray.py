@@ -106,7 +106,7 @@ class TestTheCommandWithTheRealModel:
     def tutti_on_ray(cls, cluster, config):
         flags = "--gateways 2 --replicas 2 --replica-cpus 1 --max-sessions 10"
         flags += " --drain-s 1 --batch-rows 1"
-        flags += f" --device cpu --config {config}"
+        flags += f" --device cpu --config {config} --metrics-key watcher"
         env = os.environ | {"TUTTI_API_KEY": KEYS[1], "TUTTI_MAX_SESSIONS_PER_KEY": "8"}
         with ServerProcess("--ray", cluster.address, *flags.split(), env=env) as process:
             yield process
@@ -121,14 +121,14 @@ class TestTheCommandWithTheRealModel:
             ]
             return [of_type(events, "final") for events in await asyncio.gather(*runs)]
 
-        await status_when(tutti_on_ray, lambda each: each["workers"]["count"] == 2, headers=bearer(KEYS[0]))
+        await status_when(tutti_on_ray, lambda each: each["workers"]["count"] == 2, headers=bearer("watcher"))
         alone = await finals(server)
         assert all(map(text_of, alone))
         assert await finals(tutti_on_ray) == alone
         status = await status_when(
             tutti_on_ray,
             lambda each: each["finals"]["total"] == sum(map(len, alone)),
-            headers=bearer(KEYS[0]),
+            headers=bearer("watcher"),
         )
         assert {batch["worker"] for batch in status["batches"]["recent"]} == {0, 1}
         assert len({each.ppid() for each in replicas(cluster, "model")}) == 2, "one on each node"
@@ -145,9 +145,11 @@ class TestTheCommandWithTheRealModel:
         assert await jobs_at(tutti_on_ray, KEYS[1]).list() == []
 
     async def test_limits_tokens_and_figures_are_those_of_the_whole_deployment(self, tutti_on_ray, cluster):
-        server, auth = tutti_on_ray, {"headers": bearer(KEYS[0])}
+        server, auth = tutti_on_ray, {"headers": bearer("watcher")}
         before = await status_when(server, lambda each: each["load"] == 0, **auth)
-        token = (await server.request("POST", "/v1/tokens?ttl_s=600", **auth)).json()["token"]
+        token = (await server.request("POST", "/v1/tokens?ttl_s=600", headers=bearer(KEYS[0]))).json()[
+            "token"
+        ]
         async with AsyncExitStack() as stack:
             first = await asyncio.gather(*(try_session(stack, server, token) for _ in range(20)))
             second = await asyncio.gather(*(try_session(stack, server, KEYS[1]) for _ in range(20)))
@@ -215,7 +217,7 @@ class TestTheCommandWithTheRealModel:
     async def test_sigterm_gives_accepted_audio_its_finals_and_removes_the_application(
         self, tutti_on_ray, hello
     ):
-        await status_when(tutti_on_ray, lambda each: each["load"] == 0, headers=bearer(KEYS[0]))
+        await status_when(tutti_on_ray, lambda each: each["load"] == 0, headers=bearer("watcher"))
         async with AsyncExitStack() as stack:
             client, *speakers = [
                 await stack.enter_async_context(dial(tutti_on_ray, bearer(KEYS[0]), partial_ms=0))

@@ -11,7 +11,7 @@ from tests.gateway.jobs.helpers import SHORT, client, held
 from tests.servers import local_server
 from tests.web.proxy import proxy_to
 from tests.wire import exchange, text_of
-from tutti_server.gateway.settings import Limits
+from tutti_server.gateway.settings import Account, Limits
 
 pytestmark = pytest.mark.asyncio(loop_scope="session")
 
@@ -82,3 +82,20 @@ async def test_a_lost_server_is_noticed_and_found_again(visitor, tones):
         proxy.target = tones
         await expect(visitor.page.locator("#server-state")).to_have_text("Ready")
         await expect(visitor.page.locator("#live-problem")).to_be_empty()
+
+
+async def test_among_several_accounts_only_the_metrics_key_shows_the_load(visitor):
+    page = visitor.page
+    visitor.expects_failed_requests = True
+    accounts = (Account("sales", ("sales-key",)), Account("support", ("support-key",)))
+    async with local_server(accounts=accounts, metrics_key=("watcher",)) as server:
+        await visitor.open(f"{server.http}/#live")
+        await page.locator("#key-form input").fill("sales-key")
+        await page.keyboard.press("Enter")
+        await expect(page.locator("#live-problem")).to_contain_text("only its metrics key")
+        await expect(page.locator("#sessions-value")).to_be_hidden()
+        await visitor.press("Change key")
+        await page.locator("#key-form input").fill("watcher")
+        await page.keyboard.press("Enter")
+        await expect(page.locator("#sessions-value")).to_have_text("0")
+        await expect(page.locator("#sessions-value")).to_be_visible()

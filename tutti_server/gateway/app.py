@@ -19,7 +19,7 @@ from tutti_server.gateway.access.refusal import Refusal, refuse_redact
 from tutti_server.gateway.dialects import native, routes
 from tutti_server.gateway.dialects.errors import refusal_response
 from tutti_server.gateway.jobs import routes as jobs
-from tutti_server.gateway.metrics.accounts import metrics_response
+from tutti_server.gateway.metrics.accounts import metrics_response, status_response
 from tutti_server.gateway.metrics.status import StatusCollector, status_of
 from tutti_server.gateway.metrics.usage import report_of
 from tutti_server.gateway.service import Service
@@ -91,7 +91,8 @@ async def readiness(request: Request) -> Response:
 @router.get("/v1/status")
 async def status(request: Request) -> Response:
     """Sessions, queue and batches."""
-    return JSONResponse(status_of(request.app.state.service))
+    service: Service = request.app.state.service
+    return status_response(status_of(service), request.state.caller.owner, service.settings)
 
 
 @router.get("/metrics")

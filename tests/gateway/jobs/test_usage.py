@@ -132,13 +132,12 @@ async def test_only_the_metrics_key_sees_other_accounts(serving):
         assert (await seen("watcher"))[1] == pytest.approx({"sales": 2, "support": 4})
         for key, own in (("sales-key", {"sales": 2}), ("bare", {})):
             text, counts = await seen(key)
-            text += (await server.get("/v1/status", headers=bearer(key))).text
+            status = (await server.get("/v1/status", headers=bearer(key))).json()
             assert counts == pytest.approx(own)
-            assert ("support" in text, "tutti_audio_seconds" in text, "tutti_load" in text) == (
-                False,
-                False,
-                True,
-            )
-        assert (await server.get("/v1/status", headers=bearer("watcher"))).status_code == 200
+            assert all(line.startswith(("#", "tutti_account_")) for line in text.splitlines())
+            assert "support" not in text + str(status)
+            assert (status["state"], status["jobs"]) == ("ready", {})
+            assert not {"load", "sessions", "workers", "queue", "batches", "finals", "in_use"} & set(status)
+        assert (await server.get("/v1/status", headers=bearer("watcher"))).json()["sessions"]["total"] == 2
         for method, path in (("GET", "/v1/jobs"), ("GET", "/v1/usage"), ("POST", "/v1/tokens")):
             assert (await server.request(method, path, headers=bearer("watcher"))).status_code == 403

@@ -17,7 +17,7 @@ from tutti_server.gateway.cluster.relay import Ask, relay
 from tutti_server.gateway.cluster.service import ClusterService
 from tutti_server.gateway.cluster.totals import counted_metrics, whole_status
 from tutti_server.gateway.dialects.deepgram.query import is_on
-from tutti_server.gateway.metrics.accounts import metrics_response
+from tutti_server.gateway.metrics.accounts import metrics_response, status_response
 from tutti_server.gateway.metrics.status import StatusCollector, status_of
 
 
@@ -90,7 +90,8 @@ async def _readiness(request: Request) -> Response:
 
 async def _status(request: Request) -> Response:
     service: ClusterService = request.app.state.service
-    return JSONResponse(_status_of_all(service, await service.whole()))
+    status = _status_of_all(service, await service.whole())
+    return status_response(status, request.state.caller.owner, service.settings)
 
 
 async def _metrics(request: Request) -> Response:

@@ -22,7 +22,9 @@ export function showStatusProblem(message) {
 }
 
 export function showStatus(status) {
-  showStatusProblem("");
+  showStatusProblem(status.batches ? "" : "Several accounts share this server, so only its metrics key shows the load.");
+  for (const part of byId("live-view").querySelectorAll(".figures, .panel")) part.hidden = !status.batches;
+  if (!status.batches) return;
   const nowS = status.uptime_s;
   if (nowS < history.at(-1)?.uptime_s) {
     // The server has restarted.

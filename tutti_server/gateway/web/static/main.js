@@ -48,7 +48,7 @@ function showState(state) {
 
 function showAnswer(status) {
   showState(status.state);
-  clearProblems(...Object.keys(STATES).filter((state) => state !== status.state), status.load < 1 && "overloaded");
+  clearProblems(...Object.keys(STATES).filter((state) => state !== status.state), !(status.load >= 1) && "overloaded");
   setText(byId("server-model"), status.model ?? "");
   offerLanguages(status.languages);
   offerTranslation(status.translates);
