@@ -43,8 +43,13 @@ class CappedServer(ServerProcess):
         super().__init__(fake="tests.gateway.capped", env=os.environ | {"TMPDIR": str(folder)})
         self._hold = folder / "hold"
         self.usage = psutil.Process(self.process.pid)
-        self.usage.rlimit(resource.RLIMIT_DATA, (self.usage.memory_info().data + 100 * MIB,) * 2)
+        self.cap_memory()
         self.usage.rlimit(resource.RLIMIT_NOFILE, (1024, 1024))
+
+    def cap_memory(self):
+        """From now. The allocator keeps some of what earlier tests have freed, and the cap counts that."""
+        most = self.usage.rlimit(resource.RLIMIT_DATA)[1]
+        self.usage.rlimit(resource.RLIMIT_DATA, (self.usage.memory_info().data + 100 * MIB, most))
 
     async def status(self):
         return (await self.get("/v1/status", headers=bearer("a"))).json()

@@ -22,6 +22,7 @@ WAV = encode(say([1]), "wav")
 @pytest.fixture(autouse=True)
 async def unharmed(capped):
     """After each test all is given back, and a caller is served."""
+    capped.cap_memory()
     yield
     await status_when(
         capped,

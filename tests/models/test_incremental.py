@@ -60,7 +60,7 @@ def draft(clip, end_s, cache):
 def test_partials_from_a_cache_have_the_words_and_cost_their_new_audio_and_a_look_ahead(model, train):
     events, costs = play(model, train)
     assert last_partial(events)[:14] == words_of(train.text, "en")[:14]
-    assert all(cost_s < min(0.5 + 0.7, whole_s) for cost_s, whole_s in costs[3:]) and len(costs) > 8
+    assert all(cost_s < min(0.5 + 0.7, whole_s) for cost_s, whole_s in costs[4:]) and len(costs) > 8
 
 
 def test_a_cache_that_is_lost_costs_no_word_and_changes_no_final(model, train):

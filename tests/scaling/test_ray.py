@@ -345,15 +345,16 @@ class TestFaultsAndScaling:
         assert [each.ppid() for each in replicas(cluster, "jobs")] == [node]
 
     async def test_queued_audio_adds_a_replica_which_leaves_again_under_live_streams(self, tones, cluster):
-        async def send_files():
-            while len(replicas(cluster, "model")) < 3:
+        async def send_files(grown):
+            while not grown.done():
                 script = phrases(Random(0), 40)
                 events = await exchange(tones, [pcm(say(script))], partial_ms=0)
                 assert text_of(events).split() == words_of(script)
 
         await at_size(tones, 2, 2)
         async with talking(tones.url, 2):
-            await asyncio.gather(at_size(tones, 2, 3), *(send_files() for _ in range(3)))
+            grown = asyncio.ensure_future(at_size(tones, 2, 3))
+            await asyncio.gather(grown, *(send_files(grown) for _ in range(3)))
             await at_size(tones, 2, 2)
             await until(lambda: len(replicas(cluster, "model")) == 2, PATIENCE_S)
 

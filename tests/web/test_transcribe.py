@@ -407,7 +407,7 @@ async def test_the_page_works_by_keyboard_alone_and_fits_a_small_phone(visitor, 
     await tab_through("Record", "Play the sample", "Choose a file")
     await page.keyboard.press("Tab")
     await page.keyboard.press("Enter")
-    await tab_through("Language", "Hints", "Tell speakers apart")
+    await tab_through("Language", "Hints", "Your spellings", "Tell speakers apart")
     await page.get_by_role("button", name="Reset options").focus()
     downloads = [f"Download {kind}" for kind in ("text", "paragraphs", "SRT", "VTT")]
     await tab_through("Rename", "Copy", *downloads, "Remove", "Play", "Position", "Speed", "Transcript")

@@ -75,13 +75,14 @@ async def warm_up(workers: Sequence[Worker], speech: Audio, rows: int, model: in
     seconds = [Row(speech[:SAMPLE_RATE], model=model) for _ in range(5 * rows)]
     shapes = [seconds[:1], [Row(speech, model=model) for _ in range(rows)], seconds]
     best = [float("inf")] * len(shapes)
-    # The first round pays for paging in the weights; the best of three also rides out a noisy moment.
+    # The first round pays for paging in the weights; the best of five also rides out a noisy second.
     # A later model is slow, so it gets one round after its smallest batch. Use then corrects its cost.
-    for indexes in [(0, 0, 1, 2)] if model else [(0, 1, 2)] * 3:
+    for indexes in [(0, 0, 1, 2)] if model else [(0, 1, 2)] * 5:
         for index in indexes:
             started = time.perf_counter()
             await asyncio.gather(*(worker.run(shapes[index]) for worker in workers))
             best[index] = min(best[index], time.perf_counter() - started)
         if sum(best) > _SLOW_ROUND_S:
             break
-    return Cost.fit(best[0], best[1], best[2], rows)
+    # The same audio is no cheaper in short rows than in long ones, so their time is one more sample.
+    return Cost.fit(best[0], min(best[1:]), best[2], rows)

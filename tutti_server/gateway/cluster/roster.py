@@ -85,9 +85,8 @@ class Roster:
         replica = self.replicas[0]
         queues = [each.status["queue"][rank] for each in self._figures() for rank in ("final", "bulk")]
         queued_s = self._slowdown() * sum(queue["cost_s"] for queue in queues)
-        return (self._slots().total() - self._spare_slots()) / self._streams_of(
-            replica
-        ) / TARGET_LOAD + queued_s / replica.workers / CLEAR_S
+        streams = self._slots().total() - self._spare_slots()
+        return streams / self._streams_of(replica) / TARGET_LOAD + queued_s / replica.workers / CLEAR_S
 
     def gateways_wanted(self) -> float:
         cores = sum(each.cpu for each in self._figures() if not each.jobs)
