@@ -106,8 +106,9 @@ class TestTheCommandWithTheRealModel:
     def tutti_on_ray(cls, cluster, config):
         flags = "--gateways 2 --replicas 2 --replica-cpus 1 --max-sessions 10"
         flags += " --drain-s 1 --batch-rows 1"
-        flags += f" --device cpu --config {config} --metrics-key watcher"
+        flags += f" --device cpu --config {config}"
         env = os.environ | {"TUTTI_API_KEY": KEYS[1], "TUTTI_MAX_SESSIONS_PER_KEY": "8"}
+        env["TUTTI_METRICS_KEY"] = "watcher"
         with ServerProcess("--ray", cluster.address, *flags.split(), env=env) as process:
             yield process
         serve.delete("tutti")

@@ -26,7 +26,7 @@ def check_ray_flags(context: typer.Context) -> None:
     if _given(context, ["api_key", "metrics_key"], ("COMMANDLINE",)):
         raise StartError(
             "Ray logs and shows the command line and Serve's config file, "
-            "so with --ray set keys in TUTTI_API_KEY, or in the file of --config"
+            "so with --ray set keys in TUTTI_API_KEY and TUTTI_METRICS_KEY, or in the file of --config"
         )
     if flags["device"] not in ("auto", "cpu", "cuda"):
         raise StartError("Ray gives each replica its GPU, so with --ray, --device is auto, cpu or cuda")
