@@ -10,7 +10,9 @@ from tests.fakes import GAP_S, WORD_S, LoudnessVad, ToneModel, pcm, random_scrip
 from tests.simulation import TONES, Alone
 from tutti.errors import AudioError
 from tutti.events import Ack, Done, Error, Final, Finalized, Partial, SpeechEnd, SpeechStart, TurnEnd
+from tutti_server.batcher.cost import Cost
 from tutti_server.batcher.records import Failure, Kind, ModelInfo, Request, Result, Transcript
+from tutti_server.batcher.scheduler import Policy, Scheduler
 from tutti_server.session.options import Options
 from tutti_server.session.session import Session
 
@@ -157,6 +159,24 @@ def test_a_speculation_with_no_result_at_the_endpoint_is_asked_for_again_and_giv
     assert (guess.kind, final.kind, final.row) == (Kind.SPECULATIVE, Kind.FINAL, guess.row)
     [words] = TONES.transcribe([final.row])
     assert [out.text for n in answered for out in session.take(Result(requests[n], words))] == ["w1 w2"]
+
+
+@pytest.mark.parametrize(("partial_ms", "decoded"), [(0, []), (5000, [Kind.SPECULATIVE])])
+def test_a_waiting_speculation_is_cancelled_when_speech_resumes_unless_it_gives_a_partial(
+    partial_ms, decoded
+):
+    session = Session("s", Options(partial_ms=partial_ms), [TONES.info], LoudnessVad)
+    scheduler, data = Scheduler([Cost(0, 0, 0.01)], Policy()), pcm(say([1, 2, 0.25, 3, 4]))
+    outputs = [out for at in range(0, len(data), 640) for out in session.feed(data[at : at + 640], 0)]
+    [guess] = [output for output in outputs if isinstance(output, Request)]
+    scheduler.open(guess.source)
+    scheduler.submit(guess, 0)
+    batch = scheduler.next_batch(0)
+    assert [entry.request.kind for entry in (batch.entries if batch else [])] == decoded
+    [final] = [output for output in session.end() if isinstance(output, Request)]
+    assert not final.cancelled
+    outputs = session.take(Result(final, *TONES.transcribe([final.row])))
+    assert [output.text for output in outputs if isinstance(output, Final)] == ["w1 w2 w3 w4"]
 
 
 def test_a_session_that_runs_ahead_of_real_time_is_bulk_until_it_is_live_again():

@@ -170,6 +170,11 @@ class Request:
     #: The speaker has stopped and waits for this final, unlike one that was cut from running speech.
     urgent: bool = True
 
+    @property
+    def cancelled(self) -> bool:
+        """Its source has no more use for the result. A final is never cancelled."""
+        return False
+
 
 @dataclass(frozen=True)
 class Result:

@@ -143,6 +143,9 @@ class Scheduler:
         A batch that is `overtaking` runs beside a later model's, and holds the first model's live work only.
         """
         self._now = now
+        optional = self.queues[Rank.PARTIAL]
+        for entry in [entry for entry in optional if entry.request.cancelled]:
+            optional.remove(entry)
         waiting = self._in_order(now)
         if overtaking:
             waiting = (entry for entry in waiting if not entry.model and entry.rank is not Rank.BULK)

@@ -68,6 +68,10 @@ class _Segment:
 class _Request(Request):
     task: _Task = field(kw_only=True)
 
+    @property
+    def cancelled(self) -> bool:
+        return self.task.segment.task is None
+
 
 class Recognizer:
     def __init__(
@@ -100,8 +104,10 @@ class Recognizer:
     @property
     def partial_sample(self) -> int:
         """While speech goes on, `look_ahead` has nothing to do before this."""
-        gap = self._settings.partial_ms * SAMPLE_RATE // 1000
-        return self._segments[-1].asked_sample + gap if gap else sys.maxsize
+        segment = self._segments[-1]
+        if gap := self._settings.partial_ms * SAMPLE_RATE // 1000:
+            return segment.asked_sample + gap
+        return 0 if segment.task else sys.maxsize
 
     @property
     def _strategy(self) -> TimedStrategy | PlainStrategy:
@@ -127,7 +133,10 @@ class Recognizer:
         segment.doubtful = doubtful
         if pause is None:
             gap = settings.partial_ms * SAMPLE_RATE // 1000
-            if gap and now_sample - segment.asked_sample >= gap and not doubtful:
+            if not gap:
+                # Speech has resumed, and a speculative final has no partial to serve as.
+                segment.task = None
+            elif now_sample - segment.asked_sample >= gap and not doubtful:
                 self._start_partial(segment, now_sample)
         elif not _speculation(segment, end := pause.end_sample):
             # A busy batcher may not speculate; with a long endpoint the last words need a partial then.
