@@ -238,6 +238,7 @@ class ClusterService(Service):
         if places and places != list(self._workers):
             self._workers = {each: self._workers.get(each) or self._worker_at(each[0]) for each in places}
             log.info("workers changed", extra={"replicas": len(replicas)})
-            if self.batcher:
-                self.models, self.batcher.scheduler.costs = replicas[0].models, replicas[0].costs
-                self.batcher.set_workers(list(self._workers.values()))
+        # The replicas may have changed while the service started, before it had a batcher to tell.
+        if places and self.batcher and self.batcher.workers != (workers := list(self._workers.values())):
+            self.models, self.batcher.scheduler.costs = replicas[0].models, replicas[0].costs
+            self.batcher.set_workers(workers)
