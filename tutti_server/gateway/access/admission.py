@@ -12,7 +12,7 @@ from tutti_server.gateway.access.shares import Quota, is_fair
 from tutti_server.gateway.settings import Settings
 
 #: The share of the workers' time, at the speed of warm-up, that admitted streams may need for finals.
-FINALS_SHARE = 0.28
+FINALS_SHARE = 0.2
 #: That share allows for this. Warm-up takes its best times on an idle machine, and a full one is slower.
 _SLOWDOWN_WHEN_FULL = 1.5
 #: What one event loop carries, however fast the model is. benchmarks/gateway.py measures it.
